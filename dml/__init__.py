@@ -1,0 +1,36 @@
+"""Machine learning on matrices larger than memory."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import dml` and `dml --help` do not wait for Dask and scikit-learn.
+_HOMES = {
+    "Matrix": "dml.engine.matrix",
+    "Plan": "dml.engine.report",
+    "Report": "dml.engine.report",
+    "load": "dml.io.models",
+    "open": "dml.io.opening",
+    "plan": "dml.base.estimator",
+    "save": "dml.io.models",
+    "write": "dml.io.writing",
+}
+_MODULES = (
+    "decomposition",
+    "linalg",
+)
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in _MODULES:
+        return import_module(f"dml.{name}")
+    raise AttributeError(f"module 'dml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_MODULES])

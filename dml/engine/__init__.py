@@ -1,0 +1,1 @@
+"""Views, plans and passes: the only layer that schedules work."""

@@ -1,0 +1,1 @@
+"""Maths on in-memory arrays. No I/O and no Dask."""

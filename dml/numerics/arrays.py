@@ -1,0 +1,24 @@
+"""Array type names, and the rule for floating-point types."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+# A 2-D NumPy array, or a SciPy CSR or CSC array.
+Values: TypeAlias = Any
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+
+def result_dtype(dtype: DTypeLike) -> np.dtype:
+    """The type of results: float32 stays float32, and integers give float64."""
+    dtype = np.dtype(dtype)
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
+
+
+def exact_dtype(dtype: DTypeLike) -> np.dtype:
+    """The smaller of float32 and float64 that holds the values of `dtype` unchanged."""
+    return FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64

@@ -1,0 +1,18 @@
+"""The one way that kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` to run without the GIL.
+
+    Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
+    """
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # A read-only install has nowhere to keep the cache.
+        return numba.njit(**options)(function)

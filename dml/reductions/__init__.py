@@ -1,0 +1,1 @@
+"""What a pass can compute, one statistic a file."""

@@ -1,0 +1,1 @@
+"""Algorithms as generators that ask for reductions and never read data."""

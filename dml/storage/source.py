@@ -1,0 +1,74 @@
+"""A stored matrix as a grid of tiles, with a picklable recipe for loading them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dml.numerics.arrays import Array, Values
+from dml.storage.workspace import Workspace
+
+# A position in the grid: (tile row, tile column).
+Tile: TypeAlias = tuple[int, int]
+
+
+@dataclass
+class Reading:
+    """What a task lends to a source, and what the source counts for the report."""
+
+    workspace: Workspace = field(default_factory=Workspace)
+    # The results of the tasks that `Source.upstream` names.
+    delivered: Mapping[Hashable, Any] = field(default_factory=dict)
+    bytes_read: int = 0
+    absent_chunks: int = 0
+
+
+class Source(ABC):
+    """A 2-D grid of tiles. It is pickled to workers, so it holds no names and no open files."""
+
+    # Tile (i, j) covers rows edges[0][i]:edges[0][i + 1] and columns edges[1][j]:edges[1][j + 1].
+    edges: tuple[Array, Array]
+    # In native byte order.
+    dtype: np.dtype
+    # The expected share of cells that a sparse tile stores; None when tiles are dense.
+    density: float | None = None
+    # The data is in this process: results are in memory too, and no cluster is used.
+    in_memory: bool = False
+    # Tiles are results of other Dask tasks, so a task holds all of its tiles at once.
+    streamed: bool = False
+    # Bytes that `load` needs beyond the tiles that it returns.
+    load_overhead: int = 0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.edges[0][-1]), int(self.edges[1][-1])
+
+    @abstractmethod
+    def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
+        """Load tiles, none of them empty, each as an aligned array of `dtype` or a canonical CSR or CSC array.
+
+        Tiles may live in `reading.workspace`, and then last until the next call. Nobody writes to them.
+        """
+
+    def graph(self) -> Mapping[Any, Any]:
+        """The Dask tasks behind `upstream`."""
+        return {}
+
+    def upstream(self, tile: Tile) -> Hashable | None:
+        """The key of the Dask task whose result `load` needs for this tile."""
+        return None
+
+    def in_panels(self, axis: int) -> "Source":
+        """The same data cut along `axis` only, if that takes no reading; otherwise this source."""
+        return self
+
+    def locations(self) -> set[str]:
+        """Absolute paths or URLs of the stores that are read, so that no output replaces them."""
+        return set()
+
+
+def regular_edges(length: int, step: int) -> Array:
+    """The edges of tiles `step` long, the last one perhaps shorter."""
+    return np.append(np.arange(0, length, max(step, 1), dtype=np.int64), length)
