@@ -1,0 +1,21 @@
+"""The two-worker cluster of the benchmarks and the tests."""
+
+import os
+from unittest import mock
+
+from distributed import LocalCluster
+
+
+def local_cluster() -> LocalCluster:
+    """Start two single-threaded worker processes, with every port on 127.0.0.1."""
+    # A Nanny writes OMP_NUM_THREADS=1 and the like into the environment of the process that starts it.
+    with mock.patch.dict(os.environ):
+        return LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            worker_dashboard_address="127.0.0.1:0",
+        )
