@@ -40,6 +40,8 @@ class Source(ABC):
     streamed: bool = False
     # Bytes that `load` needs beyond the tiles that it returns.
     load_overhead: int = 0
+    # The dimensions of the user's array: 1 for a vector read as a column, 3 or more if flattened.
+    stored_ndim: int = 2
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,0 +1,213 @@
+"""`dml.open`: anything that holds a matrix, as a lazy Matrix."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.matrix import Matrix
+from dml.storage.checks import check_not_empty, row_axis
+from dml.storage.encoding import Encoding, cf_encoding, markers
+from dml.storage.memory import MemorySource, as_numbers
+from dml.storage.names import Names, as_names, column_names, flattened_names, given_names, index_names
+from dml.storage.source import Source
+from dml.storage.tiles import frame_values
+from dml.storage.wrappers import Decoded, Transposed
+
+
+class _Opened(NamedTuple):
+    source: Source
+    row_names: Names = None
+    feature_names: Names = None
+
+    def transposed(self) -> "_Opened":
+        return _Opened(Transposed(self.source), self.feature_names, self.row_names)
+
+    def with_rows(self, axis: int) -> "_Opened":
+        return self.transposed() if axis else self
+
+    def decoded(self, encoding: Encoding) -> "_Opened":
+        return self._replace(source=Decoded(self.source, encoding)) if encoding.changes_values else self
+
+
+def open(
+    source: Any,
+    *,
+    array: str | None = None,
+    rows: int | str | None = None,
+    transpose: bool = False,
+    missing_value: float | Sequence[float] | None = None,
+    feature_names: Sequence[str] | None = None,
+    row_names: Sequence[str] | None = None,
+    absent_chunks: str = "auto",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Matrix:
+    """Open data as a lazy matrix of shape (n_samples, n_features).
+
+    Only metadata is read, except that a Dask collection with unknown chunk lengths is computed once
+    to count them. The caller's object is never changed.
+
+    Parameters
+    ----------
+    source : path, URL or array
+        A Zarr store (v2 or v3; a directory, zip file or URL), `zarr.Array`, `zarr.Group`, Dask array or
+        data frame, `xarray.DataArray`, NumPy array, SciPy sparse matrix, pandas frame or `Matrix`.
+        A vector is one column.
+    array : str, optional
+        The member of a Zarr group or `xarray.Dataset`. Not needed where there is only one.
+    rows : int or str, optional
+        The position or name of the sample dimension; by default the first. The other dimensions are
+        flattened in C order.
+    transpose : bool
+        Swap rows and columns, with their stored names.
+    missing_value : number or list of numbers, optional
+        Stored numbers to read as NaN. Integers of up to 16 bits become float32, and wider ones float64.
+    feature_names, row_names : sequence of str, optional
+        Names for the result's columns and rows, in place of any stored ones.
+    absent_chunks : {"auto", "fill", "raise"}
+        Whether a chunk that a Zarr store lacks holds the fill value or is an error. "auto" raises for
+        stores that dml wrote, and for float or packed matrices whose fill value does not mean missing.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+    """
+    if absent_chunks not in ("auto", "fill", "raise"):
+        raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
+    missing = markers(missing_value)
+    if _is_zarr(source):
+        opened = _open_zarr(source, array, rows, missing, absent_chunks, storage_options)
+    else:
+        if _is(source, "xarray", "Dataset"):
+            source, array = _data_variable(source, array), None
+        if array is not None or storage_options or absent_chunks != "auto":
+            raise ValueError(
+                "array, absent_chunks and storage_options apply to Zarr stores, "
+                f"not to a {type(source).__name__}."
+            )
+        plain = rows is None and not transpose and not missing
+        if isinstance(source, Matrix) and plain and feature_names is None and row_names is None:
+            return source
+        opened = _open_object(source, rows)
+        if missing:
+            opened = opened.decoded(Encoding(missing))
+    if transpose:
+        opened = opened.transposed()
+    shape = opened.source.shape
+    check_not_empty(shape)
+    if row_names is not None:
+        opened = opened._replace(row_names=given_names(row_names, shape[0], "row_names"))
+    if feature_names is not None:
+        opened = opened._replace(feature_names=given_names(feature_names, shape[1], "feature_names"))
+    return Matrix(opened.source, feature_names=opened.feature_names, row_names=opened.row_names)
+
+
+def _is(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and any(isinstance(value, getattr(loaded, name)) for name in classes)
+
+
+def _is_zarr(source: Any) -> bool:
+    if isinstance(source, np.ndarray):
+        return False
+    if isinstance(source, str | os.PathLike) or _is(source, "upath", "UPath"):
+        return True
+    return _is(source, "zarr", "Array", "Group") or _is(source, "zarr.abc.store", "Store")
+
+
+def _open_zarr(
+    source: Any,
+    member: str | None,
+    rows: int | str | None,
+    missing: tuple[float, ...],
+    absent_chunks: str,
+    storage_options: Mapping[str, Any] | None,
+) -> _Opened:
+    from dml.storage.zarr_array import written_by_dml, zarr_source
+    from dml.storage.zarr_groups import find_array
+    from dml.storage.zarr_location import locate
+    from dml.storage.zarr_names import dimension_names, label_loader
+
+    node = source if _is(source, "zarr", "Array", "Group") else None
+    place, array = find_array(locate(source, storage_options), member, node)
+    dimensions = dimension_names(array)
+    axis = row_axis(rows, array.ndim, dimensions)
+    complete = written_by_dml(place, array)
+    axes = [
+        (name, length, label_loader(place, name, length, complete))
+        for name, length in zip(dimensions, array.shape, strict=True)
+    ]
+    row_names = axes.pop(axis)[2]
+    return _Opened(zarr_source(place, array, axis, missing, absent_chunks), row_names, flattened_names(axes))
+
+
+def _open_object(data: Any, rows: int | str | None) -> _Opened:
+    if isinstance(data, np.ndarray):
+        return _open_array(data, rows)
+    if isinstance(data, Matrix):
+        source = _dask_source(data.to_dask()) if data.transforms else data.source
+        names = (partial(getattr, data, which) for which in ("row_names", "feature_names"))
+        return _Opened(source, *names).with_rows(row_axis(rows, 2))
+    if _is(data, "xarray", "DataArray"):
+        return _open_xarray(data, rows)
+    if _is(data, "pandas", "DataFrame", "Series"):
+        frame = data.to_frame() if data.ndim == 1 else data
+        source = MemorySource(frame_values(frame))
+        source.stored_ndim = data.ndim
+        opened = _Opened(source, index_names(frame.index), column_names(frame.columns))
+        return opened.with_rows(row_axis(rows, data.ndim))
+    if _is(data, "dask.dataframe", "DataFrame", "Series"):
+        opened = _Opened(
+            _dask_source(data), None, column_names(data.columns if data.ndim == 2 else [data.name])
+        )
+        return opened.with_rows(row_axis(rows, data.ndim))
+    return _open_array(data, rows)
+
+
+def _open_array(data: Any, rows: int | str | None) -> _Opened:
+    lazy = hasattr(data, "chunks") and hasattr(data, "shape") and hasattr(data, "dtype")
+    if not lazy:
+        data = as_numbers(data)
+    elif not hasattr(data, "__dask_graph__"):
+        # An array on disk, such as an HDF5 dataset, which NumPy would load whole.
+        import dask.array
+
+        data = dask.array.from_array(data, name=False)
+    axis = row_axis(rows, data.ndim)
+    if axis and data.ndim > 2:
+        data, axis = data.transpose((axis, *(other for other in range(data.ndim) if other != axis))), 0
+    return _Opened(_dask_source(data) if lazy else MemorySource(data)).with_rows(axis)
+
+
+def _open_xarray(data: Any, rows: int | str | None) -> _Opened:
+    axis = row_axis(rows, data.ndim, data.dims)
+    # xarray has no public test for this. Without the attribute, data stays lazy, which is safe.
+    if data.chunks is None and not getattr(data.variable, "_in_memory", False):
+        stored = data.encoding.get("preferred_chunks", {})
+        data = data.chunk({name: stored.get(name, "auto") for name in data.dims})
+    axes = [
+        (name, length, partial(as_names, data[name].values) if name in data.coords else None)
+        for name, length in data.sizes.items()
+    ]
+    row_names = axes.pop(axis)[2]
+    source = _open_array(data.data, axis).source
+    # xarray removes these attributes when it decodes, so any that remain are still to be applied.
+    encoding = cf_encoding(data.attrs, source.dtype, None, "the DataArray")
+    return _Opened(source, row_names, flattened_names(axes)).decoded(encoding)
+
+
+def _data_variable(dataset: Any, name: str | None) -> Any:
+    names = list(dataset.data_vars)
+    if name is None and len(names) == 1:
+        return dataset[names[0]]
+    if name not in names:
+        raise ValueError(f"Choose one of the Dataset's variables with array=: {names}.")
+    return dataset[name]
+
+
+def _dask_source(collection: Any) -> Source:
+    from dml.storage.dask_array import DaskSource
+
+    return DaskSource(collection)

@@ -1,0 +1,86 @@
+"""How stored numbers stand for values: markers of missing data, and the packing of the CF conventions."""
+
+import base64
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml.numerics.arrays import FLOAT64, Array, exact_dtype
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A value is NaN where the stored number is in `missing`, and otherwise stored * scale + offset."""
+
+    missing: tuple[float, ...] = ()
+    scale: float = 1.0
+    offset: float = 0.0
+    # NetCDF 3 has no unsigned integers, so it stores them as signed ones.
+    unsigned: bool = False
+
+    @property
+    def packed(self) -> bool:
+        return self.scale != 1 or self.offset != 0
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.missing) or self.packed or self.unsigned
+
+    def decoded_dtype(self, stored: np.dtype) -> np.dtype:
+        return FLOAT64 if self.packed else exact_dtype(stored)
+
+    def is_missing(self, stored: Array) -> Array:
+        mask = np.zeros_like(stored, bool)
+        # Python numbers take the array's precision, so 1e20 finds its float32 neighbour.
+        with np.errstate(over="ignore"):
+            for marker in self.missing:
+                mask |= stored == marker
+        return mask
+
+    def decode(self, stored: Array, out: Array) -> Array:
+        out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
+        if self.packed:
+            out *= self.scale
+            out += self.offset
+        if self.missing:
+            np.copyto(out, np.nan, where=self.is_missing(stored))
+        return out
+
+
+def markers(missing_value: Any) -> tuple[float, ...]:
+    """None, a number or several, as Python numbers. NaN needs no marker."""
+    if missing_value is None:
+        return ()
+    values = np.ravel(missing_value)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"missing_value must be a number or a list of numbers, not {missing_value!r}.")
+    return tuple(values[~np.isnan(values)].tolist())
+
+
+def cf_encoding(attributes: Mapping[str, Any], dtype: np.dtype, v2_fill: Any, what: str) -> Encoding:
+    """The encoding that an array's attributes declare. `v2_fill` is a Zarr v2 array's fill value, or None."""
+    try:
+        scale = float(np.asarray(attributes.get("scale_factor", 1)).item())
+        offset = float(np.asarray(attributes.get("add_offset", 0)).item())
+        missing = _declared(attributes.get("_FillValue")) + _declared(attributes.get("missing_value"))
+    except (TypeError, ValueError, struct.error) as error:
+        raise ValueError(
+            f"Cannot decode {what}: scale_factor, add_offset, _FillValue and missing_value "
+            f"must be numbers ({error})."
+        ) from None
+    # xarray keeps the marker of a v2 array in its fill value. Other writers just default that to 0.
+    packed = scale != 1 or offset != 0
+    if dtype.kind != "b" and ("_ARRAY_DIMENSIONS" in attributes or (packed and v2_fill != 0)):
+        missing += markers(v2_fill)
+    unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
+    return Encoding(missing, scale, offset, unsigned)
+
+
+def _declared(value: Any) -> tuple[float, ...]:
+    if isinstance(value, str):
+        # xarray writes a float as the base64 of its 8 bytes.
+        value = struct.unpack("<d", base64.b64decode(value)) if value.endswith("=") else float(value)
+    return markers(value)

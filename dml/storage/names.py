@@ -1,0 +1,60 @@
+"""Row and column names: from the user, from pandas, and from the labels along dimensions."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dml.numerics.arrays import Array
+
+# Names, or a function that loads them on first use.
+Names: TypeAlias = Sequence[str] | Array | Callable[[], Array] | None
+
+
+def as_names(labels: Any) -> Array:
+    """Labels of any type as an object array of str."""
+    if getattr(getattr(labels, "dtype", None), "kind", "O") in "iuUT":
+        labels = labels.tolist()
+    elif isinstance(labels, np.ndarray) and labels.dtype.kind == "M":
+        labels = np.datetime_as_string(labels, unit="auto")
+    texts = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+    return np.array(texts, dtype=object)
+
+
+def given_names(labels: Any, length: int, argument: str) -> Array:
+    """The names that a user passed as `argument`, for `length` rows or columns."""
+    if isinstance(labels, str | bytes | set) or not np.iterable(labels) or getattr(labels, "ndim", 1) != 1:
+        raise TypeError(f"{argument} must be a sequence of names, not {type(labels).__name__}.")
+    # Iterating over a lazy array would read it once for each name.
+    names = as_names(np.asarray(labels[:]) if hasattr(labels, "chunks") else labels)
+    if len(names) != length:
+        unit = "rows" if argument == "row_names" else "columns"
+        raise ValueError(f"{argument} has {len(names):,} names, but the matrix has {length:,} {unit}.")
+    return names
+
+
+def column_names(columns: Any) -> Names:
+    """A frame's column labels. As in scikit-learn, numbers alone are not names."""
+    return as_names(columns) if any(isinstance(label, str | tuple) for label in columns) else None
+
+
+def index_names(index: Any) -> Names:
+    """A pandas index, unless it just counts the rows."""
+    import pandas as pd
+
+    counts = isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
+    return None if counts else partial(as_names, index)
+
+
+def flattened_names(axes: Sequence[tuple[Any, int, Callable[[], Array] | None]]) -> Names:
+    """Names along dimensions flattened in C order, each given as (name, length, loader of its labels)."""
+    if not any(load for _, _, load in axes):
+        return None
+    return axes[0][2] if len(axes) == 1 else partial(_combinations, axes)
+
+
+def _combinations(axes: Sequence[tuple[Any, int, Callable[[], Array] | None]]) -> Array:
+    parts = [[f"{name}={label}" for label in (load() if load else range(n))] for name, n, load in axes]
+    return np.array([", ".join(cell) for cell in itertools.product(*parts)], dtype=object)

@@ -1,0 +1,105 @@
+"""Users' in-memory objects, brought to the forms that `Source.load` promises."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
+
+_NUMBERS_AS_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def dense_tile(values: Array, dtype: np.dtype) -> Array:
+    """An aligned plain array of `dtype`, with NaN in masked cells. Copies only if it must."""
+    if isinstance(values, np.ma.MaskedArray):
+        tile = np.array(values.data, dtype)
+        if np.ma.is_masked(values):
+            tile[values.mask] = np.nan
+        return tile
+    if values.dtype == dtype and values.flags.aligned:
+        return np.asarray(values)
+    return np.array(values, dtype)
+
+
+def is_sparse(data: Any) -> bool:
+    """Whether `data` is a sparse array of SciPy or of pydata's `sparse`."""
+    return hasattr(type(data), "asformat")
+
+
+def as_scipy(matrix: Any) -> Any:
+    if scipy.sparse.issparse(matrix):
+        return matrix
+    if matrix.fill_value != 0:
+        raise ValueError(f"A sparse array's fill value must be 0, not {matrix.fill_value}.")
+    return matrix.asformat("coo").reshape((matrix.shape[0], -1)).tocsr()
+
+
+def canonical(matrix: Any) -> Values:
+    """A CSR or CSC array with sorted indices and no duplicates. It may share `matrix`'s buffers."""
+    if matrix.ndim == 1:
+        matrix = matrix.reshape((-1, 1))
+    if matrix.ndim != 2:
+        raise ValueError(f"A sparse array must have 1 or 2 dimensions, not {matrix.ndim}.")
+    # A new object, so that SciPy looks at the indices and does not trust a stale flag.
+    result = scipy.sparse.csc_array(matrix) if matrix.format == "csc" else scipy.sparse.csr_array(matrix)
+    if not result.has_canonical_format:
+        result = result.copy()
+        result.sum_duplicates()
+    return result
+
+
+def frame_dtype(frame: Any) -> np.dtype:
+    """The type that holds every column of a pandas frame. Columns that are not numbers are refused."""
+    common = {dtype: _column_dtype(dtype) for dtype in set(frame.dtypes)}
+    if any(dtype.kind not in "biuf" for dtype in common.values()):
+        _check_columns(frame)
+    return np.result_type(np.bool_, *(dtype if dtype.kind != "O" else FLOAT64 for dtype in common.values()))
+
+
+def frame_values(frame: Any) -> Values:
+    """A pandas frame's numbers, with NaN for missing ones; sparse if all its columns are."""
+    import pandas as pd
+
+    dtype = frame_dtype(frame)
+    kinds = set(frame.dtypes)
+    if kinds and all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
+        return canonical(frame.sparse.to_coo())
+    if all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in kinds):
+        return frame.to_numpy(dtype)
+    values = np.empty(frame.shape, dtype, order="F")
+    for position, (_, column) in enumerate(frame.items()):
+        present = column.notna().to_numpy()
+        values[:, position] = np.nan
+        values[present, position] = column[present].to_numpy(dtype)
+    return values
+
+
+def _column_dtype(dtype: Any) -> np.dtype:
+    if isinstance(dtype, np.dtype):
+        return dtype
+    # Nullable, sparse and categorical columns, which may hold missing values.
+    if hasattr(dtype, "categories"):
+        dtype = dtype.categories.dtype
+    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    if not isinstance(plain, np.dtype):
+        return np.dtype(str)
+    return exact_dtype(plain) if plain.kind in "biuf" else plain
+
+
+def _check_columns(frame: Any) -> None:
+    from pandas.api.types import infer_dtype
+
+    refused = []
+    for name, column in frame.items():
+        kind = _column_dtype(column.dtype).kind
+        if kind == "c":
+            raise ValueError(f"Complex data not supported: column {name!r} has dtype {column.dtype}.")
+        if kind not in "biuf" and not (kind == "O" and infer_dtype(column) in _NUMBERS_AS_OBJECTS):
+            refused.append(f"{name!r} ({column.dtype})")
+    if refused:
+        more = f" and {len(refused) - 10:,} more" if len(refused) > 10 else ""
+        raise ValueError(
+            f"These columns do not hold numbers: {', '.join(refused[:10])}{more}. "
+            "Drop them, encode them, or make them the index."
+        )

@@ -1,0 +1,128 @@
+"""A Zarr array as a grid of tiles."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dml.numerics.arrays import Array, Values
+from dml.storage.checks import real_dtype
+from dml.storage.encoding import Encoding, cf_encoding
+from dml.storage.source import Reading, Source, Tile, regular_edges
+from dml.storage.wrappers import Decoded
+from dml.storage.zarr_chunks import Chunks, Position
+from dml.storage.zarr_location import Place
+
+# The newest layout of dml.write that this release reads.
+FORMAT = 1
+
+
+class ZarrSource(Source):
+    """The stored numbers, with dimension `axis` as rows and the others flattened in C order.
+
+    A tile is one chunk. With three or more dimensions it is the fewest chunks that make a run of columns.
+    """
+
+    def __init__(self, place: Place, array: "zarr.Array[Any]", axis: int = 0, strict: bool = False) -> None:
+        self.dtype = real_dtype(array.dtype, str(place))
+        self.stored_ndim = array.ndim
+        self._chunks = Chunks(place, array, self.dtype, strict)
+        self._axis = axis
+        decoder = self._chunks.decoder
+        self._order = (axis, *(other for other in range(array.ndim) if other != axis))
+        lengths = [array.shape[other] for other in self._order[1:]]
+        steps = [decoder.shape[other] for other in self._order[1:]]
+        self._steps = steps
+        self._grid = [-(-length // max(step, 1)) for length, step in zip(lengths, steps, strict=True)]
+        # Columns can be cut along each dimension up to the first whose chunks span several positions.
+        thick = (i for i, sides in enumerate(zip(lengths, steps, strict=True)) if min(sides) > 1)
+        self._cut = next(thick, len(lengths) - 1) + 1
+        self._uncut_shape = tuple(lengths[self._cut :])
+        widths = np.array([math.prod(self._uncut_shape)])
+        for length, step in zip(lengths[: self._cut], steps, strict=False):
+            widths = np.outer(widths, np.diff(regular_edges(length, step))).ravel()
+        self.edges = regular_edges(array.shape[axis], decoder.shape[axis]), np.append(0, widths.cumsum())
+
+        per_tile = math.prod(self._grid[self._cut :])
+        tile_bytes = (
+            min(decoder.shape[axis], self.shape[0]) * int(widths.max(initial=0)) * self.dtype.itemsize
+        )
+        # A chunk is decoded whole, even where it reaches past the array.
+        held = per_tile * decoder.nbytes
+        self.load_overhead = decoder.copies * decoder.nbytes + (held if array.ndim > 2 else held - tile_bytes)
+        if not self._chunks.reads_files:
+            self.load_overhead += held
+
+    def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
+        if self.stored_ndim > 2:
+            return self._load_flattened(tiles, reading)
+        if self.stored_ndim == 1:
+            return [chunk[:, None] for chunk in self._chunks.read([(int(i),) for i, _ in tiles], reading)]
+        if self._axis == 1:
+            return [chunk.T for chunk in self._chunks.read([(int(j), int(i)) for i, j in tiles], reading)]
+        return self._chunks.read([(int(i), int(j)) for i, j in tiles], reading)
+
+    def locations(self) -> set[str]:
+        return self._chunks.place.locations()
+
+    def _load_flattened(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
+        cut = self._cut
+        uncut = list(itertools.product(*map(range, self._grid[cut:])))
+        positions = [self._position(tile, rest) for tile in tiles for rest in uncut]
+        chunks = (chunk.transpose(self._order) for chunk in self._chunks.read(positions, reading))
+        flattened: list[Array] = []
+        for first in chunks:
+            whole = first
+            if len(uncut) > 1:
+                whole = np.empty(first.shape[: 1 + cut] + self._uncut_shape, self.dtype)
+                for rest, chunk in zip(uncut, itertools.chain([first], chunks), strict=False):
+                    sides = zip(rest, self._steps[cut:], strict=True)
+                    whole[..., *(slice(i * step, (i + 1) * step) for i, step in sides)] = chunk
+            flattened.append(whole.reshape(len(whole), -1))
+        return flattened
+
+    def _position(self, tile: Tile, rest: Position) -> Position:
+        position = [*map(int, np.unravel_index(tile[1], self._grid[: self._cut])), *rest]
+        position.insert(self._axis, int(tile[0]))
+        return tuple(position)
+
+
+def zarr_source(
+    place: Place, array: "zarr.Array[Any]", axis: int, missing: tuple[float, ...], absent_chunks: str
+) -> Source:
+    """The values that an array stands for. Stored numbers in `missing` become NaN, like those it declares."""
+    dtype = real_dtype(array.dtype, str(place))
+    v2_fill = array.fill_value if array.metadata.zarr_format == 2 else None
+    encoding = cf_encoding(array.attrs, dtype, v2_fill, str(place))
+    encoding = Encoding(encoding.missing + missing, encoding.scale, encoding.offset, encoding.unsigned)
+    complete = written_by_dml(place, array)
+    if absent_chunks == "auto":
+        strict = complete or _absence_is_suspect(array, encoding)
+    else:
+        strict = absent_chunks == "raise"
+    source = ZarrSource(place, array, axis, strict)
+    return Decoded(source, encoding) if encoding.changes_values else source
+
+
+def written_by_dml(place: Place, array: "zarr.Array[Any]") -> bool:
+    """Whether `dml.write` made the array, and so stored every chunk. A newer format is refused."""
+    mark = array.attrs.get("dml")
+    if not isinstance(mark, dict) or "format" not in mark:
+        return False
+    if mark["format"] not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"{place} was written in format {mark['format']} by a newer dml; "
+            f"this release reads up to format {FORMAT}. Upgrade dml."
+        )
+    return True
+
+
+def _absence_is_suspect(array: "zarr.Array[Any]", encoding: Encoding) -> bool:
+    """Writers skip chunks that hold only the fill value. Counts and labels have those; measurements do not."""
+    fill = np.array([array.fill_value or 0], array.dtype)
+    if np.isnan(fill[0]) or encoding.is_missing(fill)[0]:
+        return False
+    return array.ndim > 1 and (array.dtype.kind == "f" or encoding.packed)
