@@ -29,6 +29,16 @@ class CountingStore(WrapperStore):
     async def get_partial_values(self, prototype, key_ranges):
         return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
 
+    # Newer versions of zarr also read through these two.
+    def get_ranges(self, key, byte_ranges, **options):
+        for _ in byte_ranges:
+            self._count(key)
+        return self._store.get_ranges(key, byte_ranges, **options)
+
+    def get_sync(self, key, **options):
+        self._count(key)
+        return self._store.get_sync(key, **options)
+
     def with_read_only(self, read_only=False):
         twin = CountingStore(self._store.with_read_only(read_only))
         twin.reads = self.reads
