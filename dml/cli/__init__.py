@@ -1,0 +1,24 @@
+"""The `dml` command: parsing and printing only.
+
+Commands import the library when they run, which keeps --help quick.
+"""
+
+import click
+
+import dml
+from dml.cli.demo import demo
+from dml.cli.errors import PlainErrors
+from dml.cli.info import info
+from dml.cli.pca import pca
+from dml.cli.transform import transform
+
+
+@click.group(
+    "dml",
+    cls=PlainErrors,
+    commands=[demo, info, pca, transform],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(dml.__version__, message="dml %(version)s")
+def main() -> None:
+    """Machine learning on matrices larger than memory. Start with `dml demo`."""

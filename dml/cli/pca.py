@@ -1,0 +1,89 @@
+"""`dml pca`"""
+
+from dataclasses import asdict
+from itertools import accumulate
+from typing import Any
+
+import click
+
+from dml.cli.jobs import check_output, open_input, output_names, plan_fit, write_transformed
+from dml.cli.options import input_options, number, output_options, prints_result, run_options
+
+
+def _count_or_share(text: str) -> int | float:
+    value = number(text)
+    if not (value >= 1 if isinstance(value, int) else 0 < value < 1):
+        raise ValueError(f"{text} is neither a whole number from 1 up nor a share between 0 and 1.")
+    return value
+
+
+@click.command()
+@click.argument("source", metavar="INPUT")
+@click.option(
+    "-k",
+    "--components",
+    "n_components",
+    metavar="K",
+    type=_count_or_share,
+    required=True,
+    help="How many components, or the share of the variance to keep, such as 0.9.",
+)
+@click.option("--scale", is_flag=True, help="Give each column unit variance first.")
+@click.option("--whiten", is_flag=True, help="Give each column of scores unit variance.")
+@click.option(
+    "--solver",
+    "svd_solver",
+    type=click.Choice(["auto", "covariance_eigh", "tsqr", "full", "randomized"]),
+    help="[default: auto]",
+)
+@click.option("--tol", type=float, help="Relative accuracy of each variance. [default: 1e-4]")
+@click.option(
+    "--seed",
+    "random_state",
+    type=click.IntRange(0, 2**32 - 1),
+    help="For the randomized solver. [default: 0]",
+)
+@output_options
+@input_options
+@run_options
+@prints_result
+def pca(
+    source: str, opening: dict[str, Any], output: str, overwrite: bool, dry_run: bool, **parameters: Any
+) -> dict[str, Any]:
+    """Principal components of a matrix.
+
+    OUTPUT becomes a folder that holds model.zarr, scores.zarr and variance.csv.
+    """
+    from dml.decomposition import PCA
+
+    matrix, inputs = open_input(source, opening)
+    model = PCA(**{name: value for name, value in parameters.items() if value is not None})
+    if dry_run:
+        check_output(output, overwrite, inputs)
+        return plan_fit(model, matrix)
+    return {**run_pca(model, matrix, inputs, output, overwrite), "output": output}
+
+
+def run_pca(model: Any, matrix: Any, inputs: set[str], output: str, overwrite: bool) -> dict[str, Any]:
+    """Fit, and publish the model, the scores and the variances together."""
+    from dml.io.models import FlatModel
+    from dml.io.results import MODEL, publish_results
+
+    with publish_results(output, "pca", overwrite=overwrite, inputs=inputs) as results:
+        report = model.fit(matrix).report_
+        variances = _variance_table(model)
+        FlatModel(model).write(results.add_store(MODEL))
+        write_transformed(results.add_store("scores.zarr"), model, matrix)
+        results.add_table("variance.csv", variances)
+    return {"shape": matrix.shape, "components": variances, "report": asdict(report)}
+
+
+def _variance_table(model: Any) -> list[dict[str, Any]]:
+    ratios = model.explained_variance_ratio_.tolist()
+    columns = {
+        "component": output_names(model),
+        "variance": model.explained_variance_.tolist(),
+        "ratio": ratios,
+        "cumulative": accumulate(ratios),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,0 +1,74 @@
+"""The output folder of a command: a model, arrays and tables, published together."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dml
+from dml.storage.publish import Draft, publish
+from dml.storage.targets import MANIFEST, Target
+
+FORMAT = 1
+MODEL = "model.zarr"
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Results:
+    """An unfinished output folder, which keeps count of its members."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self.members: list[str] = []
+
+    def add_store(self, name: str) -> Draft:
+        """The place to write a model or an array to."""
+        self.members.append(name)
+        return self._draft / name
+
+    def add_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.members.append(name)
+        self._draft.put(name, table_as_csv(rows).encode())
+
+
+@contextmanager
+def publish_results(
+    target: str | os.PathLike[str], command: str, *, overwrite: bool, inputs: Iterable[str]
+) -> Iterator[Results]:
+    """Lend a folder that becomes `target` if the block ends well. An unusable target is refused on entry."""
+    with publish(target, overwrite=overwrite, inputs=inputs) as draft:
+        results = Results(draft)
+        yield results
+        draft.describe(
+            MANIFEST,
+            {"format": FORMAT, "command": command, "version": dml.__version__, "members": results.members},
+        )
+
+
+def read_manifest(folder: Target) -> dict[str, Any]:
+    """What a finished output folder says of itself; empty for anything else."""
+    manifest = folder.document(MANIFEST)
+    if "members" not in manifest:
+        return {}
+    if manifest.get("format") not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"{folder} has output format {manifest.get('format')}, from dml {manifest.get('version')}. "
+            f"This release reads up to format {FORMAT}; upgrade dml."
+        )
+    return manifest
+
+
+def table_as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for cells in [*rows[:1], *(row.values() for row in rows)]:
+        writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in cells])
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    return "'" + cell if cell.lstrip(" \n").startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,33 @@
+import numpy as np
+import zarr
+
+import dml
+
+
+def test_a_matrix(run):
+    zarr.create_array("big.zarr", shape=(10**6, 3000), chunks=(5000, 1000), dtype="int8")
+    found = run.json("info big.zarr --transpose")
+    assert (found["shape"], found["chunks"], found["dtype"]) == ([3000, 10**6], [1000, 5000], "int8")
+    assert "1,000,000 x 3,000" in run("info big.zarr")
+    assert "3 GB" in run("info big.zarr")
+
+
+def test_names_cannot_steer_the_terminal(run):
+    dml.write(np.eye(2), "in.zarr", feature_names=["\x1b[2Jé", "a\nb"])
+    assert r"\x1b[2Jé, a\nb" in run("info in.zarr")
+    assert run.json("info in.zarr")["first_features"] == ["\x1b[2Jé", "a\nb"]
+
+
+def test_a_model_and_an_output_folder(run, values):
+    run("pca in.zarr -k 2 -o out")
+    folder = run.json("info out")
+    assert folder["model.zarr"] == run.json("info out/model.zarr")
+    assert folder["model.zarr"]["parameters"]["n_components"] == 2
+    assert folder["model.zarr"]["report"]["passes"] == 1
+    assert folder["scores.zarr"]["first_features"] == ["PC1", "PC2"]
+    assert "float64 array, 2 x 6" in run("info out")
+
+
+def test_an_unfitted_model(run):
+    dml.save(dml.decomposition.PCA(tol=np.nan), "model.zarr")
+    assert run.json("info model.zarr")["fitted"] is None

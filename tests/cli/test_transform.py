@@ -1,0 +1,36 @@
+import os
+
+import xarray as xr
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+
+import dml
+
+
+def test_new_rows_get_scores_and_keep_their_names(run, values):
+    run("pca in.zarr -k 2 -o out")
+    dml.write(values[:2] * 2, "new.zarr", row_names=["x", "y"], feature_names=list("abcdef"))
+    assert run.json("transform out new.zarr --dry-run")["output_shape"] == [2, 2]
+    for model in ["out", "out/model.zarr"]:
+        run(f"transform {model} new.zarr -o scores.zarr --overwrite")
+        scores = xr.open_zarr("scores.zarr").X.to_pandas()
+        assert (list(scores.index), list(scores.columns)) == (["x", "y"], ["PC1", "PC2"])
+        assert_allclose(scores, PCA(2).fit(values).transform(values[:2] * 2), atol=1e-8)
+
+
+def test_any_saved_transformer(run, values):
+    model = dml.decomposition.TruncatedSVD(2).fit("in.zarr")
+    dml.save(model, "svd.zarr")
+    run("transform svd.zarr in.zarr -o scores.zarr")
+    assert_allclose(xr.open_zarr("scores.zarr").X, values @ model.components_.T)
+
+
+def test_refusals(run, values):
+    run("pca in.zarr -k 2 -o out")
+    dml.save(dml.decomposition.PCA(2), "unfitted.zarr")
+    dml.write(values, "shuffled.zarr", feature_names=list("bacdef"))
+    assert "not a model" in run.error("transform in.zarr out -o scores.zarr")
+    assert "not fitted" in run.error("transform unfitted.zarr in.zarr -o scores.zarr")
+    assert "order" in run.error("transform out shuffled.zarr -o scores.zarr")
+    assert "the input" in run.error("transform out in.zarr -o out --overwrite")
+    assert sorted(os.listdir()) == ["in.zarr", "out", "shuffled.zarr", "unfitted.zarr"]
