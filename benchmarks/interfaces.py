@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.definitions import Results, Workload
 from benchmarks.meter import Meter
-from benchmarks.stores import Store, load
+from benchmarks.stores import Store, dask_opener, load
 
 DML_COMMAND = str(Path(sysconfig.get_path("scripts"), "dml"))
 
@@ -32,9 +32,8 @@ def from_path(workload: Workload, store: Store, meter: Meter) -> Results:
 
 
 def from_dask(workload: Workload, store: Store, meter: Meter) -> Results:
-    import dask.array as da
-
-    return _timed(workload, workload.estimator(), meter, lambda: _inputs(store, da.from_zarr))
+    opener = dask_opener()
+    return _timed(workload, workload.estimator(), meter, lambda: _inputs(store, opener))
 
 
 def from_memory(workload: Workload, store: Store, meter: Meter) -> Results:
@@ -57,7 +56,7 @@ def on_cluster(workload: Workload, store: Store, meter: Meter) -> Results:
 
 def from_command(workload: Workload, store: Store, meter: Meter) -> Results:
     assert workload.command is not None
-    output = meter.scratch / "output.zarr"
+    output = meter.scratch / "output"
     meter.run_command([DML_COMMAND, *workload.command.arguments(store, output)])
     return workload.command.results(output)
 
@@ -65,7 +64,7 @@ def from_command(workload: Workload, store: Store, meter: Meter) -> Results:
 def like_command(workload: Workload, store: Store, meter: Meter) -> Results:
     """The command's job, outputs included, without its start-up."""
     assert workload.command is not None
-    estimator, output = workload.estimator(), meter.scratch / "output.zarr"
+    estimator, output = workload.estimator(), meter.scratch / "output"
     with meter:
         workload.command.in_python(estimator, store, output)
     return workload.command.results(output)

@@ -92,6 +92,14 @@ def load(path: str) -> Any:
     return csr_array(parts, shape=tuple(node.attrs["shape"]))
 
 
+def dask_opener() -> Callable[[str], Any]:
+    """`dask.array.from_zarr`, with the imports done that Dask puts off until its first computation."""
+    import dask.array as da
+
+    da.ones(2, chunks=1).sum().compute()
+    return da.from_zarr
+
+
 def spans(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 

@@ -1,6 +1,7 @@
 """The helpers that other tests trust."""
 
 import os
+import sys
 
 import dask.array as da
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse as sp
 import zarr
 from distributed import Client, default_client
 
+from benchmarks import memory_cap
 from tests.support import STORAGE_KINDS, as_storage, counted, run_capped, to_zarr
 
 VALUES = np.arange(70, dtype="f4").reshape(10, 7)
@@ -52,7 +54,11 @@ def test_the_cluster_alone_is_not_active(cluster):
         Client.current()
 
 
-def test_a_memory_cap_stops_only_what_exceeds_it():
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.parametrize("without_cgroups", [False, True])
+def test_a_memory_cap_stops_only_what_exceeds_it(without_cgroups, monkeypatch, tmp_path):
+    if without_cgroups:
+        monkeypatch.setattr(memory_cap, "CGROUP_ROOT", tmp_path)
     script = "import sys; print(len(b'x' * int(sys.argv[1])))"
     assert run_capped(script, 10_000_000, cap=60_000_000) == "10000000\n"
     with pytest.raises(AssertionError, match="60,000,000 bytes"):

@@ -7,7 +7,7 @@ import zarr
 
 from benchmarks.definitions import CORES, Results
 from benchmarks.meter import Meter
-from benchmarks.stores import Store, spans
+from benchmarks.stores import Store, dask_opener, spans
 
 
 def scikit_learn(k: int) -> Any:
@@ -28,11 +28,11 @@ def incremental(k: int, store: Store, meter: Meter) -> Results:
 
 
 def dask_ml(k: int, store: Store, meter: Meter, **options: Any) -> Results:
-    import dask.array as da
     from dask_ml.decomposition import PCA
 
+    from_zarr = dask_opener()
     with meter:
-        pca = PCA(k, random_state=0, **options).fit(da.from_zarr(store.X))
+        pca = PCA(k, random_state=0, **options).fit(from_zarr(store.X))
     return {"variances": pca.explained_variance_}
 
 
@@ -42,13 +42,12 @@ def _gram_and_sums(block: np.ndarray) -> np.ndarray:
 
 def dask_covariance(k: int, store: Store, meter: Meter) -> Results:
     """One pass of float32 products with no centring and no checks, then the top eigenpairs only."""
-    import dask.array as da
     from scipy.linalg import eigh
     from threadpoolctl import ThreadpoolController
 
-    pools = ThreadpoolController()
+    from_zarr, pools = dask_opener(), ThreadpoolController()
     with meter:
-        X = da.from_zarr(store.X)
+        X = from_zarr(store.X)
         n, p = X.shape
         parts = X.map_blocks(_gram_and_sums, new_axis=1, chunks=(1, p + 1, p), meta=np.empty((0, 0, 0), "f4"))
         total = parts.sum(axis=0).compute().astype("f8")

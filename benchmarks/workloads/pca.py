@@ -39,14 +39,14 @@ def _variance_error(store: Store, results: Results) -> float:
 def _save_model_and_scores(pca: Any, store: Store, output: Path) -> None:
     import dml
 
-    dml.save(pca.fit(store.X), output / "model")
-    dml.write(pca.transform(store.X), output / "scores")
+    dml.save(pca.fit(store.X), output / "model.zarr")
+    dml.write(pca.transform(store.X), output / "scores.zarr")
 
 
 def _saved_variances(output: Path) -> Results:
     import dml
 
-    return {"variances": dml.load(output / "model").explained_variance_}
+    return {"variances": dml.load(output / "model.zarr").explained_variance_}
 
 
 def _checked_rows(n: int) -> np.ndarray:
@@ -54,11 +54,11 @@ def _checked_rows(n: int) -> np.ndarray:
 
 
 def _fit_and_write_scores(store: Store, meter: Meter) -> Results:
-    import dml
+    from dml import write
 
     pca, output = _estimator(), meter.scratch / "scores.zarr"
     with meter:
-        dml.write(pca.fit(store.X).transform(store.X), output)
+        write(pca.fit(store.X).transform(store.X), output)
     scores = zarr.open_array(output, mode="r")
     return {
         "variances": pca.explained_variance_,
@@ -113,8 +113,8 @@ BENCHMARKS = [
         data=SQUARE,
         peers=[
             Side("dask-ml", _randomized, DASK_THREADS),
-            # Its default of no power iterations is far from accurate.
-            Side("dask-ml-iterated", partial(_randomized, iterated_power=4), DASK_THREADS),
+            # Its default of no power iterations is far from accurate, and four are worse than two.
+            Side("dask-ml-iterated", partial(_randomized, iterated_power=2), DASK_THREADS),
         ],
     ),
     Benchmark(
