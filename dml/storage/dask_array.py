@@ -40,8 +40,10 @@ class DaskSource(Source):
         self.stored_ndim = array.ndim
         meta = dask.array.utils.meta_from_array(array) if hasattr(array, "chunks") else None
         if meta is None:
+            from dask.dataframe.utils import make_meta
+
             array = array.to_frame() if array.ndim == 1 else array
-            self.dtype = frame_dtype(dask.dataframe.utils.make_meta(array))
+            self.dtype = frame_dtype(make_meta(array))
         else:
             self.dtype = real_dtype(array.dtype, "the Dask array")
             if isinstance(meta, np.ma.MaskedArray):
@@ -49,7 +51,8 @@ class DaskSource(Source):
             if array.ndim > 2:
                 array = array.rechunk(dict.fromkeys(range(2, array.ndim), -1))
 
-        (optimized,) = dask.optimize(array)
+        # On expressions, `dask.optimize` fails or returns other columns; they have a method instead.
+        optimized = array.optimize() if hasattr(type(array), "optimize") else dask.optimize(array)[0]
         # The collection keeps the futures of a persisted array alive.
         self._collection = array
         self._graph: Mapping[Any, Any] | None = dict(optimized.__dask_graph__())
@@ -91,7 +94,7 @@ class DaskSource(Source):
                     finder.dump(task)
         return finder.found
 
-    def _key(self, *block: int) -> Hashable:
+    def _key(self, *block: int) -> tuple[Any, ...]:
         return (self._name, *(*block, *(0,) * self._key_length)[: self._key_length])
 
     def _lengths(self, chunks: Sequence[Sequence[Any]], axis: int) -> Sequence[int]:

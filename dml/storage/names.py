@@ -25,7 +25,11 @@ def as_names(labels: Any) -> Array:
 
 def given_names(labels: Any, length: int, argument: str) -> Array:
     """The names that a user passed as `argument`, for `length` rows or columns."""
-    if isinstance(labels, str | bytes | set) or not np.iterable(labels) or getattr(labels, "ndim", 1) != 1:
+    if (
+        isinstance(labels, str | bytes | set)
+        or not hasattr(labels, "__len__")
+        or getattr(labels, "ndim", 1) != 1
+    ):
         raise TypeError(f"{argument} must be a sequence of names, not {type(labels).__name__}.")
     # Iterating over a lazy array would read it once for each name.
     names = as_names(np.asarray(labels[:]) if hasattr(labels, "chunks") else labels)

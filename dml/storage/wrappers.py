@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Wrapper(Source):
         self.streamed = inner.streamed
         self.load_overhead = inner.load_overhead
         self.stored_ndim = inner.stored_ndim
-        self._recut: Self | None = None
+        self._recut: Wrapper | None = None
 
     def _inner_tile(self, tile: Tile) -> Tile:
         return tile

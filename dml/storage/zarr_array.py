@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,9 @@ from dml.storage.checks import real_dtype
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.source import Reading, Source, Tile, regular_edges
 from dml.storage.wrappers import Decoded
+from dml.storage.written import FORMAT
 from dml.storage.zarr_chunks import Chunks, Position
-from dml.storage.zarr_location import Place
-
-# The newest layout of dml.write that this release reads.
-FORMAT = 1
+from dml.storage.zarr_location import Node, Place
 
 
 class ZarrSource(Source):
@@ -80,7 +79,8 @@ class ZarrSource(Source):
                 whole = np.empty(first.shape[: 1 + cut] + self._uncut_shape, self.dtype)
                 for rest, chunk in zip(uncut, itertools.chain([first], chunks), strict=False):
                     sides = zip(rest, self._steps[cut:], strict=True)
-                    whole[..., *(slice(i * step, (i + 1) * step) for i, step in sides)] = chunk
+                    region = [slice(i * step, (i + 1) * step) for i, step in sides]
+                    whole[(slice(None),) * (1 + cut) + tuple(region)] = chunk
             flattened.append(whole.reshape(len(whole), -1))
         return flattened
 
@@ -97,7 +97,7 @@ def zarr_source(
     dtype = real_dtype(array.dtype, str(place))
     v2_fill = array.fill_value if array.metadata.zarr_format == 2 else None
     encoding = cf_encoding(array.attrs, dtype, v2_fill, str(place))
-    encoding = Encoding(encoding.missing + missing, encoding.scale, encoding.offset, encoding.unsigned)
+    encoding = replace(encoding, missing=encoding.missing + missing)
     complete = written_by_dml(place, array)
     if absent_chunks == "auto":
         strict = complete or _absence_is_suspect(array, encoding)
@@ -107,9 +107,9 @@ def zarr_source(
     return Decoded(source, encoding) if encoding.changes_values else source
 
 
-def written_by_dml(place: Place, array: "zarr.Array[Any]") -> bool:
-    """Whether `dml.write` made the array, and so stored every chunk. A newer format is refused."""
-    mark = array.attrs.get("dml")
+def written_by_dml(place: Place, node: Node) -> bool:
+    """Whether `dml.write` made `node`, and so stored every chunk. A newer format is refused."""
+    mark = node.attrs.get("dml")
     if not isinstance(mark, dict) or "format" not in mark:
         return False
     if mark["format"] not in range(1, FORMAT + 1):
@@ -121,7 +121,7 @@ def written_by_dml(place: Place, array: "zarr.Array[Any]") -> bool:
 
 
 def _absence_is_suspect(array: "zarr.Array[Any]", encoding: Encoding) -> bool:
-    """Writers skip chunks that hold only the fill value. Counts and labels have those; measurements do not."""
+    """Writers skip chunks of nothing but fill. Counts and labels have those; measurements do not."""
     fill = np.array([array.fill_value or 0], array.dtype)
     if np.isnan(fill[0]) or encoding.is_missing(fill)[0]:
         return False

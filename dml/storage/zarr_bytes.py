@@ -98,7 +98,7 @@ class FileBytes(StoreBytes):
 
 
 def bytes_at(place: Place) -> StoreBytes:
-    """The quickest reader for the objects under `place`. A subclass of LocalStore may do anything in `get`."""
+    """The quickest reader for the objects under `place`. A subclass of LocalStore keeps its own `get`."""
     if type(place.store) is LocalStore:
         return FileBytes(place, str(place.store.root / place.path))
     return StoreBytes(place)

@@ -1,6 +1,7 @@
-"""The chunks of a Zarr array, by their position in its grid. In a sharded array these are the inner chunks."""
+"""The chunks of a Zarr array, by their position in its grid; in a sharded array, the inner chunks."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -25,7 +26,7 @@ class Chunks:
 
     def __init__(self, place: Place, array: "zarr.Array[Any]", dtype: np.dtype, strict: bool) -> None:
         metadata: dict[str, Any] = array.metadata.to_dict()
-        self.place, self.array_shape = place, array.shape
+        self.place, self._array_shape = place, array.shape
         self._bytes = bytes_at(place)
         self.reads_files = isinstance(self._bytes, FileBytes)
         self._strict = strict
@@ -46,6 +47,8 @@ class Chunks:
                 self._index = _ShardIndex(metadata, shape, sharding)
                 shape, metadata = sharding["chunk_shape"], {**metadata, "codecs": sharding["codecs"]}
         self.decoder = decoder_for(metadata, shape, dtype)
+        # Along each dimension, the position of the first chunk that reaches past the array.
+        self._overhanging = [length // max(step, 1) for length, step in zip(array.shape, shape, strict=True)]
 
     def read(self, positions: Sequence[Position], reading: Reading) -> list[Array]:
         """The chunks, cut to the array's bounds. They last until the workspace's next use."""
@@ -56,30 +59,28 @@ class Chunks:
         slots = workspace.array("chunks", (len(present), (decoder.nbytes + 67) // 64 * 64), np.uint8)
         stored = self._bytes.read(present, workspace, slots if decoder.uncompressed else None)
         outs = iter(slots[:, : decoder.nbytes])
-        last = [(length - 1) // step for length, step in zip(self.array_shape, decoder.shape, strict=True)]
         chunks, absent = [], []
         for position, span in zip(positions, spans, strict=True):
-            values = None
-            if span is not None:
-                data, out = next(stored), next(outs)
-                if data is not None:
-                    values = self._decode(decoder, span, data, out)
-            complete = values is not None
-            if values is None:
-                values = np.broadcast_to(self._fill, decoder.shape)
-            if any(map(int.__eq__, position, last)):
-                values = values[self._bounds(position)]
-            if not complete or (decoder.may_have_gaps and decoder.has_gaps(data, values)):
+            data, out = (next(stored), next(outs)) if span else (None, slots)
+            if span is None or data is None:
+                values = self._inside(np.broadcast_to(self._fill, decoder.shape), position)
                 absent.append(position)
+            else:
+                values = self._inside(self._decode(decoder, span, data, out), position)
+                if decoder.may_have_gaps and decoder.has_gaps(data, values):
+                    absent.append(position)
             chunks.append(values)
         if absent:
             self._check_absent(absent[0])
             reading.absent_chunks += len(absent)
         return chunks
 
-    def _bounds(self, position: Position) -> tuple[slice, ...]:
-        sides = zip(position, self.decoder.shape, self.array_shape, strict=True)
-        return tuple(slice(length - index * step) for index, step, length in sides)
+    def _inside(self, chunk: Array, position: Position) -> Array:
+        """The part of a chunk that lies within the array."""
+        if not any(map(operator.eq, position, self._overhanging)):
+            return chunk
+        sides = zip(position, chunk.shape, self._array_shape, strict=True)
+        return chunk[tuple(slice(length - index * step) for index, step, length in sides)]
 
     def _spans(self, positions: Sequence[Position], workspace: Workspace) -> list[Span | None]:
         """Where each chunk's bytes are, or None if a shard's index already shows that it is absent."""

@@ -66,7 +66,7 @@ class DirectDecoder(Decoder):
         self._swapped = not dtype.newbyteorder(steps["bytes"].get("endian") or "=").isnative
         self._checksummed = "crc32c" in steps
         name = next((name for name in steps if name in _COMPRESSORS), None)
-        self._compressor = name and numcodecs.get_codec({"id": name})
+        self._compressor: Any = numcodecs.get_codec({"id": name}) if name else None
         self._declared_size = _DECLARED_SIZES.get(name)
         self.uncompressed = name is None
         self.copies = 0 if self.uncompressed else 1 if self._declared_size else 3

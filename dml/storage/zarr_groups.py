@@ -6,9 +6,10 @@ from typing import Any
 
 import zarr
 
-from dml.storage.zarr_names import dimension_names
+from dml.storage.zarr_array import written_by_dml
 from dml.storage.zarr_bytes import run_all
 from dml.storage.zarr_location import Node, Place
+from dml.storage.zarr_names import dimension_names
 
 _LISTED = 20
 
@@ -24,6 +25,8 @@ def find_array(
     elif node is None and (node := place.node()) is None:
         raise _not_zarr(place)
     if isinstance(node, zarr.Group) and not _is_sparse(node):
+        # Refuses a newer format, whose members may mean something else.
+        written_by_dml(place, node)
         candidates = _candidates(place)
         if not candidates:
             raise ValueError(f"Found no numeric array in the Zarr group {place}.")

@@ -72,7 +72,7 @@ class Place:
         except MemoryError:
             raise
         except Exception as error:
-            options = getattr(getattr(_innermost(self.store), "fs", None), "storage_options", None)
+            options = getattr(_file_system(self.store), "storage_options", None)
             raise _failure(f"Cannot read {what} of {self}", error, options) from None
 
 
@@ -83,6 +83,8 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
     if not isinstance(source, Store):
         # A remote UPath has a text, but no file system path.
         text = str(source) if hasattr(source, "protocol") else os.fsdecode(source)
+        if not text:
+            raise ValueError("The path is empty.")
         if "://" in text and not text.startswith("file://"):
             return _remote(text, dict(storage_options or getattr(source, "storage_options", {})))
     if storage_options:
@@ -167,6 +169,12 @@ def _innermost(store: Store) -> Store:
     return _innermost(store._store) if isinstance(store, WrapperStore) else store
 
 
+def _file_system(store: Store) -> Any:
+    """The fsspec file system behind a store, if any, without the wrapper that makes it asynchronous."""
+    system = getattr(_innermost(store), "fs", None)
+    return getattr(system, "sync_fs", system)
+
+
 def _address(store: Store, path: str) -> str | None:
     store = _innermost(store)
     if isinstance(store, LocalStore):
@@ -174,6 +182,8 @@ def _address(store: Store, path: str) -> str | None:
     if isinstance(store, ZipStore) and store.path is not None:
         return str(store.path.resolve() / path)
     if isinstance(store, FsspecStore):
-        url = store.fs.unstrip_protocol(f"{store.path.rstrip('/')}/{path}".rstrip("/"))
+        system, inside = _file_system(store), f"{store.path.rstrip('/')}/{path}"
+        archive = getattr(getattr(system, "of", None), "full_name", None)
+        url = (f"{archive}/{inside.lstrip('/')}" if archive else system.unstrip_protocol(inside)).rstrip("/")
         return str(Path(url.removeprefix("file://")).resolve()) if url.startswith("file://") else url
     return None

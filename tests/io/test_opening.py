@@ -1,0 +1,122 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import xarray as xr
+import zarr
+from numpy.testing import assert_array_equal
+from sklearn.base import BaseEstimator
+from sklearn.utils import estimator_checks
+
+import dml
+from tests.storage.reading import read
+from tests.support import IN_MEMORY_KINDS, STORAGE_KINDS, as_storage
+
+VALUES = (np.arange(30).reshape(6, 5) % 4 - 1).astype("i2")
+FRAME = pd.DataFrame(VALUES, index=list("uvwxyz"), columns=list("abcde"))
+
+
+@pytest.mark.parametrize("kind", STORAGE_KINDS)
+def test_options_work_on_every_kind(kind, tmp_path):
+    data = as_storage(kind, VALUES, (4, 2), tmp_path)
+    matrix = dml.open(data)
+    assert matrix.source.in_memory == (kind in IN_MEMORY_KINDS)
+    assert_array_equal(read(matrix), VALUES, strict=True)
+    assert_array_equal(read(dml.open(data, rows=-1)), VALUES.T)
+    matrix = dml.open(data, transpose=True, missing_value=[-1, 2], row_names=range(5))
+    assert_array_equal(read(matrix), np.where(VALUES % 3 == 2, np.nan, VALUES).T.astype("f4"), strict=True)
+    assert matrix.row_names.tolist() == list("01234")
+
+
+def test_a_matrix_is_returned_as_it_is_or_opened_further():
+    matrix = dml.open(FRAME)
+    assert dml.open(matrix) is matrix
+    turned = dml.open(matrix, transpose=True)
+    assert_array_equal(read(turned), VALUES.T)
+    assert (turned.row_names.tolist(), turned.feature_names.tolist()) == (list("abcde"), list("uvwxyz"))
+    assert dml.open(dml.open(VALUES), transpose=True).row_names is None
+
+
+def test_numbers_alone_are_not_names():
+    matrix = dml.open(pd.DataFrame(VALUES))
+    assert matrix.feature_names is None
+    assert matrix.row_names is None
+    assert dml.open(pd.DataFrame(VALUES)[2:4]).row_names.tolist() == ["2", "3"]
+
+
+def test_a_vector_is_one_column_and_says_so():
+    vector = VALUES[:, 0]
+    makers = (list, pd.Series, da.from_array, sp.coo_array, xr.DataArray, zarr.array)
+    for matrix in (dml.open(make(vector)) for make in makers):
+        assert matrix.source.stored_ndim == 1
+        assert_array_equal(read(matrix), VALUES[:, :1])
+    assert dml.open(VALUES[:, :1]).source.stored_ndim == 2
+
+
+def test_an_array_on_disk_is_not_loaded_whole():
+    class OnDisk:
+        shape, dtype, ndim, chunks = VALUES.shape, VALUES.dtype, 2, None
+
+        def __getitem__(self, index):
+            return VALUES[index]
+
+    matrix = dml.open(OnDisk())
+    assert not matrix.source.in_memory
+    assert_array_equal(read(matrix), VALUES)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", [np.array, zarr.array, da.from_array])
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (VALUES * 1j, "Complex data not supported"),
+        (VALUES.astype(str), "holds text"),
+        (VALUES[:0], "no rows"),
+        (VALUES[:, :0], "no columns"),
+        (np.array(1.0), "scalar"),
+    ],
+)
+def test_data_that_is_no_matrix(make, values, message):
+    with pytest.raises(ValueError, match=message):
+        dml.open(make(values))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "error", "message"),
+    [
+        (None, {}, TypeError, "NoneType"),
+        ({"a": 1}, {}, TypeError, "dict"),
+        (VALUES, {"feature_names": ["a"]}, ValueError, "1 names, but the matrix has 5 columns"),
+        (VALUES, {"row_names": list("abcde")}, ValueError, "5 names, but the matrix has 6 rows"),
+        (VALUES, {"feature_names": "abcde"}, TypeError, "sequence of names"),
+        (VALUES, {"rows": 2}, ValueError, "out of range"),
+        (VALUES, {"rows": "time"}, ValueError, "no dimension named 'time'"),
+        (VALUES, {"array": "X"}, ValueError, "apply to Zarr"),
+        (VALUES, {"absent_chunks": "skip"}, ValueError, "absent_chunks must be"),
+        (VALUES, {"missing_value": "NA"}, TypeError, "must be a number"),
+        (sp.csr_array(VALUES), {"missing_value": 0}, ValueError, "sparse matrix dense"),
+    ],
+)
+def test_bad_arguments(data, options, error, message):
+    with pytest.raises(error, match=message):
+        dml.open(data, **options)
+
+
+class Opener(BaseEstimator):
+    def fit(self, X, y=None):
+        dml.open(X)
+        return self
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_complex_data,
+        estimator_checks.check_dtype_object,
+        estimator_checks.check_estimators_empty_data_messages,
+    ],
+)
+def test_errors_are_worded_as_scikit_learn_expects(check):
+    check("Opener", Opener())
