@@ -23,3 +23,6 @@ class Workspace:
             # The slack spares a new buffer for each slightly larger request. Untouched pages are free.
             self._buffers[name] = np.empty(size + size // 16, np.uint8)
         return self._buffers[name][:size].view(dtype).reshape(shape)
+
+    def clear(self) -> None:
+        self._buffers = {}

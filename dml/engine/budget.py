@@ -1,0 +1,101 @@
+"""How much memory, and how many threads, a pass may use in one process."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import dask
+import distributed
+import psutil
+from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
+
+from dml.engine import settings
+from dml.storage.source import Source
+
+# The interpreter and its libraries. A constant, so that plans and results repeat.
+_LIBRARIES = 250_000_000
+_DEFAULT_SHARE = 0.5
+_LEAST_DEFAULT = 32_000_000
+
+
+class MemoryLimitError(MemoryError):
+    """A job that cannot fit, found before any reading."""
+
+    def __init__(self, what: str, needed: int, limit: int) -> None:
+        super().__init__(what, needed, limit)
+        self.what, self.needed, self.limit = what, needed, limit
+
+    def __str__(self) -> str:
+        return (
+            f"{self.what} needs {_size(self.needed)} of memory, but the limit is {_size(self.limit)}; "
+            "raise dml.memory-limit (--memory-limit)"
+        )
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: int
+    threads: int
+
+    @staticmethod
+    def of(source: Source) -> "Budget":
+        """The budget of the processes that will read `source`: the smallest worker's, or this one's."""
+        client = cluster_for(source)
+        workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+        allowed = min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=_allowed_here())
+        default = max(int(_DEFAULT_SHARE * (allowed - _LIBRARIES)), _LEAST_DEFAULT)
+        threads = max((worker["nthreads"] for worker in workers), default=local_threads())
+        return Budget(settings.memory_limit() or default, threads)
+
+    def require(self, needed: int, what: str) -> None:
+        if needed > self.limit:
+            raise MemoryLimitError(what, needed, self.limit)
+
+
+def local_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def cluster_for(source: Source) -> Any:
+    """The active `distributed.Client`, unless there is none or the data is already here."""
+    if source.in_memory or _inside_a_task():
+        return None
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, distributed.Client) else None
+
+
+def _inside_a_task() -> bool:
+    # A task that submits tasks can deadlock its cluster.
+    try:
+        return bool(distributed.get_worker())
+    except ValueError:
+        return False
+
+
+@cache
+def _allowed_here() -> int:
+    limits = [MEMORY_LIMIT, *_cgroup_limits()]
+    if hasattr(psutil, "RLIMIT_DATA"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_DATA)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_limits() -> list[int]:
+    """Dask reads the root cgroup only; Slurm and systemd put a job in a nested one."""
+    membership, limits = Path("/proc/self/cgroup"), []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        for folder in (Path(group), *Path(group).parents):
+            file = Path("/sys/fs/cgroup", mount, *folder.parts[1:], name)
+            if file.exists() and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return limits

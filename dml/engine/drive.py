@@ -1,0 +1,94 @@
+"""Run a solver: turn each round of requests into as few passes as memory allows."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.layout import Layout, lay_out
+from dml.engine.matrix import Matrix
+from dml.engine.reduction import Panels, Work, merge_states
+from dml.engine.report import Meter
+from dml.engine.scan import scan
+from dml.engine.sharing import share
+from dml.engine.solver import Request, Solver
+from dml.engine.staging import Stage
+from dml.storage.block import NonFiniteError
+
+Result = TypeVar("Result")
+
+
+def drive(solver: Solver[Result], matrix: Matrix, meter: Meter | None = None, label: str = "dml") -> Result:
+    """Answer the solver's requests about `matrix` and its views until it returns."""
+    meter = meter or Meter()
+    with closing(Stage(Budget.of(matrix.source))) as stage, closing(solver):
+        try:
+            requests = next(solver)
+            while True:
+                requests = solver.send(_answer(requests, stage, meter, label))
+        except StopIteration as stop:
+            return stop.value
+        except NonFiniteError as error:
+            # Workers do not have the names.
+            names = matrix.feature_names
+            known = names is not None and all(asked.matrix.shape == matrix.shape for asked in requests)
+            name = names[error.column] if names is not None and known else None
+            raise NonFiniteError(error.value, error.row, error.column, name) from None
+
+
+def estimate(request: Request, budget: Budget) -> tuple[int, int]:
+    """The passes spent once on scratch copies, and the peak memory, of answering `request`.
+
+    Reads nothing, and raises `MemoryLimitError` if it cannot fit.
+    """
+    stage = Stage(budget)
+    layout = stage.place(request.work)[1]
+    return len(stage.unfilled), max([layout.memory, *(copy.memory for copy in stage.unfilled)])
+
+
+def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+    distinct, recipes = share([request.work for request in requests])
+    placed = [stage.place(work) for work in distinct]
+    while stage.unfilled:
+        meter.reads += stage.unfilled.pop(0).fill(f"{label}: rechunking")
+    states: dict[int, Any] = {}
+    for batch, layout in _batches(placed, stage.budget):
+        partial = scan([placed[index][0] for index in batch], layout, f"{label}: pass {meter.passes + 1}")
+        states.update(zip(batch, partial.states, strict=True))
+        meter.reads += partial.reads
+    results: dict[tuple[int, ...], Any] = {}
+    for recipe in dict.fromkeys(recipes):
+        reduction = distinct[recipe[0]].reduction
+        state = functools.reduce(functools.partial(merge_states, reduction), (states[index] for index in recipe))
+        results[recipe] = None if state is None else reduction.finish(state)
+    return [results[recipe] for recipe in recipes]
+
+
+def _batches(placed: list[tuple[Work, Layout]], budget: Budget) -> Iterator[tuple[list[int], Layout]]:
+    """Positions of works that share a pass, and its layout."""
+    by_source = defaultdict(list)
+    for index, (work, _) in enumerate(placed):
+        by_source[work.view.source].append(index)
+    for indices in by_source.values():
+        rows = [index for index in indices if placed[index][0].panels is Panels.ROWS]
+        others = [index for index in indices if placed[index][0].panels is not Panels.ROWS]
+        by_columns = any(placed[index][0].panels is Panels.COLUMNS for index in others)
+        for group in (rows, others) if by_columns else (indices,):
+            while group:
+                count, layout = _longest_start([placed[index] for index in group], budget)
+                yield group[:count], layout
+                group = group[count:]
+
+
+def _longest_start(placed: list[tuple[Work, Layout]], budget: Budget) -> tuple[int, Layout]:
+    """How many of the works fit in one pass, by bisection. The first always does."""
+    fits, layout, too_many, count = 1, placed[0][1], len(placed) + 1, len(placed)
+    while count > fits:
+        try:
+            fits, layout = count, lay_out([work for work, _ in placed[:count]], budget)
+        except MemoryLimitError:
+            too_many = count
+        count = (fits + too_many) // 2
+    return fits, layout

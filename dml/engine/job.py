@@ -1,0 +1,87 @@
+"""What the tasks of a pass do."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dml.engine.layout import even_parts
+from dml.engine.reduction import Work, merge_states
+from dml.engine.report import Reads
+from dml.engine.signature import signature
+from dml.engine.workspaces import Workspaces
+from dml.storage.block import Block
+from dml.storage.mosaic import Mosaic, Region
+from dml.storage.source import Reading, Source
+
+
+class Partial(NamedTuple):
+    """One state for each work, over part of the matrix."""
+
+    states: list[Any]
+    reads: Reads
+
+
+def reads_of(source: Source, regions: Sequence[Region], reading: Reading) -> Reads:
+    cells = sum(len(region.rows) * len(region.columns) for region in regions)
+    return Reads(cells / (source.shape[0] * source.shape[1]), reading.bytes_read, reading.absent_chunks)
+
+
+@dataclass
+class Job:
+    """Sent once to each worker."""
+
+    works: Sequence[Work]
+    axis: int
+    slab_lines: int
+
+    def __post_init__(self) -> None:
+        # Number the transforms, so that views which start alike compute their common start once a block.
+        numbers: dict[Hashable, int] = {}
+        self._chains = [
+            [numbers.setdefault(signature(step), len(numbers)) for step in work.view.transforms]
+            for work in self.works
+        ]
+        self._order = sorted(range(len(self.works)), key=self._chains.__getitem__)
+
+    @property
+    def source(self) -> Source:
+        return self.works[0].view.source
+
+    def fold(self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]) -> Partial:
+        states: list[Any] = [None] * len(self.works)
+        with workspaces.reading(delivered) as reading:
+            for region in regions:
+                mosaic = Mosaic(self.source, region, reading)
+                for span in even_parts(self._clipped(region), self.slab_lines):
+                    workspaces.stop_if_cancelled()
+                    self._fold_block(states, mosaic.block(region.along(self.axis, span)))
+                del mosaic
+            for index, work in enumerate(self.works):
+                if states[index] is not None:
+                    states[index] = work.reduction.seal(states[index])
+        return Partial(states, reads_of(self.source, regions, reading))
+
+    def merge(self, first: Partial, second: Partial) -> Partial:
+        pairs = zip(self.works, first.states, second.states, strict=True)
+        return Partial([merge_states(work.reduction, a, b) for work, a, b in pairs], first.reads + second.reads)
+
+    def _clipped(self, region: Region) -> range:
+        """The region's span along the slab axis, less the rows that nobody wants."""
+        span = region[self.axis]
+        windows = [work.rows or span for work in self.works] if self.axis == 0 else [span]
+        start, stop = min(rows.start for rows in windows), max(rows.stop for rows in windows)
+        return range(max(span.start, start), min(span.stop, stop))
+
+    def _fold_block(self, states: list[Any], block: Block) -> None:
+        stack, done = [block], []  # The block after each of the transforms in `done`.
+        for index in self._order:
+            work, chain = self.works[index], self._chains[index]
+            if work.rows and (work.rows.start >= block.rows.stop or work.rows.stop <= block.rows.start):
+                continue
+            while done != chain[: len(done)]:
+                del stack[-1], done[-1]
+            for position in range(len(done), len(chain)):
+                stack.append(work.view.transforms[position].apply(stack[-1]))
+                done.append(chain[position])
+            if (part := stack[-1].within(work.rows, work.columns)) is not None:
+                states[index] = work.reduction.fold(states[index], part)

@@ -1,0 +1,151 @@
+"""The memory planner: cut one pass into regions, slabs and tasks that fit the budget."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.reduction import Panels, Work
+from dml.engine.view import Reach, View
+from dml.numerics.arrays import Array
+from dml.storage.mosaic import Region
+from dml.storage.source import Source
+
+# Small tiles are read in groups of this size, so that Python's overhead vanishes.
+REGION_BYTES = 16_000_000
+# About 100 ms of work, against the 2 ms that a task costs.
+_TASK_BYTES = 64_000_000
+_SLAB_BYTES = 128_000_000
+_FEWEST_TASKS, _MOST_TASKS = 8, 4096
+
+
+@dataclass(frozen=True)
+class Layout:
+    """It follows from shapes and settings alone, so a rerun adds the same numbers in the same order."""
+
+    # A task loads the regions of one run in turn.
+    runs: list[list[Region]]
+    # A region is folded in slabs of at most `slab_lines` along `axis`.
+    axis: int
+    slab_lines: int
+    threads: int
+    memory: int
+
+
+def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
+    """Plan one pass for `works`, which have one source and do not need both rows and columns.
+
+    Under pressure it gives up large slabs, then the number of tasks, then threads.
+    """
+    source = works[0].view.source
+    whole_axis = next((1 - work.panels.value for work in works if work.panels.value is not None), None)
+    states = [work.reduction.state_bytes(work.view.form) for work in works]
+    held = sum(work.held_bytes + 2 * work.reduction.gathered_bytes(work.view.form) for work in works)
+    cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
+    wanted = _wanted_tiles(works)
+    needed = 0
+    for threads, squeeze in _concessions(budget.threads):
+        region_bytes = min(max(REGION_BYTES, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
+        spans = group_tiles(source, wanted, whole_axis, region_bytes / cell_bytes)
+        regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
+        extent = [max(map(len, spans[axis])) for axis in (0, 1)]
+        axis = _slab_axis(works, whole_axis, extent)
+        line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
+        slab_lines = int(np.clip(max(_SLAB_BYTES, 4 * max(states)) / squeeze // line, 1, extent[axis]))
+        loaded = extent[0] * extent[1] * cell_bytes
+        for run in _run_lengths(source, len(regions), loaded, sum(states), threads):
+            tasks = math.ceil(len(regions) / run)
+            busy = min(threads, tasks)
+            # Dask may load the next tiles of a streamed source while a task works on these.
+            each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
+            waiting = min(tasks + (tasks > 1), busy + math.ceil(math.log2(tasks)) + 1)
+            needed = int(held + busy * each + waiting * sum(states))
+            if needed <= budget.limit:
+                runs = [regions[start : start + run] for start in range(0, len(regions), run)]
+                return Layout(runs, axis, slab_lines, busy, needed)
+    height, width = (int(np.diff(edges).max()) for edges in source.edges)
+    raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
+
+
+def _concessions(threads: int) -> Iterator[tuple[int, int]]:
+    """Threads, and the factor by which regions and slabs shrink, from the fastest to the leanest."""
+    while threads > 1:
+        yield from ((threads, squeeze) for squeeze in (1, 2, 3, 4, 8, 32))
+        threads = threads * 3 // 4
+    yield from ((1, squeeze) for squeeze in (1, 2, 4, 8, 32, 128, 1024))
+
+
+def _run_lengths(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
+    if source.streamed:
+        return [1]
+    run = min(math.ceil(max(_TASK_BYTES, 8 * states) / loaded), math.ceil(regions / _FEWEST_TASKS))
+    run = max(run, math.ceil(regions / _MOST_TASKS))
+    return [run, max(run, math.ceil(regions / threads))]
+
+
+def _slab_axis(works: Sequence[Work], whole_axis: int | None, extent: list[int]) -> int:
+    if whole_axis is not None:
+        return 1 - whole_axis
+    # Cutting across rows is free for C-ordered tiles, so only a thin strip is cut across its columns.
+    strip = extent[1] > 256 * extent[0]
+    return int(strip and not any(work.view.needs_whole_rows for work in works))
+
+
+def _line_bytes(work: Work, length: int) -> float:
+    total = 0.0
+    for step, (before, after) in zip(work.view.transforms, pairwise(work.view.forms), strict=True):
+        total += length * before.cell_bytes * max(8 / before.dtype.itemsize, 2)
+        length = length if step.reach is Reach.TILE else after.shape[1]
+        total += length * after.cell_bytes
+    return total + work.reduction.line_bytes(length, work.view.form)
+
+
+def _wanted_tiles(works: Sequence[Work]) -> list[Array]:
+    """For each axis, a mask of the tiles that some work looks at."""
+    edges = works[0].view.source.edges
+    rows, columns = (np.zeros(len(cuts) - 1, bool) for cuts in edges)
+    for work in works:
+        span = work.rows or range(edges[0][-1])
+        rows |= (edges[0][1:] > span.start) & (edges[0][:-1] < span.stop)
+        window = None if work.columns is None else np.arange(work.columns.start, work.columns.stop)
+        columns |= tiles_with_columns(work.view, window) | (work.panels is Panels.ROWS)
+    return [rows, columns]
+
+
+def tiles_with_columns(view: View, columns: Array | None = None) -> Array:
+    """A mask of the source's tile columns behind those columns of the view. One is always kept."""
+    edges, needed = view.source.edges[1], view.source_columns(columns)
+    mask = np.diff(edges if needed is None else np.searchsorted(needed, edges)) > 0
+    mask[np.argmax(np.diff(edges) > 0)] |= not mask.any()
+    return mask
+
+
+def group_tiles(source: Source, wanted: list[Array], whole_axis: int | None, cells: float) -> list[list[range]]:
+    """For each axis, spans of neighbouring wanted tiles, making regions of up to `cells` cells."""
+    spans: list[list[range]] = [[], []]
+    first = 1 if whole_axis is None else whole_axis
+    if whole_axis is None:
+        spans[first] = _spans(source.edges[first], wanted[first], cells / np.diff(source.edges[0]).max())
+    else:
+        spans[first] = [range(source.shape[first])]
+    spans[1 - first] = _spans(source.edges[1 - first], wanted[1 - first], cells / max(map(len, spans[first])))
+    return spans
+
+
+def _spans(edges: Array, wanted: Array, length: float) -> list[range]:
+    spans: list[range] = []
+    for start, stop in zip(edges[:-1][wanted].tolist(), edges[1:][wanted].tolist(), strict=True):
+        if spans and spans[-1].stop == start and stop - spans[-1].start <= length:
+            spans[-1] = range(spans[-1].start, stop)
+        elif stop > start:
+            spans.append(range(start, stop))
+    return spans
+
+
+def even_parts(span: range, longest: int) -> list[range]:
+    """`span` cut into the fewest nearly equal parts of at most `longest`."""
+    count = math.ceil(len(span) / longest)
+    return [span[len(span) * part // count : len(span) * (part + 1) // count] for part in range(count)]

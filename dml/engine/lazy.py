@@ -1,0 +1,139 @@
+"""A view as a Dask array."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import scipy.sparse
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.collect import Collect
+from dml.engine.graph import Graph
+from dml.engine.job import Job, Partial
+from dml.engine.layout import REGION_BYTES, Layout, even_parts, lay_out
+from dml.engine.rechunk import Rechunked
+from dml.engine.reduction import Panels, Work
+from dml.engine.view import Reach, Transform, View
+from dml.engine.workspaces import Workspaces
+from dml.numerics.arrays import Array, Values
+from dml.storage.block import Block
+from dml.storage.dask_array import DaskSource
+from dml.storage.mosaic import Region
+from dml.storage.workspace import Workspace
+
+_LARGEST_CHUNK = 8 * REGION_BYTES
+
+
+@dataclass
+class _Chunks(Job):
+    """Makes each chunk of the output by collecting its regions."""
+
+    # The transforms that must wait for a sum over column tiles.
+    after: tuple[Transform, ...]
+
+    def make(self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]) -> Values:
+        return self.chunk(self.fold(workspaces, regions, delivered))
+
+    def chunk(self, partial: Partial) -> Values:
+        (pieces,) = partial.states
+        block = Block.of(Collect().finish(pieces), *min(pieces), Workspace())
+        for step in self.after:
+            block = step.apply(block)
+        return block.values
+
+
+def to_dask(view: View) -> da.Array:
+    """Nothing is read until the array is computed; then each chunk of the source is read once."""
+    budget = Budget.of(view.source)
+    view = replace(view, source=view.source.in_panels(0)) if view.needs_whole_rows else view
+    head, after = view.split_for_tiles()
+    if not head.needs_whole_rows:
+        head, after = view, ()
+    if view.needs_whole_rows:
+        return _by_rows(view, head, after, budget)
+    return _by_tiles(view, budget)
+
+
+def _by_tiles(view: View, budget: Budget) -> da.Array:
+    tile_bytes = math.prod(int(np.diff(edges).max()) for edges in view.source.edges) * view.form.cell_bytes
+    work = Work(view, Collect(0), held_bytes=int(2 * max(tile_bytes, min(REGION_BYTES, budget.limit / 8))))
+    layout = lay_out([work], budget)
+    job = _Chunks([work], layout.axis, layout.slab_lines, ())
+    regions = [region for run in layout.runs for region in run]
+    rows, columns = (sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1))
+    bounds = np.array([(span.start, span.stop) for span in columns]).ravel()
+    for step in view.transforms:
+        bounds = step.column_edges(bounds)
+    widths = np.diff(bounds)[::2]
+    columns = [span for span, width in zip(columns, widths, strict=True) if width]
+    graph, name = Graph(view.source, job, layout.threads), _fresh_name()
+    for i, j in np.ndindex(len(rows), len(columns)):
+        graph.read(_Chunks.make, [Region(rows[i], columns[j])], key=(name, i, j))
+    return _array(view, graph, name, rows, widths[widths > 0])
+
+
+def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budget) -> da.Array:
+    """Chunks of whole rows. A product is summed over column tiles, so wide data needs no row panel."""
+    source = view.source
+    steps = zip(view.transforms, view.forms[1:], strict=True)
+    row_bytes = max(form.shape[1] * form.cell_bytes for step, form in steps if step.reach is not Reach.TILE)
+    most_rows = max(int(min(_LARGEST_CHUNK, budget.limit / (12 * budget.threads)) / max(row_bytes, 1)), 1)
+    tile_rows = int(np.diff(source.edges[0]).max())
+    work = Work(head, Collect(0), held_bytes=int(4 * budget.threads * min(most_rows, tile_rows) * row_bytes))
+    if tile_rows > most_rows:
+        work = replace(work, reduction=_CollectRows(0))
+    try:
+        layout = lay_out([work], budget)
+    except MemoryLimitError:
+        if isinstance(source, Rechunked) or len(source.edges[1]) == 2 or work.panels is Panels.TILES:
+            raise
+        copy = Rechunked(source, 0, budget)
+        copy.fill_lazily()
+        return to_dask(replace(view, source=copy))
+    if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
+        # Several output chunks come from each tile, so the tiles become tasks of their own.
+        return to_dask(replace(view, source=DaskSource(to_dask(View(source)))))
+    job = _Chunks([work], 0, layout.slab_lines, after)
+    graph, name, rows = Graph(source, job, layout.threads), _fresh_name(), []
+    for span, runs in _runs_by_rows(layout):
+        for part in even_parts(span, most_rows):
+            parts = [[region.along(0, part) for region in run] for run in runs]
+            key = name, len(rows), 0
+            if len(parts) == 1:
+                graph.read(_Chunks.make, parts[0], key=key)
+            else:
+                graph.call(_Chunks.chunk, graph.tree(Job.merge, [graph.read(Job.fold, run) for run in parts]), key=key)
+            rows.append(part)
+    return _array(view, graph, name, rows, np.array([view.form.shape[1]]))
+
+
+@dataclass(frozen=True)
+class _CollectRows(Collect):
+    panels = Panels.ROWS
+
+
+def _runs_by_rows(layout: Layout) -> list[tuple[range, list[list[Region]]]]:
+    """Each span of rows, with its regions in runs as long as the layout's."""
+    regions, length = (region for run in layout.runs for region in run), len(layout.runs[0])
+    panels = ((span, list(group)) for span, group in groupby(regions, key=lambda region: region.rows))
+    return [(span, [panel[i : i + length] for i in range(0, len(panel), length)]) for span, panel in panels]
+
+
+def _fresh_name() -> str:
+    return f"dml-view-{uuid4().hex}"
+
+
+def _array(view: View, graph: Graph, name: str, rows: list[range], widths: Array) -> da.Array:
+    """The array whose chunks are the tasks `(name, i, j)`, built through Dask's collection protocol."""
+    graph.renew_workspaces_each_run()
+    form = view.form
+    meta = np.empty((0, 0), form.dtype) if form.density is None else scipy.sparse.csr_array((0, 0), dtype=form.dtype)
+    chunks = tuple(map(len, rows)), tuple(widths.tolist())
+    template = da.empty(form.shape, chunks=chunks, dtype=form.dtype, meta=meta, name=name)
+    rebuild, arguments = template.__dask_postpersist__()
+    return rebuild(graph.tasks, *arguments)

@@ -1,0 +1,83 @@
+"""The lazy matrix that users and estimators handle."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+
+from dml.engine.lazy import to_dask
+from dml.engine.view import Form, Transform, View
+from dml.numerics.arrays import Array
+from dml.storage.source import Source
+
+# Millions of stored names are read only if someone asks for them.
+Names: TypeAlias = Sequence[str] | Array | Callable[[], Sequence[str] | Array | None] | None
+
+
+class Matrix:
+    """A 2-D matrix that is read tile by tile, never whole. `dml.open` makes one.
+
+    Attributes
+    ----------
+    shape : (n_rows, n_columns)
+    dtype : numpy.dtype
+    feature_names, row_names : ndarray of str, or None
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        transforms: tuple[Transform, ...] = (),
+        *,
+        feature_names: Names = None,
+        row_names: Names = None,
+    ) -> None:
+        self.source, self.transforms, self.view = source, transforms, View(source, transforms)
+        self._feature_names, self._row_names = feature_names, row_names
+
+    @property
+    def form(self) -> Form:
+        return self.view.form
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.form.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.form.dtype
+
+    @cached_property
+    def feature_names(self) -> Array | None:
+        return _resolve(self._feature_names)
+
+    @cached_property
+    def row_names(self) -> Array | None:
+        return _resolve(self._row_names)
+
+    def then(self, transform: Transform, feature_names: Names = None) -> "Matrix":
+        """A lazy view through `transform`, which also maps the column names unless they are given."""
+        return Matrix(
+            self.source,
+            (*self.transforms, transform),
+            feature_names=(lambda: transform.names(self.feature_names)) if feature_names is None else feature_names,
+            row_names=lambda: self.row_names,
+        )
+
+    def to_dask(self) -> da.Array:
+        """A lazy Dask array of the same shape. Computing it reads each stored chunk once."""
+        return to_dask(self.view)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise TypeError("A dml.Matrix is not loaded whole by accident; call .to_dask().compute() to load it")
+
+    def __repr__(self) -> str:
+        kind = "" if self.form.density is None else " sparse"
+        return f"<dml.Matrix {self.shape[0]:,} x {self.shape[1]:,}{kind} {self.dtype}>"
+
+
+def _resolve(names: Names) -> Array | None:
+    found = names() if callable(names) else names
+    return None if found is None else np.asarray(found, dtype=object)

@@ -1,0 +1,67 @@
+"""What a fit is expected to cost, and what it did cost."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An estimate made without reading the data. `memory` is working memory per process, in bytes."""
+
+    solver: str
+    passes: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """Counted during a fit.
+
+    `passes` is rounded up, and includes copies into scratch space. `bytes_read` is after decompression.
+    `absent_chunks` counts reads of chunks that were not stored and took the fill value.
+    """
+
+    solver: str
+    passes: int
+    bytes_read: int
+    seconds: float
+    error_estimate: float | None = None
+    absent_chunks: int = 0
+
+
+@dataclass(frozen=True)
+class Reads:
+    """The reading done by some tasks. `share` is in passes."""
+
+    share: float = 0.0
+    bytes_read: int = 0
+    absent_chunks: int = 0
+
+    def __add__(self, other: "Reads") -> "Reads":
+        return Reads(
+            self.share + other.share,
+            self.bytes_read + other.bytes_read,
+            self.absent_chunks + other.absent_chunks,
+        )
+
+
+@dataclass
+class Meter:
+    """The reading done since it was made."""
+
+    reads: Reads = field(default_factory=Reads)
+    started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def passes(self) -> int:
+        return whole_passes(self.reads.share)
+
+    def report(self, solver: str, error_estimate: float | None = None) -> Report:
+        seconds = time.perf_counter() - self.started
+        reads = self.reads
+        return Report(solver, self.passes, reads.bytes_read, seconds, error_estimate, reads.absent_chunks)
+
+
+def whole_passes(share: float) -> int:
+    return math.ceil(share - 1e-9)

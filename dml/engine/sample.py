@@ -1,0 +1,73 @@
+"""Row weights by global row number, so that chunking cannot change a result and no fold is copied."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.numerics.arrays import FLOAT64, Array
+
+
+class Sample(ABC):
+    """Subclasses are dataclasses. Rows of weight zero are left out altogether."""
+
+    @abstractmethod
+    def weights(self, rows: slice) -> Array | None:
+        """Non-negative float64 weights for those rows; None means all ones."""
+
+    def parts(self) -> tuple["Sample", ...]:
+        """Disjoint samples that add up to this one, and that other samples may have in common."""
+        return (self,)
+
+    def __mul__(self, other: "Sample") -> "Sample":
+        if isinstance(self, AllRows) or isinstance(other, AllRows):
+            return other if isinstance(self, AllRows) else self
+        return _Product(self, other)
+
+
+@dataclass(frozen=True)
+class AllRows(Sample):
+    def weights(self, rows: slice) -> None:
+        return None
+
+
+ALL_ROWS = AllRows()
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(Sample):
+    """One stored weight, count or flag for each row."""
+
+    values: Array
+
+    def weights(self, rows: slice) -> Array:
+        return np.asarray(self.values[rows], FLOAT64)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Sample):
+    """The rows whose label is one of `members`, such as all folds but one."""
+
+    labels: Array
+    members: tuple[int, ...]
+
+    def weights(self, rows: slice) -> Array:
+        return np.isin(self.labels[rows], self.members).astype(FLOAT64)
+
+    def parts(self) -> tuple[Sample, ...]:
+        return tuple(Groups(self.labels, (member,)) for member in self.members)
+
+
+@dataclass(frozen=True, eq=False)
+class _Product(Sample):
+    first: Sample
+    second: Sample
+
+    def weights(self, rows: slice) -> Array | None:
+        first, second = self.first.weights(rows), self.second.weights(rows)
+        if first is None or second is None:
+            return second if first is None else first
+        return first * second
+
+    def parts(self) -> tuple[Sample, ...]:
+        return tuple(first * second for first in self.first.parts() for second in self.second.parts())

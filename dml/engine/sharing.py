@@ -1,0 +1,48 @@
+"""Find the least work that answers a set of requests."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dml.engine.reduction import Work
+from dml.engine.signature import signature
+
+
+def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
+    """The distinct works to run, and for each given work the ones whose states merge into its own.
+
+    Works that differ only in their sample, as folds do, run once on each disjoint part of the samples.
+    """
+    if len(works) == 1:
+        return list(works), [(0,)]
+    families = defaultdict(list)
+    for index, work in enumerate(works):
+        view, reduction = signature(work.view), signature(work.reduction, ignoring="sample")
+        families[view, reduction, work.rows, work.columns].append(index)
+    distinct: list[Work] = []
+    recipes: list[tuple[int, ...]] = [()] * len(works)
+    for members in families.values():
+        positions: dict[Hashable, int] = {}
+        samples = [getattr(works[index].reduction, "sample", None) for index in members]
+        for index, parts in zip(members, _parts(samples), strict=True):
+            for part in parts:
+                if signature(part) not in positions:
+                    positions[signature(part)] = len(distinct)
+                    distinct.append(_on_sample(works[index], part))
+            recipes[index] = tuple(positions[signature(part)] for part in parts)
+    return distinct, recipes
+
+
+def _parts(samples: list[Any]) -> list[tuple[Any, ...]]:
+    whole = [(sample,) for sample in samples]
+    count = len(set(map(signature, samples)))
+    if count == 1:
+        return whole
+    split = [sample.parts() for sample in samples]
+    return split if len({signature(part) for parts in split for part in parts}) <= count + 1 else whole
+
+
+def _on_sample(work: Work, sample: Any) -> Work:
+    reduction: Any = work.reduction
+    return work if sample is None else replace(work, reduction=replace(reduction, sample=sample))

@@ -1,0 +1,26 @@
+"""Tell when two transforms, samples or reductions are the same."""
+
+from collections.abc import Hashable
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+_COMPARED_BY_VALUE = 4096
+
+
+def signature(value: Any, ignoring: str | None = None) -> Hashable:
+    """A key that is equal only for equal values. It is valid while `value` is alive and unchanged.
+
+    Large arrays and other objects count as equal only to themselves: hashing them would cost a pass.
+    """
+    if is_dataclass(value):
+        names = (field.name for field in fields(value) if field.name != ignoring)
+        return type(value), *(signature(getattr(value, name)) for name in names)
+    if isinstance(value, tuple | list):
+        return tuple(map(signature, value))
+    if isinstance(value, np.ndarray) and value.nbytes <= _COMPARED_BY_VALUE and value.dtype.kind in "biuf":
+        return value.dtype.str, value.shape, value.tobytes()
+    if value is None or isinstance(value, int | float | str | range | np.generic | np.dtype):
+        return type(value), value
+    return id(value)

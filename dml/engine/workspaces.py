@@ -1,0 +1,42 @@
+"""The working memory of one pass in one process."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from queue import LifoQueue
+from typing import Any
+
+from dml.storage.source import Reading
+from dml.storage.workspace import Workspace
+
+
+class Workspaces:
+    """As many workspaces as the plan allows. A task waits for one, so spare threads use no memory."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self._cancelled = count, False
+        self._idle: LifoQueue[Workspace] = LifoQueue()
+        for _ in range(count):
+            self._idle.put(Workspace())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workspaces, (self.count,)
+
+    @contextmanager
+    def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
+        workspace = self._idle.get()
+        try:
+            self.stop_if_cancelled()
+            yield Reading(workspace, delivered)
+        finally:
+            self._idle.put(workspace)
+
+    def cancel(self) -> None:
+        """Make this process's running tasks stop at their next block, and free the idle buffers."""
+        self._cancelled = True
+        for workspace in list(self._idle.queue):
+            workspace.clear()
+
+    def stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise CancelledError

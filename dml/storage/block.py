@@ -1,0 +1,227 @@
+"""A loaded piece of a matrix. Dense and sparse differ here, and nowhere above."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.shifting import shift_columns
+from dml.storage.workspace import Workspace
+
+_ROWS_FOR_SHIFT = 64
+
+
+class NonFiniteError(ValueError):
+    """A NaN or an infinity, with its place in the whole matrix."""
+
+    def __init__(self, value: float, row: int, column: int, name: str | None = None) -> None:
+        super().__init__(value, row, column, name)
+        self.value, self.row, self.column, self.name = value, row, column, name
+
+    def __str__(self) -> str:
+        place = f"row {self.row:,}, column {self.column:,}" + (f" ({self.name})" if self.name else "")
+        if np.isnan(self.value):
+            return f"NaN at {place}; impute the missing values or leave out their rows"
+        return f"Infinite value ({self.value}) at {place}; replace it or leave out its row"
+
+
+class Shifted(NamedTuple):
+    """`values = sqrt(w)[:, None] * (X - shift)` over the rows whose weight `w` is not zero."""
+
+    # Dense values live in the workspace until the next `shifted`; the caller may write to them.
+    values: Values
+    weight: float
+    # Per column, in float64: the weighted sums of (X - shift) and of its square.
+    sums: Array
+    squares: Array
+
+
+@dataclass
+class Block(ABC):
+    """Values that know their place in the whole matrix. They are read-only, and last for one `fold`."""
+
+    values: Values
+    row_start: int
+    column_start: int
+    workspace: Workspace
+
+    @staticmethod
+    def of(values: Values, row_start: int, column_start: int, workspace: Workspace) -> "Block":
+        kind = SparseBlock if scipy.sparse.issparse(values) else DenseBlock
+        return kind(values, row_start, column_start, workspace)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.row_start, self.row_start + self.shape[0])
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.column_start, self.column_start + self.shape[1])
+
+    def holding(self, values: Values, column_start: int | None = None) -> "Block":
+        """A block of the same rows with other values."""
+        start = self.column_start if column_start is None else column_start
+        return Block.of(values, self.row_start, start, self.workspace)
+
+    def within(self, rows: range | None, columns: range | None) -> "Block | None":
+        """The part inside those global rows and columns (None means all), if there is any."""
+        starts, parts = [self.row_start, self.column_start], [slice(0, length) for length in self.shape]
+        for axis, wanted in enumerate((rows, columns)):
+            if wanted is not None:
+                first = max(wanted.start - starts[axis], 0)
+                parts[axis] = slice(first, min(wanted.stop - starts[axis], self.shape[axis]))
+                starts[axis] += first
+        shape = tuple(part.stop - part.start for part in parts)
+        if min(shape) <= 0:
+            return None
+        values = self.values if shape == self.shape else self.values[tuple(parts)]
+        return Block.of(values, starts[0], starts[1], self.workspace)
+
+    @abstractmethod
+    def dense(self, dtype: DTypeLike | None = None) -> Array:
+        """The values as a NumPy array, which may share their memory."""
+
+    def shift_near_mean(self, weights: Array | None = None) -> Array:
+        """A shift after which products do not cancel. It turns a constant column into exact zeros.
+
+        It is NaN for a column whose first value is NaN, and always finite for the others.
+        """
+        kept = np.arange(self.shape[0]) if weights is None else np.flatnonzero(weights)
+        kept = kept[:: -(-len(kept) // _ROWS_FOR_SHIFT)]
+        columns, rows = self._columns_to_shift(kept)
+        with np.errstate(invalid="ignore", over="ignore"):
+            step = np.average(rows - rows[0], axis=0, weights=None if weights is None else weights[kept])
+            near = np.nan_to_num(rows[0] + step, nan=0.0, posinf=0.0, neginf=0.0)
+        shift = np.zeros(self.shape[1])
+        shift[columns] = np.where(np.isnan(rows[0]), np.nan, near)
+        return shift
+
+    def shifted(self, shift: Array, weights: Array | None = None, dtype: DTypeLike = FLOAT64) -> Shifted:
+        """Shift, weight and convert the values, refusing NaN and infinity. A NaN shift blanks its column."""
+        if weights is None:
+            values, factors, weight = self.values, np.ones(self.shape[0]), float(self.shape[0])
+        else:
+            kept = np.flatnonzero(weights)
+            values = self.values if len(kept) == len(weights) else self.values[kept]
+            factors, weight = np.sqrt(weights[kept]), float(weights.sum())
+        values, sums, squares = self._shift(values, shift, factors, np.dtype(dtype))
+        if not np.isfinite(squares).all():
+            bad = np.flatnonzero(~np.isfinite(squares))
+            self.require_finite(bad[:64], weights)
+            raise ValueError(f"Column {self.column_start + bad[0]:,} is too large to square; rescale it")
+        return Shifted(values, weight, sums, squares)
+
+    def product(self, right: Array, centre: Array | None = None) -> Array:
+        """`(X - centre) @ right` in the type of `right`. Columns whose centre is NaN are left out."""
+        centre = np.zeros(self.shape[1]) if centre is None else centre
+        shift = self._explicit_part(centre)
+        product = self.shifted(shift, None, right.dtype).values @ right
+        implicit = np.nan_to_num(centre - shift)
+        if implicit.any():
+            product -= implicit @ right
+        return product
+
+    def require_finite(self, columns: Array | None = None, weights: Array | None = None) -> None:
+        """Refuse the first NaN or infinity, in those local columns and in rows of non-zero weight."""
+        if self.values.dtype.kind != "f":
+            return
+        values = self.values if columns is None else self.values[:, columns]
+        rows, found = self._non_finite_places(values)
+        if weights is not None:
+            rows, found = rows[weights[rows] > 0], found[weights[rows] > 0]
+        if len(rows):
+            first = np.lexsort((found, rows))[0]
+            row, column = int(rows[first]), int(found[first] if columns is None else columns[found[first]])
+            raise NonFiniteError(
+                float(self.values[row, column]), self.row_start + row, self.column_start + column
+            )
+
+    @abstractmethod
+    def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
+        """The columns worth shifting, and their values in `rows` as dense float64."""
+
+    @abstractmethod
+    def _explicit_part(self, centre: Array) -> Array:
+        """The part of `centre` to subtract from the values themselves."""
+
+    @abstractmethod
+    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
+        """The values, sums and squares of `Shifted`."""
+
+    @abstractmethod
+    def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
+        """Row and column indices."""
+
+
+class DenseBlock(Block):
+    def dense(self, dtype: DTypeLike | None = None) -> Array:
+        return np.asarray(self.values, dtype)
+
+    def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
+        return slice(None), self.values[rows].astype(FLOAT64)
+
+    def _explicit_part(self, centre: Array) -> Array:
+        return centre
+
+    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
+        # The kernels take contiguous values, and are compiled for the common types only.
+        kind = values.dtype if values.dtype.char in "fdb" else np.result_type(values.dtype, dtype)
+        kind = kind if kind.itemsize <= 8 else FLOAT64
+        if kind != values.dtype or not (values.flags.forc and values.flags.aligned):
+            copy = self._buffer_like(values, "contiguous", kind)
+            copy[...] = values
+            values = copy
+        out = self._buffer_like(values, "shifted", dtype)
+        return out, *shift_columns(values, shift, factors, out)
+
+    def _buffer_like(self, values: Array, name: str, dtype: np.dtype) -> Array:
+        if values.strides[0] < values.strides[1] and not values.flags.c_contiguous:
+            return self.workspace.array(name, values.shape[::-1], dtype).T
+        return self.workspace.array(name, values.shape, dtype)
+
+    def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
+        finite = np.isfinite(values)
+        return np.nonzero(~finite[: 0 if finite.all() else None])
+
+
+class SparseBlock(Block):
+    """Only columns with no zeros are shifted: they alone have a mean that dwarfs their spread."""
+
+    def dense(self, dtype: DTypeLike | None = None) -> Array:
+        return self.values.astype(self.values.dtype if dtype is None else dtype, copy=False).toarray()
+
+    def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
+        sampled = self.values[rows]
+        full = np.flatnonzero(sampled.count_nonzero(axis=0) == len(rows))
+        return full, sampled[:, full].toarray().astype(FLOAT64)
+
+    def _explicit_part(self, centre: Array) -> Array:
+        return np.where((self.shift_near_mean() != 0) | np.isnan(centre), centre, 0.0)
+
+    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
+        values = type(values)((values.data.astype(FLOAT64), values.indices, values.indptr), shape=values.shape)
+        if shift.any():
+            spread = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
+            values = values - spread @ scipy.sparse.csr_array(np.nan_to_num(shift)[None, :])
+            values.sort_indices()
+            values.data[np.isnan(shift)[values.tocoo(copy=False).col]] = 0.0
+        if (factors != 1).any():
+            values.data *= factors[values.tocoo(copy=False).row]
+        with np.errstate(over="ignore"):
+            squared = type(values)((values.data**2, values.indices, values.indptr), shape=values.shape)
+            sums, squares = factors @ values, np.ones(len(factors)) @ squared
+            values.data = values.data.astype(dtype, copy=False)
+        return values, sums, squares
+
+    def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
+        entries = values.tocoo()
+        bad = ~np.isfinite(entries.data)
+        return entries.row[bad], entries.col[bad]
