@@ -86,21 +86,27 @@ def open(
                 "array, absent_chunks and storage_options apply to Zarr stores, "
                 f"not to a {type(source).__name__}."
             )
-        plain = rows is None and not transpose and not missing
-        if isinstance(source, Matrix) and plain and feature_names is None and row_names is None:
-            return source
+        if isinstance(source, Matrix) and rows is None and not transpose and not missing:
+            return _renamed(source, row_names, feature_names)
         opened = _open_object(source, rows)
         if missing:
             opened = opened.decoded(Encoding(missing))
     if transpose:
         opened = opened.transposed()
-    shape = opened.source.shape
-    check_not_empty(shape)
-    if row_names is not None:
-        opened = opened._replace(row_names=given_names(row_names, shape[0], "row_names"))
-    if feature_names is not None:
-        opened = opened._replace(feature_names=given_names(feature_names, shape[1], "feature_names"))
-    return Matrix(opened.source, feature_names=opened.feature_names, row_names=opened.row_names)
+    check_not_empty(opened.source.shape)
+    matrix = Matrix(opened.source, feature_names=opened.feature_names, row_names=opened.row_names)
+    return _renamed(matrix, row_names, feature_names)
+
+
+def _renamed(matrix: Matrix, row_names: Any, feature_names: Any) -> Matrix:
+    if row_names is None and feature_names is None:
+        return matrix
+    given = {"row_names": row_names, "feature_names": feature_names}
+    names: dict[str, Any] = {
+        which: partial(getattr, matrix, which) if labels is None else given_names(labels, length, which)
+        for (which, labels), length in zip(given.items(), matrix.shape, strict=True)
+    }
+    return Matrix(matrix.source, matrix.transforms, **names)
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:

@@ -45,15 +45,10 @@ class ZarrSource(Source):
             widths = np.outer(widths, np.diff(regular_edges(length, step))).ravel()
         self.edges = regular_edges(array.shape[axis], decoder.shape[axis]), np.append(0, widths.cumsum())
 
-        per_tile = math.prod(self._grid[self._cut :])
-        tile_bytes = (
-            min(decoder.shape[axis], self.shape[0]) * int(widths.max(initial=0)) * self.dtype.itemsize
-        )
-        # A chunk is decoded whole, even where it reaches past the array.
-        held = per_tile * decoder.nbytes
-        self.load_overhead = decoder.copies * decoder.nbytes + (held if array.ndim > 2 else held - tile_bytes)
-        if not self._chunks.reads_files:
-            self.load_overhead += held
+        self.load_overhead = self._chunks.overhead
+        if array.ndim > 2:
+            # Flattening copies the chunks of a tile.
+            self.load_overhead += math.prod(self._grid[self._cut :]) * decoder.nbytes
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         if self.stored_ndim > 2:

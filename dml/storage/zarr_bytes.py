@@ -1,8 +1,11 @@
 """The stored bytes of chunks, from local files directly or through any Zarr store."""
 
 import asyncio
+import io
 import os
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from itertools import groupby, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,8 @@ from dml.numerics.arrays import Array
 from dml.storage.workspace import Workspace
 from dml.storage.zarr_location import Place
 
+_BATCH_BYTES = 16 * 2**20
+
 
 class Span(NamedTuple):
     """`length` bytes of an object from `start`, which may count from the end; by default all of it."""
@@ -30,23 +35,26 @@ class Span(NamedTuple):
 class StoreBytes:
     """Reads through the store's own `get`, several objects at a time."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, chunk_bytes: int = 1) -> None:
         self._place = place
+        self._batch = max(_BATCH_BYTES // max(chunk_bytes, 1), 1)
 
     def read(
-        self, spans: Sequence[Span], workspace: Workspace, into: Array | None = None
+        self, spans: Sequence[Span], workspace: Workspace, into: Sequence[Array] = ()
     ) -> Iterator[Array | None]:
         """Yield each span's bytes, valid until the next, or None if its object is absent.
 
-        A span may come short. Span i may be put in `into[i]`, where it stays.
+        A span may come short. Span i may be put in `into[i]`.
         """
-        requests, homes = _joined(spans)
-        results = run_all(self._get(request) for request in requests)
-        for span, home in zip(spans, homes, strict=True):
-            data = results[home]
-            if data is not None and span.length is not None:
-                data = data[span.start - requests[home].start :][: span.length]
-            yield data
+        for first in range(0, len(spans), self._batch):
+            some = spans[first : first + self._batch]
+            requests, homes = _joined(some)
+            results = run_all(self._get(request) for request in requests)
+            for span, home in zip(some, homes, strict=True):
+                data = results[home]
+                if data is not None and span.length is not None:
+                    data = data[span.start - requests[home].start :][: span.length]
+                yield data
 
     def exist(self, keys: Iterable[str]) -> bool:
         with self._place.explaining("the contents"):
@@ -71,37 +79,44 @@ class FileBytes(StoreBytes):
         self._prefix = os.path.join(folder, "")
 
     def read(
-        self, spans: Sequence[Span], workspace: Workspace, into: Array | None = None
+        self, spans: Sequence[Span], workspace: Workspace, into: Sequence[Array] = ()
     ) -> Iterator[Array | None]:
         scratch = np.empty(0, np.uint8)
-        for position, (key, start, length) in enumerate(spans):
+        buffers = iter(into) if into else repeat(scratch)
+        # The chunks of one shard share an open file.
+        for key, parts in groupby(spans, key=attrgetter("key")):
             try:
-                with open(self._prefix + key, "rb", buffering=0) as file:
-                    size = os.fstat(file.fileno()).st_size
-                    if start:
-                        start = file.seek(min(start, size) if start > 0 else max(size + start, 0))
-                    size = size - start if length is None else min(size - start, length)
-                    if into is not None and size <= into.shape[1]:
-                        data = into[position, :size]
-                    else:
+                file = io.FileIO(self._prefix + key)
+            except FileNotFoundError:
+                yield from (None for _ in zip(parts, buffers, strict=False))
+                continue
+            with file:
+                end = os.fstat(file.fileno()).st_size
+                for (_, start, length), buffer in zip(parts, buffers, strict=False):
+                    size = end
+                    if length is not None:
+                        start = file.seek(min(start, end) if start >= 0 else max(end + start, 0))
+                        size = min(end - start, length)
+                    if size > len(buffer):
                         if size > len(scratch):
                             scratch = workspace.array("stored bytes", (size,), np.uint8)
-                        data = scratch[:size]
-                    done = file.readinto(data.data)
-                    # One call reads at most 2 GB.
-                    while done < size and (more := file.readinto(data[done:].data)):
-                        done += more
-            except FileNotFoundError:
-                yield None
-            else:
-                yield data[:done]
+                        buffer = scratch
+                    yield _filled(file, buffer[:size])
 
 
-def bytes_at(place: Place) -> StoreBytes:
+def _filled(file: io.FileIO, buffer: Array) -> Array:
+    done = file.readinto(buffer.data)
+    # One call reads at most 2 GB.
+    while done < len(buffer) and (more := file.readinto(buffer[done:].data)):
+        done += more
+    return buffer[:done]
+
+
+def bytes_at(place: Place, chunk_bytes: int = 1) -> StoreBytes:
     """The quickest reader for the objects under `place`. A subclass of LocalStore keeps its own `get`."""
     if type(place.store) is LocalStore:
         return FileBytes(place, str(place.store.root / place.path))
-    return StoreBytes(place)
+    return StoreBytes(place, chunk_bytes)
 
 
 def run_all(calls: Iterable[Awaitable[Any]]) -> list[Any]:

@@ -27,8 +27,6 @@ class Chunks:
     def __init__(self, place: Place, array: "zarr.Array[Any]", dtype: np.dtype, strict: bool) -> None:
         metadata: dict[str, Any] = array.metadata.to_dict()
         self.place, self._array_shape = place, array.shape
-        self._bytes = bytes_at(place)
-        self.reads_files = isinstance(self._bytes, FileBytes)
         self._strict = strict
         self._fill = np.array(array.fill_value or 0, dtype)
         self._metadata_key = "zarr.json" if metadata["zarr_format"] == 3 else ".zarray"
@@ -38,7 +36,7 @@ class Chunks:
             self._key_format = metadata["dimension_separator"].join(["%d"] * array.ndim)
         else:
             if metadata["chunk_grid"]["name"] != "regular":
-                raise ValueError(f"{place} has chunks of unequal size. Pass dask.array.from_zarr(...) of it.")
+                raise ValueError(f"{place} has a rectilinear chunk grid. Store it with regular chunks.")
             shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
             self._key_format = array.metadata.encode_chunk_key((0,) * array.ndim).replace("0", "%d")
             # With other codecs around the sharding codec, a shard can only be decoded whole.
@@ -47,38 +45,51 @@ class Chunks:
                 self._index = _ShardIndex(metadata, shape, sharding)
                 shape, metadata = sharding["chunk_shape"], {**metadata, "codecs": sharding["codecs"]}
         self.decoder = decoder_for(metadata, shape, dtype)
+        self._bytes = bytes_at(place, self.decoder.nbytes)
         # Along each dimension, the position of the first chunk that reaches past the array.
         self._overhanging = [length // max(step, 1) for length, step in zip(array.shape, shape, strict=True)]
+        overhangs = any(length % max(step, 1) for length, step in zip(array.shape, shape, strict=True))
+        # The bytes that `read` needs beside its result.
+        spare_chunks = self.decoder.copies + overhangs + (not isinstance(self._bytes, FileBytes))
+        self.overhead = spare_chunks * self.decoder.nbytes
 
     def read(self, positions: Sequence[Position], reading: Reading) -> list[Array]:
         """The chunks, cut to the array's bounds. They last until the workspace's next use."""
         decoder, workspace = self.decoder, reading.workspace
         spans = self._spans(positions, workspace)
-        present = [span for span in spans if span is not None]
+        present = [i for i, span in enumerate(spans) if span]
+        # A sliver at the array's edge decodes to a whole chunk, so edge chunks take turns in one slot.
+        edges = {i for i in present if any(map(operator.eq, positions[i], self._overhanging))}
+        last_edge = max(edges, default=None)
+        count = len(present) - len(edges) + bool(edges)
         # Each slot starts on a multiple of 64 and has room for a checksum.
-        slots = workspace.array("chunks", (len(present), (decoder.nbytes + 67) // 64 * 64), np.uint8)
-        stored = self._bytes.read(present, workspace, slots if decoder.uncompressed else None)
-        outs = iter(slots[:, : decoder.nbytes])
-        chunks, absent = [], []
-        for position, span in zip(positions, spans, strict=True):
-            data, out = (next(stored), next(outs)) if span else (None, slots)
-            if span is None or data is None:
-                values = self._inside(np.broadcast_to(self._fill, decoder.shape), position)
+        slots = workspace.array("chunks", (count, (decoder.nbytes + 67) // 64 * 64), np.uint8)
+        free = iter(slots)
+        outs = [slots[-1] if i in edges else next(free) for i in present]
+        wanted = [span for span in spans if span]
+        stored = self._bytes.read(wanted, workspace, outs if decoder.uncompressed else ())
+
+        decoded, absent = {}, []
+        for i, span, data, out in zip(present, wanted, stored, outs, strict=True):
+            if data is None:
+                continue
+            values = self._decode(decoder, span, data, out[: decoder.nbytes])
+            if i in edges:
+                values = self._inside(values, positions[i])
+            if decoder.may_have_gaps and decoder.has_gaps(data, values):
+                absent.append(positions[i])
+            decoded[i] = values.copy("K") if i in edges and i != last_edge else values
+        for i, position in enumerate(positions):
+            if i not in decoded:
+                decoded[i] = self._inside(np.broadcast_to(self._fill, decoder.shape), position)
                 absent.append(position)
-            else:
-                values = self._inside(self._decode(decoder, span, data, out), position)
-                if decoder.may_have_gaps and decoder.has_gaps(data, values):
-                    absent.append(position)
-            chunks.append(values)
         if absent:
             self._check_absent(absent[0])
             reading.absent_chunks += len(absent)
-        return chunks
+        return [decoded[i] for i in range(len(positions))]
 
     def _inside(self, chunk: Array, position: Position) -> Array:
         """The part of a chunk that lies within the array."""
-        if not any(map(operator.eq, position, self._overhanging)):
-            return chunk
         sides = zip(position, chunk.shape, self._array_shape, strict=True)
         return chunk[tuple(slice(length - index * step) for index, step, length in sides)]
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import estimator_checks
 
 import dml
+from dml.engine.view import Transform
 from tests.storage.reading import read
 from tests.support import IN_MEMORY_KINDS, STORAGE_KINDS, as_storage
 
@@ -36,6 +37,25 @@ def test_a_matrix_is_returned_as_it_is_or_opened_further():
     assert_array_equal(read(turned), VALUES.T)
     assert (turned.row_names.tolist(), turned.feature_names.tolist()) == (list("abcde"), list("uvwxyz"))
     assert dml.open(dml.open(VALUES), transpose=True).row_names is None
+
+
+def test_what_dml_wrote_opens_with_its_names(tmp_path):
+    dml.write(VALUES, tmp_path / "x", feature_names=list("abcde"), row_names=list("uvwxyz"))
+    matrix = dml.open(tmp_path / "x")
+    assert_array_equal(read(matrix), VALUES, strict=True)
+    assert (matrix.feature_names.tolist(), matrix.row_names.tolist()) == (list("abcde"), list("uvwxyz"))
+
+
+def test_a_matrix_with_transforms_keeps_them_when_opened_further():
+    class Doubled(Transform):
+        def apply(self, block):
+            return block.holding(block.values * 2)
+
+    matrix = dml.open(FRAME).then(Doubled())
+    assert_array_equal(read(dml.open(matrix, transpose=True)), 2 * VALUES.T)
+    renamed = dml.open(matrix, feature_names=list("ABCDE"))
+    assert renamed.transforms == matrix.transforms
+    assert (renamed.feature_names.tolist(), renamed.row_names.tolist()) == (list("ABCDE"), list("uvwxyz"))
 
 
 def test_numbers_alone_are_not_names():

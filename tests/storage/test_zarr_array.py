@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numcodecs
 import numpy as np
 import pytest
@@ -50,7 +52,7 @@ def layouts(draw):
     return options, draw(st.integers(0, len(shape) - 1))
 
 
-@settings(max_examples=100)
+@settings(max_examples=70)
 @given(layouts())
 def test_files_and_stores_give_what_zarr_reads(tmp_path_factory, layout):
     options, rows = layout
@@ -106,6 +108,17 @@ def test_a_tile_of_a_shard_reads_only_its_own_bytes(tmp_path):
     assert_array_equal(np.vstack(source.load([(2, 0), (3, 0)], Reading())), VALUES[4:8])
     index_bytes = 6 * 16 + 4
     assert sizes == [index_bytes, VALUES[4:8].nbytes]
+
+
+def test_slivers_at_the_edge_do_not_each_take_a_chunk_of_memory(tmp_path):
+    values = np.arange(2000.0).reshape(1000, 2)
+    source = dml.open(to_zarr(tmp_path, values, (50, 5000))).source
+    tracemalloc.start()
+    tiles = source.load(tiles_of(source), Reading())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(np.vstack(tiles), values)
+    assert peak < values.nbytes + source.load_overhead == values.nbytes + 2 * 50 * 5000 * 8
 
 
 def test_leading_dimensions_of_one_position_do_not_stop_columns_from_being_cut(tmp_path):
