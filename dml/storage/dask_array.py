@@ -55,7 +55,8 @@ class DaskSource(Source):
         optimized = array.optimize() if hasattr(type(array), "optimize") else dask.optimize(array)[0]
         # The collection keeps the futures of a persisted array alive.
         self._collection = array
-        self._graph: Mapping[Any, Any] | None = dict(optimized.__dask_graph__())
+        # Optimizing leaves nothing of a graph that holds only futures.
+        self._graph: Mapping[Any, Any] | None = dict(optimized.__dask_graph__() or array.__dask_graph__())
         keys: list[Any] = list(flatten(optimized.__dask_keys__()))
         self._name, self._key_length = keys[0][0], len(keys[0]) - 1
 

@@ -125,6 +125,12 @@ def test_data_frames(tmp_path):
         dml.open(dd.from_pandas(frame.assign(note="text"), 2))
 
 
+def test_arrays_persisted_on_a_cluster(client):
+    persisted = (lazy() + 1).persist()
+    for array, expected in ((persisted, VALUES + 1), (persisted[3:] - 1, VALUES[3:])):
+        assert_array_equal(dml.open(array).to_dask().compute(), expected)
+
+
 def test_opening_computes_nothing_and_a_pickle_holds_no_data():
     array = da.from_array(np.random.default_rng(0).random((500, 100)), chunks=250)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
@@ -143,7 +149,7 @@ def test_locations_of_the_stores_in_a_graph(tmp_path):
 def test_with_array_expressions():
     """Dask reads this setting at import, so the other tests of this file run again in a new process."""
     script = "import pytest, dask.array; assert dask.array.array_expr_enabled(); exit(pytest.main())"
-    chosen = [__file__, "-k", "not (expressions or pydata or frames)"]
+    chosen = [__file__, "-k", "not (expressions or pydata or frames or cluster)"]
     run = subprocess.run(
         [sys.executable, "-c", script, *chosen, "-p", "no:cacheprovider"],
         env=os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"},
