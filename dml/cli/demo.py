@@ -1,7 +1,6 @@
 """`dml demo`"""
 
 import os
-import tempfile
 from contextlib import ExitStack
 from typing import Any
 
@@ -30,9 +29,8 @@ def demo(samples: int, features: int, output: str | None, overwrite: bool, dry_r
 
     The data is drawn with known variances, which are shown beside those found. Nothing is kept without -o.
     """
-    import dask.config
-
     from dml.decomposition import PCA
+    from dml.engine import settings
     from dml.io.example import example_matrix, planted_variances
     from dml.storage.publish import discard
     from dml.storage.targets import Target
@@ -46,8 +44,7 @@ def demo(samples: int, features: int, output: str | None, overwrite: bool, dry_r
     with ExitStack() as stack:
         folder = output
         if not folder:
-            scratch = Target.parse(dask.config.get("dml.scratch", None) or tempfile.gettempdir())
-            temporary = scratch / f"dml-demo-{os.urandom(4).hex()}"
+            temporary = Target.parse(settings.scratch()) / f"dml-demo-{os.urandom(4).hex()}"
             stack.callback(discard, temporary)
             folder = str(temporary)
         click.echo(f"Making a {samples:,} x {features:,} matrix in {folder}/data.zarr", err=True)

@@ -29,8 +29,8 @@ def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     from dml.io.results import read_manifest
     from dml.storage.targets import Target
 
-    # A chained URL can only be a matrix.
-    if "::" not in path:
+    # A chained or signed URL can only be a matrix.
+    if "::" not in path and "?" not in path.partition("://")[2]:
         folder = Target.parse(path)
         if manifest := read_manifest(folder):
             stores = [name for name in manifest["members"] if name.endswith(".zarr")]

@@ -24,6 +24,7 @@ def transform(
     MODEL is the output of `dml pca`, or of dml.save in Python. OUTPUT becomes a Zarr store with row and
     column names.
     """
+    from dml.io.models import model_folder
     from dml.storage.publish import publish
 
     estimator = dml.load(model)
@@ -31,7 +32,7 @@ def transform(
     if not hasattr(estimator, "transform"):
         raise TypeError(f"{model} holds a {name}, which does not transform.")
     matrix, inputs = open_input(source, opening)
-    inputs.add(model)
+    inputs.add(str(model_folder(model)))
     result = {"model": name, "shape": matrix.shape}
     if dry_run:
         check_output(output, overwrite, inputs)

@@ -82,6 +82,8 @@ class Flattener:
         return {name: self.flatten(value, f"{place}.{name}") for name, value in values.items()}
 
     def _dtype(self, dtype: np.dtype, place: str) -> Any:
+        if hasattr(dtype, "na_object"):
+            raise TypeError(f"Cannot save {place}, which has the dtype {dtype}. Use dtype=object.")
         if dtype.names is None:
             return "T" if dtype.kind == "T" else dtype.str
         return self.flatten(np.lib.format.dtype_to_descr(dtype), place)

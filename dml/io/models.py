@@ -58,9 +58,7 @@ def load(source: str | os.PathLike[str]) -> Any:
     OSError
         If a chunk is missing or damaged.
     """
-    folder = Target.parse(source)
-    if read_manifest(folder):
-        folder /= MODEL
+    folder = model_folder(source)
     header = _checked_header(folder)
 
     def read_member(node: dict[str, Any], dtype: np.dtype) -> Array:
@@ -78,6 +76,12 @@ def load(source: str | os.PathLike[str]) -> Any:
         raise ValueError(
             f"Cannot load {folder}, from dml {header.get('version')}, in dml {dml.__version__}: {cause}."
         ) from error
+
+
+def model_folder(source: str | os.PathLike[str]) -> Target:
+    """`source`, or the model inside it if it is the output folder of a command."""
+    folder = Target.parse(source)
+    return folder / MODEL if read_manifest(folder) else folder
 
 
 def model_header(folder: Target) -> dict[str, Any]:

@@ -54,12 +54,18 @@ class Stage:
         for parent in reversed(PurePath(key).parents[:-1]):
             with suppress(FileExistsError):
                 os.mkdir(self.folder.path / parent)
-        # Not emptied on opening, so that a repeated task that dies leaves its twin's bytes in place.
-        with open(
-            file.path, "wb", opener=lambda path, flags: os.open(path, flags & ~os.O_TRUNC, 0o666)
-        ) as out:
-            out.writelines(pieces)
-            out.truncate()
+        try:
+            with open(file.path, "wb", opener=_open_without_emptying) as out:
+                out.writelines(pieces)
+                out.truncate()
+        except OSError as error:
+            # A full disk is reported with no place.
+            raise OSError(error.errno, error.strerror, file.path) from None
+
+
+def _open_without_emptying(path: str, flags: int) -> int:
+    """A repeated task that dies must leave its twin's bytes in place."""
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 @dataclass(frozen=True)

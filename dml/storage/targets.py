@@ -95,7 +95,7 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
     if stranger := _first_stranger(target):
         raise FileExistsError(
             f"{target} exists and holds {stranger.path.removeprefix(target.path + '/')!r}, which is no part "
-            "of a Zarr store, so dml will not replace it. Choose another output."
+            "of a Zarr store or an earlier output, so dml will not replace it. Choose another output."
         )
     if not overwrite:
         raise FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")
@@ -124,7 +124,7 @@ def _check_enclosing_stores(target: Target, exists: bool) -> None:
     while parent := group.path.rpartition("/")[0]:
         group = Target(target.fs, parent)
         metadata = group.document("zarr.json") or group.document(".zarray") or group.document(".zgroup")
-        if "shape" in metadata or "dml" in metadata.get("attributes", {}):
+        if "shape" in metadata or "dml" in (metadata.get("attributes") or {}):
             raise ValueError(
                 f"Cannot write {target}: it lies inside the store {group}. Choose another output."
             )
@@ -155,7 +155,7 @@ def _first_stranger(folder: Target) -> Target | None:
             return member
         if name in METADATA or ((is_array or is_damaged) and _CHUNK_NAME.fullmatch(name)):
             continue
-        if is_array or (folder.fs.isfile(member.path) and name not in listed):
+        if is_array or (name not in listed and (listed or folder.fs.isfile(member.path))):
             return member
         if stranger := _first_stranger(member):
             return stranger

@@ -18,6 +18,12 @@ def test_new_rows_get_scores_and_keep_their_names(run, values):
         assert_allclose(scores, PCA(2).fit(values).transform(values[:2] * 2), atol=1e-8)
 
 
+def test_new_scores_may_go_beside_the_model_and_are_then_kept(run, values):
+    run("pca in.zarr -k 2 -o out")
+    run("transform out in.zarr -o out/more.zarr")
+    assert "more.zarr" in run.error("pca in.zarr -k 2 -o out --overwrite")
+
+
 def test_any_saved_transformer(run, values):
     model = dml.decomposition.TruncatedSVD(2).fit("in.zarr")
     dml.save(model, "svd.zarr")
