@@ -12,8 +12,8 @@ import numpy as np
 import dml
 
 _BUILTIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (bool, int, float, str, object)}
-# Their records hold paths, handles and tasks, which have no place in a model.
-_NO_RECORDS = ("dml.__main__", "dml.cli", "dml.io", "dml.storage")
+# Their records hold paths, handles and tasks, which have no place in a model. Report is public.
+_NO_RECORDS = ("dml.__main__", "dml.cli", "dml.engine", "dml.io", "dml.storage")
 
 
 def name_of(thing: Any) -> str | None:
@@ -45,7 +45,7 @@ def find(name: str) -> Any:
     if home == "dml":
         # Not its functions: a model must not be able to write files.
         thing = getattr(dml, short) if short[:1].isupper() and short in dml.__all__ else None
-        return thing if is_record(thing) and short != "Matrix" else None
+        return thing if is_record(thing) else None
     if name == "sklearn.pipeline.Pipeline" or home == "sklearn.model_selection":
         thing = _exported(home, short)
         return thing if home == "sklearn.pipeline" or is_splitter(thing) else None

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
 import dml
+from dml.base.estimator import Fitted
 from dml.io import catalog
 
 
@@ -225,12 +226,11 @@ def test_a_model_on_an_object_store(tmp_path):
 
 def test_record_names_are_unique():
     """Models name a record class without its module."""
-    assert "Report" in catalog.records()
     assert {name: kinds for name, kinds in catalog.records().items() if len(kinds) > 1} == {}
 
 
 def test_records_and_public_functions_round_trip(tmp_path):
-    value = [dml.plan(dml.decomposition.PCA(1), GRID), dml.linalg.svd]
+    value = [dml.plan(dml.decomposition.PCA(1), GRID), Fitted("tsqr"), dml.linalg.svd]
     assert round_trip(Holder(value), tmp_path).parameter == value
 
 
