@@ -52,18 +52,27 @@ class Tiling:
     def threads(self, budget: Budget) -> int:
         if self.task_bytes() > budget.limit:
             height, width = (int(np.diff(edges).max()) for edges in self.source.edges)
-            raise MemoryLimitError(f"Copying chunks of {height:,} x {width:,}", self.task_bytes(), budget.limit)
+            raise MemoryLimitError(
+                f"Copying chunks of {height:,} x {width:,}", self.task_bytes(), budget.limit
+            )
         return min(budget.threads, budget.limit // max(self.task_bytes(), 1))
 
     def graph(self, budget: Budget) -> tuple[Graph, Any]:
         """The graph, and the key that gives its `Reads` once every cell is done."""
         graph = Graph(self.source, self, self.threads(budget))
         regions = product(*map(_spans, self.task_edges()))
-        return graph, graph.tree(Tiling.add, [graph.read(Tiling.visit, [Region(*spans)]) for spans in regions])
+        return graph, graph.tree(
+            Tiling.add, [graph.read(Tiling.visit, [Region(*spans)]) for spans in regions]
+        )
 
-    def visit(self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]) -> Reads:
+    def visit(
+        self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
+    ) -> Reads:
         (region,) = regions
-        inside = [cuts[(cuts >= span.start) & (cuts <= span.stop)] for cuts, span in zip(self.edges, region, strict=True)]
+        inside = [
+            cuts[(cuts >= span.start) & (cuts <= span.stop)]
+            for cuts, span in zip(self.edges, region, strict=True)
+        ]
         with workspaces.reading(delivered) as reading:
             mosaic = Mosaic(self.source, region, reading)
             for spans in product(*map(_spans, inside)):

@@ -61,7 +61,9 @@ def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str)
     results: dict[tuple[int, ...], Any] = {}
     for recipe in dict.fromkeys(recipes):
         reduction = distinct[recipe[0]].reduction
-        state = functools.reduce(functools.partial(merge_states, reduction), (states[index] for index in recipe))
+        state = functools.reduce(
+            functools.partial(merge_states, reduction), (states[index] for index in recipe)
+        )
         results[recipe] = None if state is None else reduction.finish(state)
     return [results[recipe] for recipe in recipes]
 

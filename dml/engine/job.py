@@ -47,7 +47,9 @@ class Job:
     def source(self) -> Source:
         return self.works[0].view.source
 
-    def fold(self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]) -> Partial:
+    def fold(
+        self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
+    ) -> Partial:
         states: list[Any] = [None] * len(self.works)
         with workspaces.reading(delivered) as reading:
             for region in regions:
@@ -63,7 +65,9 @@ class Job:
 
     def merge(self, first: Partial, second: Partial) -> Partial:
         pairs = zip(self.works, first.states, second.states, strict=True)
-        return Partial([merge_states(work.reduction, a, b) for work, a, b in pairs], first.reads + second.reads)
+        return Partial(
+            [merge_states(work.reduction, a, b) for work, a, b in pairs], first.reads + second.reads
+        )
 
     def _clipped(self, region: Region) -> range:
         """The region's span along the slab axis, less the rows that nobody wants."""

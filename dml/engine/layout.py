@@ -123,7 +123,9 @@ def tiles_with_columns(view: View, columns: Array | None = None) -> Array:
     return mask
 
 
-def group_tiles(source: Source, wanted: list[Array], whole_axis: int | None, cells: float) -> list[list[range]]:
+def group_tiles(
+    source: Source, wanted: list[Array], whole_axis: int | None, cells: float
+) -> list[list[range]]:
     """For each axis, spans of neighbouring wanted tiles, making regions of up to `cells` cells."""
     spans: list[list[range]] = [[], []]
     first = 1 if whole_axis is None else whole_axis

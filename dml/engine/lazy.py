@@ -36,7 +36,9 @@ class _Chunks(Job):
     # The transforms that must wait for a sum over column tiles.
     after: tuple[Transform, ...]
 
-    def make(self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]) -> Values:
+    def make(
+        self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
+    ) -> Values:
         return self.chunk(self.fold(workspaces, regions, delivered))
 
     def chunk(self, partial: Partial) -> Values:
@@ -65,7 +67,9 @@ def _by_tiles(view: View, budget: Budget) -> da.Array:
     layout = lay_out([work], budget)
     job = _Chunks([work], layout.axis, layout.slab_lines, ())
     regions = [region for run in layout.runs for region in run]
-    rows, columns = (sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1))
+    rows, columns = (
+        sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1)
+    )
     bounds = np.array([(span.start, span.stop) for span in columns]).ravel()
     for step in view.transforms:
         bounds = step.column_edges(bounds)
@@ -107,7 +111,11 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
             if len(parts) == 1:
                 graph.read(_Chunks.make, parts[0], key=key)
             else:
-                graph.call(_Chunks.chunk, graph.tree(Job.merge, [graph.read(Job.fold, run) for run in parts]), key=key)
+                graph.call(
+                    _Chunks.chunk,
+                    graph.tree(Job.merge, [graph.read(Job.fold, run) for run in parts]),
+                    key=key,
+                )
             rows.append(part)
     return _array(view, graph, name, rows, np.array([view.form.shape[1]]))
 
@@ -132,7 +140,11 @@ def _array(view: View, graph: Graph, name: str, rows: list[range], widths: Array
     """The array whose chunks are the tasks `(name, i, j)`, built through Dask's collection protocol."""
     graph.renew_workspaces_each_run()
     form = view.form
-    meta = np.empty((0, 0), form.dtype) if form.density is None else scipy.sparse.csr_array((0, 0), dtype=form.dtype)
+    meta = (
+        np.empty((0, 0), form.dtype)
+        if form.density is None
+        else scipy.sparse.csr_array((0, 0), dtype=form.dtype)
+    )
     chunks = tuple(map(len, rows)), tuple(widths.tolist())
     template = da.empty(form.shape, chunks=chunks, dtype=form.dtype, meta=meta, name=name)
     rebuild, arguments = template.__dask_postpersist__()

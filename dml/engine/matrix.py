@@ -62,7 +62,9 @@ class Matrix:
         return Matrix(
             self.source,
             (*self.transforms, transform),
-            feature_names=(lambda: transform.names(self.feature_names)) if feature_names is None else feature_names,
+            feature_names=(lambda: transform.names(self.feature_names))
+            if feature_names is None
+            else feature_names,
             row_names=lambda: self.row_names,
         )
 

@@ -21,7 +21,9 @@ def shift_columns(values: Array, shift: Array, row_factors: Array, out: Array) -
 
 
 @kernel
-def _shift_by_rows(rows: Array, shift: Array, factors: Array, out: Array, sums: Array, squares: Array) -> None:
+def _shift_by_rows(
+    rows: Array, shift: Array, factors: Array, out: Array, sums: Array, squares: Array
+) -> None:
     for i in range(rows.shape[0]):
         factor = factors[i]
         for j in range(rows.shape[1]):

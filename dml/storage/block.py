@@ -98,7 +98,8 @@ class Block(ABC):
         kept = kept[:: -(-len(kept) // _ROWS_FOR_SHIFT)]
         columns, rows = self._columns_to_shift(kept)
         with np.errstate(invalid="ignore", over="ignore"):
-            step = np.average(rows - rows[0], axis=0, weights=None if weights is None else weights[kept])
+            shares = np.ones(len(kept)) if weights is None else weights[kept]
+            step = shares / shares.sum() @ (rows - rows[0])
             near = np.nan_to_num(rows[0] + step, nan=0.0, posinf=0.0, neginf=0.0)
         shift = np.zeros(self.shape[1])
         shift[columns] = np.where(np.isnan(rows[0]), np.nan, near)
@@ -153,7 +154,9 @@ class Block(ABC):
         """The part of `centre` to subtract from the values themselves."""
 
     @abstractmethod
-    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
+    def _shift(
+        self, values: Values, shift: Array, factors: Array, dtype: np.dtype
+    ) -> tuple[Values, Array, Array]:
         """The values, sums and squares of `Shifted`."""
 
     @abstractmethod
@@ -171,7 +174,9 @@ class DenseBlock(Block):
     def _explicit_part(self, centre: Array) -> Array:
         return centre
 
-    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
+    def _shift(
+        self, values: Values, shift: Array, factors: Array, dtype: np.dtype
+    ) -> tuple[Values, Array, Array]:
         # The kernels take contiguous values, and are compiled for the common types only.
         kind = values.dtype if values.dtype.char in "fdb" else np.result_type(values.dtype, dtype)
         kind = kind if kind.itemsize <= 8 else FLOAT64
@@ -206,8 +211,12 @@ class SparseBlock(Block):
     def _explicit_part(self, centre: Array) -> Array:
         return np.where((self.shift_near_mean() != 0) | np.isnan(centre), centre, 0.0)
 
-    def _shift(self, values: Values, shift: Array, factors: Array, dtype: np.dtype) -> tuple[Values, Array, Array]:
-        values = type(values)((values.data.astype(FLOAT64), values.indices, values.indptr), shape=values.shape)
+    def _shift(
+        self, values: Values, shift: Array, factors: Array, dtype: np.dtype
+    ) -> tuple[Values, Array, Array]:
+        values = type(values)(
+            (values.data.astype(FLOAT64), values.indices, values.indptr), shape=values.shape
+        )
         if shift.any():
             spread = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
             values = values - spread @ scipy.sparse.csr_array(np.nan_to_num(shift)[None, :])

@@ -28,7 +28,9 @@ def tiles_over(edges: Array, span: range) -> list[int]:
 
 
 def tiles_in(source: Source, region: Region) -> list[Tile]:
-    return list(product(tiles_over(source.edges[0], region.rows), tiles_over(source.edges[1], region.columns)))
+    return list(
+        product(tiles_over(source.edges[0], region.rows), tiles_over(source.edges[1], region.columns))
+    )
 
 
 class Mosaic:

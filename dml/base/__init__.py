@@ -1,0 +1,1 @@
+"""What all estimators share: input handling, fitting through the engine, and lazy output."""

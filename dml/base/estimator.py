@@ -1,0 +1,109 @@
+"""The base of every estimator, and `dml.plan`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.inputs import as_matrix, as_sample, in_memory
+from dml.engine.drive import drive
+from dml.engine.matrix import Matrix
+from dml.engine.report import Meter, Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver
+
+
+class Fitted(NamedTuple):
+    """What a fit adds to its report."""
+
+    solver: str
+    error_estimate: float | None = None
+
+
+class Estimator(BaseEstimator, ABC):
+    """A subclass gives `_solve` and `_plan`. Anything that drives `_fitting` can fit it, alone or in lockstep."""
+
+    @abstractmethod
+    def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
+        """Check the parameters, ask for reductions, and set the fitted attributes."""
+
+    @abstractmethod
+    def _plan(self, X: Matrix, y: Any) -> Plan: ...
+
+    def _targets(self, y: Any, X: Matrix) -> Any:
+        """`y` as `_solve` takes it."""
+        return None
+
+    def _fitting(self, X: Matrix, y: Any, sample: Sample, meter: Meter, **options: Any) -> Solver[Self]:
+        fitted = yield from self._solve(X, y, sample, **options)
+        self.n_features_in_ = X.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if X.feature_names is not None:
+            self.feature_names_in_ = X.feature_names
+        self.report_ = meter.report(*fitted)
+        return self
+
+    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+        meter, matrix = Meter(), as_matrix(X)
+        with self._unchanged_on_failure():
+            fitting = self._fitting(
+                matrix, self._targets(y, matrix), as_sample(sample_weight, matrix), meter, **options
+            )
+            return drive(fitting, matrix, meter, type(self).__name__)
+
+    @contextmanager
+    def _unchanged_on_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _open_like_fit(self, X: Any) -> Matrix:
+        """Open new data, which must have the columns seen by `fit`."""
+        check_is_fitted(self)
+        matrix, name = as_matrix(X), type(self).__name__
+        if matrix.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."
+            )
+        self._check_names(matrix.feature_names if hasattr(self, "feature_names_in_") else None)
+        return matrix
+
+    def _check_names(self, names: Any) -> None:
+        fitted = getattr(self, "feature_names_in_", None)
+        if names is None or fitted is None:
+            return
+        for column in np.flatnonzero(np.asarray(names, dtype=object) != fitted)[:1]:
+            cause = "are in another order than" if sorted(names) == sorted(fitted) else "differ from"
+            raise ValueError(
+                f"The feature names {cause} those seen at fit time: column {column:,} is {names[column]!r}, "
+                f"but was {fitted[column]!r}"
+            )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def output(view: Matrix) -> Any:
+    """In memory for in-memory input, and otherwise a lazy Dask array."""
+    return in_memory(view) if view.source.in_memory else view.to_dask()
+
+
+def plan(estimator: Any, X: Any, y: Any = None) -> Plan:
+    """What `estimator.fit(X, y)` is expected to cost, found without a pass over `X`.
+
+    Returns the `solver`, the `passes` for well-conditioned data, and the working `memory` of each process
+    in bytes. Raises `MemoryError`, with the size needed, if the fit cannot keep to `dml.memory-limit`.
+    """
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"dml.plan takes one of dml's estimators, not a {type(estimator).__name__}")
+    return estimator._plan(as_matrix(X), y)

@@ -1,0 +1,63 @@
+"""The base of estimators whose result is a lazy view of their input."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.estimator import Estimator, output
+from dml.base.inputs import as_matrix
+from dml.engine.matrix import Matrix
+from dml.numerics.arrays import Array
+
+
+class Transformer(TransformerMixin, Estimator):
+    """A subclass gives `_view` and `_names_out`."""
+
+    @abstractmethod
+    def _view(self, X: Matrix) -> Matrix: ...
+
+    @abstractmethod
+    def _names_out(self, names: Array) -> Array:
+        """The names of the output's columns, given the input's."""
+
+    def transform(self, X: Any) -> Any:
+        """Transform `X` of shape (n_samples, n_features).
+
+        In-memory input gives an in-memory result. Other input gives a lazy Dask array, which costs one pass
+        when it is computed.
+        """
+        return output(self._view(self._open_like_fit(X)))
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """`fit`, then `transform`, opening `X` once."""
+        matrix = as_matrix(X)
+        return output(self.fit(matrix, y, **fit_params)._view(matrix))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns that `transform` gives."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        if input_features is not None:
+            given = np.asarray(input_features, dtype=object)
+            if names is not None and not np.array_equal(given, names):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            if len(given) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to number of features ({self.n_features_in_}), "
+                    f"got {len(given)}"
+                )
+            names = given
+        return self._names_out(numbered_names("x", self.n_features_in_) if names is None else names)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def numbered_names(prefix: str, count: int) -> Array:
+    return np.array([f"{prefix}{number}" for number in range(count)], dtype=object)

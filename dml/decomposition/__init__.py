@@ -1,0 +1,6 @@
+"""Principal components and truncated singular value decompositions."""
+
+from dml.decomposition.pca import PCA
+from dml.decomposition.truncated_svd import TruncatedSVD
+
+__all__ = ["PCA", "TruncatedSVD"]

@@ -1,0 +1,129 @@
+"""Block Lanczos for the leading eigenpairs of a positive semi-definite matrix `A`, with error bounds."""
+
+import numpy as np
+import scipy.linalg
+
+from dml.numerics.arrays import Array
+
+# Random columns in the first block. They find what the other starting vectors miss.
+PROBES = 8
+# Any fixed unit vector overlaps the probes by this share of the usual amount, but once in 10,000 times.
+_LEAST_OVERLAP = 0.25
+_EPS = np.finfo(np.float64).eps
+
+
+class BlockKrylov:
+    """Multiply `block` by `A`, pass the product to `absorb`, and repeat until `errors` are small enough.
+
+    The basis Q satisfies `A Q = Q T + block C`. It restarts from its best half when it holds `depth` blocks.
+    """
+
+    def __init__(self, count: int, size: int, width: int, depth: int, guess: Array | None, seed: int) -> None:
+        self.count, self._random = count, np.random.default_rng(seed)
+        if size < 3 * width:
+            self.block, self._probes, capacity = np.eye(size), np.zeros((PROBES, size)), size
+        else:
+            known = np.empty((size, 0)) if guess is None else guess[:, : width - PROBES]
+            drawn = self._random.standard_normal((size, width - known.shape[1])) / np.sqrt(size)
+            self.block = _orthonormal(np.concatenate([known, drawn], axis=1))
+            # Each probe in the coordinates of the basis.
+            self._probes = drawn[:, -PROBES:].T @ self.block
+            capacity = min(depth, size // width - 1) * width
+        self._basis = np.empty((size, capacity), order="F")
+        self._projected = np.zeros((0, 0))
+
+    def absorb(self, product: Array) -> None:
+        """Take in `A @ block`; update `values`, `errors` and `block`."""
+        old, used = len(self._projected), len(self._projected) + self.block.shape[1]
+        self._basis[:, old:used] = self.block
+        basis = self._basis[:, :used]
+        overlap = basis.T @ product
+        projected = np.pad(self._projected, (0, used - old))
+        projected[:, old:] = overlap
+        projected[old:, :old] = overlap[:old].T
+        self._projected = (projected + projected.T) / 2
+        self._probes = np.pad(self._probes, ((0, 0), (0, used - self._probes.shape[1])))
+        ritz, rotation = (part[..., ::-1] for part in np.linalg.eigh(self._projected))
+        if used == len(basis):
+            self.values, self.errors = np.maximum(ritz[: self.count], 0), np.zeros(self.count)
+            self._vectors = rotation[:, : self.count]
+            return
+        remainder = product - basis @ overlap
+        self.block = self._next_block(remainder, basis, ritz[0])
+        # Column i is the residual of Ritz pair i, in the coordinates of the new block.
+        residuals = (self.block.T @ remainder) @ rotation[old:]
+        self._estimate(ritz, rotation, residuals)
+        if used == self._basis.shape[1]:
+            self._restart(ritz, rotation, residuals)
+
+    def vectors(self, count: int | None = None) -> Array:
+        """Orthonormal estimates of the leading eigenvectors: those of `values`, or up to a block's worth."""
+        weights, used = self._vectors[:, : count or self.count], len(self._projected)
+        vectors = self._basis[:, :used] @ weights[:used]
+        return vectors + self.block @ weights[used:] if len(weights) > used else vectors
+
+    def _next_block(self, remainder: Array, basis: Array, largest: float) -> Array:
+        # Noise below rounding level gives fresh directions where the remainder has none.
+        noise = self._random.random(remainder.shape, np.float32) - 0.5
+        block = remainder / max(largest, np.finfo(np.float64).tiny) + noise * (_EPS / np.sqrt(len(noise)))
+        for _ in range(2):
+            block = _orthonormal(block - basis @ (basis.T @ block))
+        return block
+
+    def _estimate(self, ritz: Array, rotation: Array, residuals: Array) -> None:
+        count, width, used = self.count, len(residuals), len(ritz)
+        floor = max(ritz[0] * _EPS, np.finfo(np.float64).tiny)
+        # The least that A can be on the new block (Nystrom): it still gives lower bounds, and closer ones.
+        noise = max(floor, -4 * ritz[-1])
+        least = (residuals / (np.maximum(ritz, 0) + noise)) @ residuals.T
+        values, vectors = np.linalg.eigh(np.block([[np.diag(ritz), residuals.T], [residuals, least]]))
+        values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1][:, :width]
+        self.values = values[:count]
+        self._vectors = np.concatenate([rotation @ vectors[:used], vectors[used:]])
+        # A residual points among the eigenvectors that the block has not resolved.
+        unresolved = values[(count + width - PROBES) // 2]
+        norms = np.linalg.norm(residuals[:, :count], axis=0)
+        gaps = np.maximum(ritz[:count] - unresolved, np.maximum(norms, floor))
+        above_ritz = norms * (norms / gaps)
+        missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
+        self.errors = np.maximum(2 * np.maximum(above_ritz - (self.values - ritz[:count]), 0), missed)
+
+    def _through_probes(self, value: Array | float, ritz: Array, rotation: Array, residuals: Array) -> Array:
+        """For an eigenvector with that eigenvalue: maps its part in the new block to its probe overlaps."""
+        return (self._probes @ rotation / (np.asarray(value)[..., None, None] - ritz)) @ residuals.T
+
+    def _ceiling(self, ritz: Array, rotation: Array, residuals: Array, floor: float) -> float:
+        """A bound on eigenvalues that the leading Ritz pairs miss.
+
+        Above it, an eigenvector would have to be almost orthogonal to every random probe.
+        """
+        rest = slice(self.count, None)
+        candidates = ritz[self.count] + np.geomspace(floor, 1e4 * floor / _EPS, 128)
+        candidates = candidates[candidates > ritz[self.count]]
+        reach = self._through_probes(candidates, ritz[rest], rotation[:, rest], residuals[:, rest])
+        possible = np.linalg.norm(reach, axis=(1, 2)) >= _LEAST_OVERLAP * np.sqrt(PROBES / len(self._basis))
+        first = np.flatnonzero(possible)[-1] + 1 if possible.any() else 0
+        return float(candidates[first]) if first < len(candidates) else np.inf
+
+    def _restart(self, ritz: Array, rotation: Array, residuals: Array) -> None:
+        width, used = self.block.shape[1], len(ritz)
+        kept = width * (used // width // 2)
+        above = max(ritz[self.count - 1], ritz[kept] + _EPS * ritz[0], np.finfo(np.float64).tiny)
+        dropped = self._through_probes(above, ritz[kept:], rotation[:, kept:], residuals[:, kept:])
+        self._probes = np.concatenate([self._probes @ rotation[:, :kept], dropped], axis=1)
+        for top in range(0, len(self._basis), 4096):
+            rows = self._basis[top : top + 4096]
+            rows[:, :kept] = rows @ rotation[:, :kept]
+        self._projected = np.diag(ritz[:kept])
+        inside = rotation[:, :kept].T @ self._vectors[:used]
+        self._vectors = np.linalg.qr(np.concatenate([inside, self._vectors[used:]]))[0]
+
+
+def _orthonormal(columns: Array) -> Array:
+    """Through the small Gram when that is accurate, which is ten times as fast as Householder's QR."""
+    gram = columns.T @ columns
+    norms = np.sqrt(np.maximum(np.diag(gram), np.finfo(np.float64).tiny))
+    values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
+    if values[0] < 1e-3 * values[-1] or values[-1] <= 0:
+        return scipy.linalg.qr(columns, mode="economic", check_finite=False)[0]
+    return columns @ (vectors / norms[:, None] / np.sqrt(values))

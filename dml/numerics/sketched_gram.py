@@ -1,0 +1,111 @@
+"""A Gram that is exact along a known subspace and sketched across it, at a fraction of the arithmetic.
+
+With `P = I - B B'` for an orthonormal basis `B`, all of `X'X` but `P X'X P` follows from `X'(X B)`. That
+last part is replaced by `P Z'Z P`, where `Z` adds the rows, with random signs, into a few buckets. An
+eigenvector `u` near the subspace hardly feels the difference: only `|X P u|**2` is estimated, and for
+any data its estimate has a relative standard deviation of at most `sqrt(2 / BUCKETS)`.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import svds
+
+from dml.numerics.arrays import Array, Values
+from dml.numerics.hashing import random_bits
+from dml.numerics.jit import kernel
+from dml.numerics.summaries import Summary
+
+BUCKETS = 1024
+# Five standard deviations of the sketch's relative error.
+_SPREAD = 5 * np.sqrt(2 / BUCKETS)
+
+
+class Sketch(NamedTuple):
+    along: Array  # (X'X B)', in float64
+    buckets: Array  # Z
+    # Single rows with their signs, which are kept exactly.
+    rows: tuple[tuple[float, Array], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class SketchedGram(Summary):
+    """For dense rows, about the subspace that the columns of `vectors` span."""
+
+    vectors: Array
+    seed: int
+
+    def of(self, values: Values, start: int) -> Sketch:
+        empty = Sketch(np.zeros(self.vectors.shape[::-1]), np.zeros((BUCKETS, values.shape[1]), values.dtype))
+        return self.add(empty, values, start)
+
+    def add(self, total: Sketch | None, values: Values, start: int) -> Sketch:
+        if total is None:
+            return self.of(values, start)
+        along, buckets, _ = total
+        along += (values @ self.vectors).T @ values
+        buckets = buckets.astype(np.result_type(buckets, values), copy=False)
+        rows = np.arange(start, start + len(values))
+        # Neighbouring rows, which are often alike, never share a bucket.
+        targets = (
+            rows + (random_bits(self.seed, rows // BUCKETS) >> np.uint64(32)).astype(np.int64)
+        ) % BUCKETS
+        signs = 1 - 2 * (random_bits(self.seed + 1, rows) & np.uint64(1)).astype(values.dtype)
+        _add_to_buckets(np.ascontiguousarray(values), targets, signs, buckets)
+        return total._replace(buckets=buckets)
+
+    def add_row(self, total: Sketch, row: Array, sign: float = 1.0) -> Sketch:
+        return total._replace(rows=(*total.rows, (sign, row)))
+
+    def combine(self, first: Sketch, second: Sketch) -> Sketch:
+        return Sketch(first.along + second.along, first.buckets + second.buckets, first.rows + second.rows)
+
+    def nbytes(self, width: int) -> int:
+        return width * (BUCKETS * self.vectors.itemsize + 8 * self.vectors.shape[1])
+
+    def gram(self, total: Sketch, multipliers: Array) -> tuple[Array, Array]:
+        """For `X * multipliers`: the estimate of its Gram, and `Z P`, from which `sketch_errors` follow."""
+        basis, triangle = np.linalg.qr(self.vectors / np.where(multipliers, multipliers, np.inf)[:, None])
+        along = np.linalg.solve(triangle.T, total.along * multipliers)
+        across = total.buckets * multipliers
+        across -= (across @ basis) @ basis.T
+        half = basis @ (along - 0.5 * (along @ basis) @ basis.T)
+        signs, rows = (np.array(column) for column in zip(*total.rows, strict=True))
+        rows = rows * multipliers
+        return across.T @ across + half + half.T + (signs * rows.T) @ rows, across
+
+
+@kernel
+def _add_to_buckets(values: Array, targets: Array, signs: Array, buckets: Array) -> None:
+    for i in range(len(values)):
+        bucket, sign = buckets[targets[i]], signs[i]
+        for j in range(values.shape[1]):
+            bucket[j] += sign * values[i, j]
+
+
+def sketch_errors(values: Array, vectors: Array, across: Array) -> Array:
+    """Bounds on the errors of the leading eigenvalues of a sketched Gram, to second order."""
+    if not across.any():
+        return np.zeros(len(values))
+    leaked = np.square(across @ vectors).sum(axis=0)
+    (largest,) = svds(across, 1, tol=0.1, return_singular_vectors=False, rng=0)
+    gaps = values - largest**2 / (1 - _SPREAD)
+    if gaps.min() <= 0:
+        return np.full(len(values), np.inf)
+    return leaked * (_SPREAD + 2 * np.einsum("ij,ij->", across, across) / BUCKETS / gaps) / (1 - _SPREAD)
+
+
+def width_for(values: Array, tail_squares: float, count: int, rows: int, tol: float) -> int | None:
+    """The smallest subspace, in steps of 16, that should bring `count` eigenvalues well within `tol`.
+
+    `values` are the leading eigenvalues of the Gram of `rows` rows, and `tail_squares` the sum of the
+    squares of the rest. An eigenvector of so many rows leans toward direction `j` by a squared angle of
+    `values[i] * values[j] / (rows * (values[i] - values[j])**2)`.
+    """
+    for width in range(16 * (count // 16 + 1), len(values), 16):
+        leaked = (tail_squares + np.square(values[width:]).sum()) / rows
+        gap = values[count - 1] - values[width]
+        if gap > values[width] and _SPREAD * leaked <= 0.45 * tol * gap**2:
+            return width
+    return None

@@ -1,0 +1,64 @@
+"""Leading eigenpairs of a Gram or of a triangular factor, with bounds on their errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from dml.numerics.arrays import Array
+
+_EPS = float(np.finfo(np.float64).eps)
+# "Within float64 rounding of the largest", as a share of it.
+_ROUNDING_OF_LARGEST = 1e-13
+
+
+class Spectrum(NamedTuple):
+    """Eigenvalues in falling order, eigenvectors as columns, and absolute bounds on the values' errors."""
+
+    values: Array
+    vectors: Array
+    errors: Array
+
+    def leading(self, count: int) -> "Spectrum":
+        return Spectrum(self.values[:count], self.vectors[:, :count], self.errors[:count])
+
+    def of_rank(self, rank: int) -> "Spectrum":
+        """The same, given that the values past `rank` are exactly zero."""
+        live = np.arange(len(self.values)) < rank
+        return Spectrum(self.values * live, self.vectors, np.where(live, self.errors, 0.0))
+
+    def relative_error(self, tol: float | None = None) -> float:
+        """The largest relative error. With `tol`, values that miss it only by rounding do not count."""
+        counted = self.errors > 0
+        if tol is not None:
+            counted &= (self.errors <= tol * self.values) | (
+                self.errors > _ROUNDING_OF_LARGEST * self.values[0]
+            )
+        with np.errstate(divide="ignore"):
+            return float(np.max(self.errors[counted] / self.values[counted], initial=0.0))
+
+
+def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
+    size = len(gram)
+    if size < 200 or count > size // 5:
+        values, vectors = np.linalg.eigh(gram)
+    else:
+        values, vectors = scipy.linalg.eigh(
+            gram, subset_by_index=(size - count, size - 1), check_finite=False
+        )
+    return np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count]
+
+
+def gram_spectrum(gram: Array, count: int, energy: Array, rounding: float) -> Spectrum:
+    """`energy` and `rounding` are as in `gram_rounding`."""
+    values, vectors = leading_eigenpairs(gram, count)
+    errors = rounding * (energy @ np.square(vectors) + values) + 16 * _EPS * values[0]
+    return Spectrum(values, vectors, errors)
+
+
+def factor_spectrum(factor: Array, count: int) -> Spectrum:
+    """The spectrum of `factor.T @ factor`. Singular values, not their squares, carry the rounding."""
+    missing_rows = max(count - len(factor), 0)
+    _, singular, rows = np.linalg.svd(np.pad(factor, ((0, missing_rows), (0, 0))), full_matrices=False)
+    singular, slip = singular[:count], 32 * _EPS * singular[0]
+    return Spectrum(singular**2, rows[:count].T, slip * (2 * singular + slip))

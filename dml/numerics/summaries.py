@@ -1,0 +1,121 @@
+"""Ways to stand for `X.T @ X` that can be built from any split of the rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.gram import cross_product
+
+
+class Summary(ABC):
+    """What to keep of some rows, and how to put two such things together."""
+
+    # Totals add, so the share of a row can also be taken away. The others need dense, centred rows.
+    additive = True
+
+    @abstractmethod
+    def of(self, values: Values, start: int) -> Any:
+        """The summary of rows numbered from `start`. It shares no memory with `values`."""
+
+    def combine(self, first: Any, second: Any) -> Any:
+        """Changes neither."""
+        return np.add(first, second, dtype=FLOAT64)
+
+    def add(self, total: Any, values: Values, start: int) -> Any:
+        """Include more rows; `total` may be None, and may be changed."""
+        part = self.of(values, start)
+        if total is None or not self.additive:
+            return part if total is None else self.combine(total, part)
+        total = total.astype(FLOAT64, copy=False)
+        total += part
+        return total
+
+    def add_row(self, total: Any, row: Array, sign: float = 1.0) -> Any:
+        """Include one float64 row, or with a negative sign take it away. `total` may be changed."""
+        return self.add(total, row[None, :], 0)
+
+    @abstractmethod
+    def nbytes(self, width: int) -> int: ...
+
+
+def add_outer(total: Array, left: Array, right: Array) -> Array:
+    """`total + outer(left, right)` in float64, in place if possible, through temporaries that stay in cache."""
+    total = total.astype(FLOAT64, copy=False)
+    step = max(32_768 // len(right), 1)
+    for top in range(0, len(left), step):
+        total[top : top + step] += left[top : top + step, None] * right
+    return total
+
+
+@dataclass(frozen=True)
+class Gram(Summary):
+    """`X.T @ X` itself."""
+
+    def of(self, values: Values, start: int) -> Array:
+        return cross_product(values)
+
+    def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
+        return add_outer(total, sign * row, row)
+
+    def nbytes(self, width: int) -> int:
+        return 8 * width * width
+
+
+@dataclass(frozen=True, eq=False)
+class GramTimes(Summary):
+    """`(X.T @ X @ vectors).T`, without the Gram."""
+
+    vectors: Array
+
+    def of(self, values: Values, start: int) -> Array:
+        return (values @ self.vectors).T @ values
+
+    def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
+        return add_outer(total, sign * (row @ self.vectors), row)
+
+    def nbytes(self, width: int) -> int:
+        return 8 * self.vectors.size
+
+
+@dataclass(frozen=True)
+class Triangle(Summary):
+    """The factor R of `X = QR`, with at most as many rows as columns. It does not square the condition."""
+
+    additive = False
+
+    def of(self, values: Values, start: int) -> Array:
+        rows, width = values.shape
+        batch = max(16 * width, 1024)
+        if width <= 128 and rows >= 2 * batch:
+            # Narrow factorisations are bound by memory traffic, so do them in pieces that stay in cache.
+            whole = rows - rows % batch
+            factors = np.linalg.qr(values[:whole].reshape(-1, batch, width), mode="r")
+            return self.of(np.concatenate([factors.reshape(-1, width), values[whole:]]), start)
+        return np.linalg.qr(values, mode="r")
+
+    def combine(self, first: Array, second: Array) -> Array:
+        return np.linalg.qr(np.concatenate([first, second]), mode="r")
+
+    def nbytes(self, width: int) -> int:
+        # Combining stacks two factors, and LAPACK works on a copy of the stack.
+        return 24 * width * width
+
+
+@dataclass(frozen=True)
+class Stack(Summary):
+    """The rows themselves, for a window of `count` rows."""
+
+    count: int
+    additive = False
+
+    def of(self, values: Values, start: int) -> Array:
+        return values.copy()
+
+    def combine(self, first: Array, second: Array) -> Array:
+        return np.concatenate([first, second], dtype=first.dtype)
+
+    def nbytes(self, width: int) -> int:
+        return 8 * self.count * width

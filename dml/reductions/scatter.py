@@ -1,0 +1,81 @@
+"""The weighted cross-product of the centred columns, or a summary of it, from row panels."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.reduction import Panels, Reduction, merge_states
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.view import Form
+from dml.numerics.arrays import FLOAT64
+from dml.numerics.summaries import Summary
+from dml.reductions.moments import Centring, Moments, has_rows
+from dml.storage.block import Block
+
+
+class Summed(NamedTuple):
+    moments: Moments
+    # Whatever the `Summary` keeps.
+    total: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Reduction[Summed]):
+    """A summary of `sqrt(w) * (X - mean)`, in one pass and with no cancellation at large means.
+
+    `dtype` is that of the products within a block. Totals across blocks are float64.
+    """
+
+    summary: Summary
+    dtype: np.dtype = FLOAT64
+    sample: Sample = ALL_ROWS
+    allow_missing: bool = False
+
+    panels = Panels.ROWS
+
+    def fold(self, state: Any, block: Block) -> Any:
+        weights = self.sample.weights(block.rows)
+        if not has_rows(weights):
+            return state
+        if self.summary.additive:
+            centring, total = state or (Centring(block, weights, self.allow_missing), None)
+            return centring, self.summary.add(
+                total, centring.add(block, weights, self.dtype), block.row_start
+            )
+        block = block.holding(block.dense())
+        centring = Centring(block, weights, self.allow_missing)
+        values = centring.add(block, weights, self.dtype)
+        moments = centring.moments()
+        values -= moments.offset if weights is None else np.sqrt(weights[weights > 0, None]) * moments.offset
+        return merge_states(self, state, Summed(moments, self.summary.of(values, block.row_start)))
+
+    def seal(self, state: Any) -> Summed:
+        if not self.summary.additive:
+            return state
+        centring, total = state
+        moments = centring.moments()
+        return Summed(moments, self.summary.add_row(total, np.sqrt(moments.weight) * moments.offset, -1.0))
+
+    def merge(self, first: Summed, second: Summed) -> Summed:
+        moments, row = first.moments.merged(second.moments)
+        if self.summary.additive:
+            return Summed(moments, self.summary.add_row(self.summary.combine(first.total, second.total), row))
+        return Summed(
+            moments, self.summary.combine(first.total, np.concatenate([second.total, row[None, :]]))
+        )
+
+    def state_bytes(self, form: Form) -> int:
+        return self.summary.nbytes(form.shape[1]) + 32 * form.shape[1]
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return summary_line_bytes(self.summary, self.dtype, length, form)
+
+
+def summary_line_bytes(summary: Summary, dtype: np.dtype, length: int, form: Form) -> float:
+    """The shifted copy, a selection of rows before it, and LAPACK's copies after it."""
+    if not summary.additive:
+        return 32 * length
+    if form.density is not None:
+        return 64 * form.density * length + 1024
+    return (dtype.itemsize + form.dtype.itemsize) * length + 16

@@ -1,0 +1,78 @@
+"""Take a cross-product in the cheapest arithmetic that is accurate enough for its use."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from dml.engine.solver import Request, Solver
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array
+from dml.numerics.gram import gram_rounding
+from dml.numerics.summaries import Gram, Triangle
+from dml.reductions.moments import Moments
+from dml.reductions.scatter import Summed
+from dml.solvers.sides import Side
+
+Result = TypeVar("Result")
+
+
+class Precision(Enum):
+    FLOAT32 = auto()
+    FLOAT64 = auto()
+    TSQR = auto()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return FLOAT32 if self is Precision.FLOAT32 else FLOAT64
+
+    def request(self, side: Side, lines: range | None = None) -> Request:
+        return side.request(Triangle() if self is Precision.TSQR else Gram(), self.dtype, lines)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProduct:
+    """The standardised cross-product of one side."""
+
+    moments: Moments
+    precision: Precision
+    # In float64. With TSQR a factor F, whose F'F is the cross-product; otherwise the Gram itself.
+    values: Array
+    # The diagonal as it went through the products.
+    energy: Array
+
+    @cached_property
+    def rounding(self) -> float:
+        """For a Gram: as in `gram_rounding`."""
+        return gram_rounding(self.values, np.maximum(self.energy, np.diag(self.values)), self.precision.dtype)
+
+    @staticmethod
+    def of(side: Side, summed: Summed | None, precision: Precision) -> "CrossProduct":
+        summed = side.answered(summed)
+        moments = summed.moments
+        if precision is Precision.TSQR:
+            factor = side.adjust(side.total(summed, Triangle()).T, moments).T
+            return CrossProduct(moments, precision, factor, np.einsum("ij,ij->j", factor, factor))
+        raw = side.total(summed, Gram()).astype(FLOAT64, copy=False)
+        gram = side.adjust(side.adjust(raw, moments).T, moments).T
+        return CrossProduct(moments, precision, gram, side.energy(summed))
+
+
+def ladder(side: Side) -> list[Precision]:
+    """The precisions to try in turn."""
+    return list(Precision)[side.product_dtype(side.size) != FLOAT32 :]
+
+
+def accurately(
+    side: Side, solve: Callable[[CrossProduct], tuple[Result, bool]], precisions: Iterable[Precision]
+) -> Solver[tuple[Result, Precision]]:
+    """One pass for each precision, until `solve` says that its result is accurate or none is left."""
+    for precision in precisions:
+        (summed,) = yield [precision.request(side)]
+        result, accurate = solve(CrossProduct.of(side, summed, precision))
+        del summed
+        if accurate:
+            break
+    return result, precision

@@ -1,0 +1,38 @@
+"""What a spectrum solver is asked for, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dml.numerics.spectra import Spectrum
+from dml.reductions.moments import Moments
+from dml.reductions.standardising import Standardising
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`count` eigenpairs or, with `share`, the fewest of those that explain more than that share."""
+
+    count: int
+    tol: float
+    share: float | None = None
+    seed: int = 0
+
+    def wanted(self, spectrum: Spectrum, moments: Moments, standardising: Standardising) -> Spectrum:
+        """The wanted pairs of `spectrum`, with exact zeros where the shape of the data implies them."""
+        squares = standardising.squares(moments)
+        rank = min(np.count_nonzero(squares), moments.rows - standardising.centre)
+        spectrum = spectrum.of_rank(int(rank))
+        if self.share is None:
+            return spectrum
+        short = np.searchsorted(np.cumsum(spectrum.values), self.share * squares.sum(), side="right")
+        return spectrum.leading(max(min(int(short) + 1, int(rank)), 1))
+
+
+class Solved(NamedTuple):
+    spectrum: Spectrum
+    moments: Moments
+    solver: str
+    # The type of the products that gave it.
+    dtype: np.dtype

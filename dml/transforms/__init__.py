@@ -1,0 +1,1 @@
+"""Lazy block transforms, from which views are made."""
