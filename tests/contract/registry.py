@@ -1,0 +1,24 @@
+"""Every public estimator, with small explicit parameters."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import dml
+
+
+@dataclass
+class Case:
+    estimator: Any
+    # scikit-learn's checks that its own class of this name fails too, each with the reason.
+    expected_failures: dict = field(default_factory=dict)
+    # How closely results must agree across storage kinds, chunkings and schedulers.
+    rtol: float = 1e-7
+    # Applied to X, for an estimator that takes only some values.
+    prepare: Any = None
+
+
+CASES = [
+    Case(dml.decomposition.PCA(2)),
+    Case(dml.decomposition.TruncatedSVD(2)),
+    # Keep the order of the modules in `dml._MODULES`.
+]
