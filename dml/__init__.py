@@ -18,6 +18,7 @@ _HOMES = {
 }
 _MODULES = (
     "decomposition",
+    "ensemble",
     "linalg",
 )
 

@@ -1,0 +1,3 @@
+"""Estimators made of other estimators."""
+
+__all__: list[str] = []
