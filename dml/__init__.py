@@ -19,6 +19,7 @@ _HOMES = {
 _MODULES = (
     "decomposition",
     "ensemble",
+    "feature_selection",
     "linalg",
 )
 

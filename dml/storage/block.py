@@ -89,6 +89,11 @@ class Block(ABC):
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         """The values as a NumPy array, which may share their memory."""
 
+    def take(self, columns: Array) -> Values:
+        """A copy of those local columns."""
+        by_rows = isinstance(self.values, np.ndarray) and self.values.flags.c_contiguous
+        return self.values.take(columns, axis=1) if by_rows else self.values[:, columns]
+
     def shift_near_mean(self, weights: Array | None = None) -> Array:
         """A shift after which products do not cancel. It turns a constant column into exact zeros.
 

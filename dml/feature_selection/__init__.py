@@ -1,0 +1,3 @@
+"""Score columns, and keep the best."""
+
+__all__: list[str] = []

@@ -1,0 +1,77 @@
+"""Keep some of the columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from dml.engine.matrix import Matrix
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import Array
+from dml.storage.block import Block
+
+
+def select_columns(X: Matrix, columns: ArrayLike) -> Matrix:
+    """A lazy `X[:, columns]` with its names, in any order and with repeats. Sparse stays sparse.
+
+    Increasing columns are cheapest: their view is tile-local, so any step after it still works from tiles.
+    """
+    wanted = np.asarray(columns, np.intp)
+    for column in wanted[(wanted < 0) | (wanted >= X.shape[1])][:1]:
+        raise IndexError(f"Column {column:,} is outside a matrix of {X.shape[1]:,} columns")
+    distinct, order = np.unique(wanted, return_inverse=True)
+    kept = X if len(distinct) == X.shape[1] else X.then(SelectColumns(distinct))
+    return kept if np.array_equal(distinct, wanted) else kept.then(ArrangeColumns(order))
+
+
+@dataclass(frozen=True, eq=False)
+class SelectColumns(Transform):
+    """`X[:, columns]` for strictly increasing `columns`. Tiles that hold none of them are not read."""
+
+    columns: Array
+
+    def apply(self, block: Block) -> Block:
+        first, last = np.searchsorted(self.columns, (block.columns.start, block.columns.stop)).tolist()
+        return block.holding(block.take(self.columns[first:last] - block.column_start), column_start=first)
+
+    def form(self, form: Form) -> Form:
+        return form._replace(shape=(form.shape[0], len(self.columns)))
+
+    def names(self, names: Array | None) -> Array | None:
+        return None if names is None else names[self.columns]
+
+    def column_edges(self, edges: Array) -> Array:
+        return np.searchsorted(self.columns, edges)
+
+    def columns_needed(self, outputs: Array | None) -> Array:
+        return self.columns if outputs is None else self.columns[outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class ArrangeColumns(Transform):
+    """`X[:, order]`. Each tile fills its own places and leaves zeros elsewhere, so no row panel is needed."""
+
+    order: Array
+
+    reach = Reach.SUM
+
+    def apply(self, block: Block) -> Block:
+        places = np.flatnonzero((self.order >= block.columns.start) & (self.order < block.columns.stop))
+        taken, shape = block.take(self.order[places] - block.column_start), (block.shape[0], len(self.order))
+        if scipy.sparse.issparse(taken):
+            entries = taken.tocoo()
+            term = scipy.sparse.csr_array((entries.data, (entries.row, places[entries.col])), shape=shape)
+        else:
+            term = np.zeros(shape, taken.dtype)
+            term[:, places] = taken
+        return block.holding(term, column_start=0)
+
+    def form(self, form: Form) -> Form:
+        return form._replace(shape=(form.shape[0], len(self.order)))
+
+    def names(self, names: Array | None) -> Array | None:
+        return None if names is None else names[self.order]
+
+    def columns_needed(self, outputs: Array | None) -> Array:
+        return np.unique(self.order if outputs is None else self.order[outputs])
