@@ -1,6 +1,7 @@
 """The bases of regressors and classifiers. Predictions are views, so that many models share a pass."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import dask.array as da
@@ -12,6 +13,9 @@ from dml.base.estimator import Estimator, output
 from dml.base.inputs import as_weights, in_memory
 from dml.base.targets import Labels, as_labels, as_numbers, read_vector
 from dml.engine.matrix import Matrix
+from dml.engine.report import Meter
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.transforms.best_column import BestColumn
 
@@ -35,6 +39,21 @@ class Regressor(RegressorMixin, Predictor):
 
     def _targets(self, y: Any, X: Matrix) -> Array:
         return as_numbers(y, X, several=self.__sklearn_tags__().target_tags.multi_output)
+
+    def _fitting_with_errors(
+        self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]
+    ) -> Solver[Sequence[Array | None]]:
+        """`_fitting`, which also gives for each of `held_out` the weighted sum of squared errors of each target.
+
+        Cross-validation gets R², MSE and RMSE from these. None means that it must predict, in a later pass:
+        the answer when moments are too large, or too coarse for this model's error to about six digits.
+
+        A linear model asks for the held-out moments in the same rounds as its own, again if it escalates, with
+        reductions that differ only in their sample. All candidates of a fold are sent the same result object,
+        so a factorisation cached on it is made once.
+        """
+        yield from self._fitting(X, y, sample, meter)
+        return [None] * len(held_out)
 
     def _predicts_vector(self, prediction: Matrix) -> bool:
         return prediction.shape[1] == 1
