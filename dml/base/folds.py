@@ -51,7 +51,7 @@ def make_folds(cv: Any, length: int, y: Any = None, sample: Sample = ALL_ROWS, g
     """
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
-    # Flags are already in the labels. Other weights stay in one piece, so that they do not multiply the parts.
+    # Flags are already in the labels. Other weights stay in one piece, lest they multiply the parts.
     scale = ALL_ROWS if weights is None or ((weights == 0) | (weights == 1)).all() else sample
     scale = scale if len(scale.parts()) == 1 else Weights(np.asarray(weights))
     partitions = [_Partition(length, present)]

@@ -43,14 +43,14 @@ class Regressor(RegressorMixin, Predictor):
     def _fitting_with_errors(
         self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]
     ) -> Solver[Sequence[Array | None]]:
-        """`_fitting`, which also gives for each of `held_out` the weighted sum of squared errors of each target.
+        """`_fitting`, and for each of `held_out` the weighted sum of squared errors, of shape (n_targets,).
 
         Cross-validation gets R², MSE and RMSE from these. None means that it must predict, in a later pass:
         the answer when moments are too large, or too coarse for this model's error to about six digits.
 
-        A linear model asks for the held-out moments in the same rounds as its own, again if it escalates, with
-        reductions that differ only in their sample. All candidates of a fold are sent the same result object,
-        so a factorisation cached on it is made once.
+        A linear model asks for the held-out moments in the same rounds as its own, again if it escalates,
+        with reductions that differ only in their sample. All candidates of a fold are sent the same result
+        object, so a factorisation cached on it is made once.
         """
         yield from self._fitting(X, y, sample, meter)
         return [None] * len(held_out)
