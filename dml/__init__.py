@@ -21,6 +21,7 @@ _MODULES = (
     "ensemble",
     "feature_selection",
     "linalg",
+    "linear_model",
 )
 
 __all__ = sorted(_HOMES)

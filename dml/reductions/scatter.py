@@ -54,7 +54,10 @@ class Scatter(Reduction[Summed]):
         if not self.summary.additive:
             return state
         centring, total = state
-        moments = centring.moments()
+        return self.centred(centring.moments(), total)
+
+    def centred(self, moments: Moments, total: Any) -> Summed:
+        """From an additive total about `moments.shift`, which may be changed."""
         return Summed(moments, self.summary.add_row(total, np.sqrt(moments.weight) * moments.offset, -1.0))
 
     def merge(self, first: Summed, second: Summed) -> Summed:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -66,12 +66,15 @@ def ladder(side: Side) -> list[Precision]:
 
 
 def accurately(
-    side: Side, solve: Callable[[CrossProduct], tuple[Result, bool]], precisions: Iterable[Precision]
+    side: Side,
+    solve: Callable[[Any], tuple[Result, bool]],
+    precisions: Iterable[Precision],
+    read: Callable[..., Any] = CrossProduct.of,
 ) -> Solver[tuple[Result, Precision]]:
     """One pass for each precision, until `solve` says that its result is accurate or none is left."""
     for precision in precisions:
         (summed,) = yield [precision.request(side)]
-        result, accurate = solve(CrossProduct.of(side, summed, precision))
+        result, accurate = solve(read(side, summed, precision))
         del summed
         if accurate:
             break

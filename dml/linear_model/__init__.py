@@ -1,0 +1,3 @@
+"""Linear models: least squares, penalised, greedy and logistic."""
+
+__all__: list[str] = []

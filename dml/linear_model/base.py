@@ -1,0 +1,49 @@
+"""The base of regressors that predict `X @ coef_.T + intercept_`."""
+
+from typing import Any
+
+import numpy as np
+
+from dml.base.predictor import Regressor
+from dml.engine.matrix import Matrix
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.transforms.linear_combination import LinearCombination
+
+
+class LinearRegressor(Regressor):
+    """`_solve` ends with `_set_coefficients`. To take several targets, add scikit-learn's `MultiOutputMixin`."""
+
+    coef_: Array
+    intercept_: Any
+
+    def _set_coefficients(self, coef: Array, origin: Array, X: Matrix, y: Array) -> None:
+        """`coef` has shape (n_features,) or (n_features, n_targets); `coef_` and `intercept_` follow `y`.
+
+        The fit passes through `origin`: the means of `[X y]`, or zeros when there is no intercept.
+        """
+        width = X.shape[1]
+        exact = np.reshape(coef, (width, -1)).T
+        with np.errstate(over="ignore"):
+            rounded = exact.astype(result_dtype(X.dtype))
+        rounded = rounded if np.isfinite(rounded).all() else exact.copy()
+        # Found from the rounded coefficients and kept in float64, it cancels their error far from the origin.
+        intercept = origin[width:] - rounded @ origin[:width]
+        self.coef_, self.intercept_ = (rounded[0], intercept[0]) if y.ndim == 1 else (rounded, intercept)
+
+    def _prediction(self, X: Matrix) -> Matrix:
+        coef = np.atleast_2d(self.coef_)
+        # Stored columns that the model does not use are not read. In memory they are checked for NaN too.
+        columns = np.flatnonzero(coef.any(axis=0) | X.source.in_memory)
+        weights = np.ascontiguousarray(coef[:, columns].T, FLOAT64)
+        return X.then(LinearCombination(columns, weights, np.atleast_1d(self.intercept_)))
+
+    def _predicts_vector(self, prediction: Matrix) -> bool:
+        return self.coef_.ndim == 1
+
+    def predict(self, X: Any) -> Any:
+        """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory.
+
+        Computing them reads only the chunks that hold a column with a non-zero coefficient.
+        """
+        matrix = self._open_like_fit(X)
+        return super().predict(matrix).astype(result_dtype(matrix.dtype))

@@ -1,0 +1,37 @@
+"""Positive definite systems, and how much they magnify errors."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from dml.numerics.arrays import Array
+
+_POWER_STEPS, _POWER_WIDTH = 3, 4
+
+
+def cholesky(gram: Array, penalty: float = 0.0) -> Array | None:
+    """The upper factor of `gram + penalty * I`, or None if that is not positive definite."""
+    shifted = np.array(gram.T, order="F")
+    shifted.flat[:: len(gram) + 1] += penalty
+    factor, failed = scipy.linalg.lapack.dpotrf(shifted, overwrite_a=True)
+    return None if failed else factor
+
+
+def solve_factored(factor: Array, right: Array) -> Array:
+    """Solve `factor.T @ factor @ x = right`."""
+    return scipy.linalg.lapack.dpotrs(factor, right)[0]
+
+
+def magnification(solve: Callable[[Array], Array], energy: Array) -> float:
+    """An estimate of the largest eigenvalue of `sqrt(D) @ inverse @ sqrt(D)`, where `D = diag(energy)`.
+
+    `solve` applies the inverse to columns. For a Gram, this is its condition with unit-length columns.
+    """
+    roots = np.sqrt(energy)[:, None]
+    vectors = np.random.default_rng(0).standard_normal((len(energy), _POWER_WIDTH))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(_POWER_STEPS):
+            lengths = np.linalg.norm(vectors, axis=0)
+            vectors = roots * solve(roots * (vectors / np.where(lengths > 0, lengths, 1.0)))
+        return float(np.nan_to_num(np.linalg.norm(vectors, axis=0).max(), nan=np.inf, posinf=np.inf))

@@ -1,0 +1,55 @@
+"""A weighted sum of some columns, in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import FLOAT64, Array
+from dml.storage.block import Block
+
+# Rows are converted to float64 in pieces that stay in cache.
+_PIECE_CELLS = 65_536
+
+
+@dataclass(frozen=True, eq=False)
+class LinearCombination(Transform):
+    """`X[:, columns] @ weights + offset`, for sorted `columns`. Tiles with none of them are not read.
+
+    Sums are float64, so float32 data far from the origin loses nothing.
+    """
+
+    columns: Array
+    weights: Array
+    offset: Array
+
+    reach = Reach.SUM
+
+    def apply(self, block: Block) -> Block:
+        inside = slice(*np.searchsorted(self.columns, [block.columns.start, block.columns.stop]))
+        local, weights = self.columns[inside] - block.column_start, self.weights[inside]
+        chosen = slice(None) if len(local) == block.shape[1] else local
+        with np.errstate(invalid="ignore", over="ignore"):
+            if scipy.sparse.issparse(block.values):
+                term = block.values[:, chosen] @ weights
+            else:
+                term, step = (
+                    np.empty((block.shape[0], weights.shape[1])),
+                    1 + _PIECE_CELLS // (len(local) + 1),
+                )
+                for top in range(0, len(term), step):
+                    rows = block.values[top : top + step][:, chosen]
+                    term[top : top + step] = rows.astype(FLOAT64, copy=False) @ weights
+        if not np.isfinite(term).all():
+            block.require_finite(local)
+        if block.columns.start <= self.columns_needed(None)[0] < block.columns.stop:
+            term += self.offset
+        return block.holding(term, column_start=0)
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], self.weights.shape[1]), FLOAT64)
+
+    def columns_needed(self, outputs: Array | None) -> Array:
+        # The tile of the first column adds the offset.
+        return self.columns if len(self.columns) else np.zeros(1, np.intp)
