@@ -4,16 +4,19 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.gathered import OnGatheredRows, call_on_gathered
 from dml.engine.layout import Layout, lay_out
 from dml.engine.matrix import Matrix
-from dml.engine.reduction import Panels, Work, merge_states
+from dml.engine.reduction import Failure, Panels, Work, merge_states
 from dml.engine.report import Meter
 from dml.engine.scan import scan
 from dml.engine.sharing import share
 from dml.engine.solver import Request, Solver
+from dml.engine.stacking import stack
 from dml.engine.staging import Stage
 from dml.storage.block import NonFiniteError
 
@@ -27,7 +30,7 @@ def drive(solver: Solver[Result], matrix: Matrix, meter: Meter | None = None, la
         try:
             requests = next(solver)
             while True:
-                requests = solver.send(_answer(requests, stage, meter, label))
+                requests = solver.send(_answer_round(requests, stage, meter, label))
         except StopIteration as stop:
             return stop.value
         except NonFiniteError as error:
@@ -48,6 +51,34 @@ def estimate(request: Request, budget: Budget) -> tuple[int, int]:
     return len(stage.unfilled), max([layout.memory, *(copy.memory for copy in stage.unfilled)])
 
 
+def _answer_round(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+    gathering = [isinstance(request.reduction, OnGatheredRows) for request in requests]
+    works = [request.work for request, gathers in zip(requests, gathering, strict=True) if gathers]
+    others = [request for request, gathers in zip(requests, gathering, strict=True) if not gathers]
+    called = iter(call_on_gathered(works, stage, meter, label) if works else [])
+    reduced = iter(_answer_stacked(others, stage, meter, label))
+    results = [next(called if gathers else reduced) for gathers in gathering]
+    for request, result in zip(requests, results, strict=True):
+        if isinstance(result, Failure) and not request.may_fail:
+            raise result.error
+    return results
+
+
+def _answer_stacked(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+    def fits(joined: Request, member: Request) -> bool:
+        try:
+            return estimate(joined, stage.budget)[0] <= estimate(member, stage.budget)[0]
+        except MemoryLimitError:
+            return False
+
+    results: dict[int, Any] = {}
+    for stacks in stack(requests, fits):
+        answers = _answer([joined.request for joined in stacks], stage, meter, label)
+        for joined, answer in zip(stacks, answers, strict=True):
+            results.update(joined.results(answer))
+    return [results[index] for index in range(len(requests))]
+
+
 def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
     distinct, recipes = share([request.work for request in requests])
     placed = [stage.place(work) for work in distinct]
@@ -55,7 +86,8 @@ def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str)
         meter.reads += stage.unfilled.pop(0).fill(f"{label}: rechunking")
     states: dict[int, Any] = {}
     for batch, layout in _batches(placed, stage.budget):
-        partial = scan([placed[index][0] for index in batch], layout, f"{label}: pass {meter.passes + 1}")
+        works = [placed[index][0] for index in batch]
+        partial = scan(works, layout, f"{label}: pass {meter.passes + 1}", stage.workspaces_for(layout))
         states.update(zip(batch, partial.states, strict=True))
         meter.reads += partial.reads
     results: dict[tuple[int, ...], Any] = {}
@@ -64,13 +96,13 @@ def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str)
         state = functools.reduce(
             functools.partial(merge_states, reduction), (states[index] for index in recipe)
         )
-        results[recipe] = None if state is None else reduction.finish(state)
+        results[recipe] = state if state is None or isinstance(state, Failure) else reduction.finish(state)
     return [results[recipe] for recipe in recipes]
 
 
 def _batches(placed: list[tuple[Work, Layout]], budget: Budget) -> Iterator[tuple[list[int], Layout]]:
     """Positions of works that share a pass, and its layout."""
-    by_source = defaultdict(list)
+    by_source, left = defaultdict(list), budget.limit
     for index, (work, _) in enumerate(placed):
         by_source[work.view.source].append(index)
     for indices in by_source.values():
@@ -79,7 +111,11 @@ def _batches(placed: list[tuple[Work, Layout]], budget: Budget) -> Iterator[tupl
         by_columns = any(placed[index][0].panels is Panels.COLUMNS for index in others)
         for group in (rows, others) if by_columns else (indices,):
             while group:
-                count, layout = _longest_start([placed[index] for index in group], budget)
+                count, layout = _longest_start(
+                    [placed[index] for index in group], replace(budget, limit=left)
+                )
+                # These states wait in memory during the later passes.
+                left -= sum(placed[index][0].result_bytes for index in group[:count])
                 yield group[:count], layout
                 group = group[count:]
 
