@@ -22,6 +22,7 @@ _MODULES = (
     "feature_selection",
     "linalg",
     "linear_model",
+    "random_projection",
 )
 
 __all__ = sorted(_HOMES)

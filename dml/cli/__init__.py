@@ -10,13 +10,14 @@ from dml.cli.demo import demo
 from dml.cli.errors import PlainErrors
 from dml.cli.info import info
 from dml.cli.pca import pca
+from dml.cli.project import project
 from dml.cli.transform import transform
 
 
 @click.group(
     "dml",
     cls=PlainErrors,
-    commands=[demo, info, pca, transform],
+    commands=[demo, info, pca, project, transform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(dml.__version__, message="dml %(version)s")

@@ -9,7 +9,8 @@ import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.reduction import Panels, Work
-from dml.engine.view import Reach, View
+from dml.engine.signature import signature
+from dml.engine.view import Form, Reach, View
 from dml.numerics.arrays import Array
 from dml.storage.mosaic import Region
 from dml.storage.source import Source
@@ -17,8 +18,9 @@ from dml.storage.source import Source
 # Small tiles are read in groups of this size, so that Python's overhead vanishes.
 REGION_BYTES = 16_000_000
 # About 100 ms of work, against the 2 ms that a task costs.
-_TASK_BYTES = 64_000_000
-_SLAB_BYTES = 128_000_000
+_TASK_BYTES = 48_000_000
+# Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
+_SLAB_BYTES = 24_000_000, 256_000_000
 _FEWEST_TASKS, _MOST_TASKS = 8, 4096
 
 
@@ -44,6 +46,10 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     whole_axis = next((1 - work.panels.value for work in works if work.panels.value is not None), None)
     states = [work.reduction.state_bytes(work.view.form) for work in works]
     held = sum(work.held_bytes + 2 * work.reduction.gathered_bytes(work.view.form) for work in works)
+    swept = [work.reduction.fold_bytes(work.view.form) for work in works]
+    slab_bytes = max(np.clip(16 * sum(swept), *_SLAB_BYTES), 4 * max(swept))
+    holders = {signature(step): step for work in works for step in work.view.transforms if step.held_bytes}
+    held += sum(step.held_bytes for step in holders.values())
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
     wanted = _wanted_tiles(works)
     needed = 0
@@ -54,7 +60,7 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
         extent = [max(map(len, spans[axis])) for axis in (0, 1)]
         axis = _slab_axis(works, whole_axis, extent)
         line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
-        slab_lines = int(np.clip(max(_SLAB_BYTES, 4 * max(states)) / squeeze // line, 1, extent[axis]))
+        slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
         loaded = extent[0] * extent[1] * cell_bytes
         for run in _run_lengths(source, len(regions), loaded, sum(states), threads):
             tasks = math.ceil(len(regions) / run)
@@ -70,6 +76,11 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
 
 
+def most_tasks(form: Form) -> int:
+    """About how many tasks a pass has at most."""
+    return int(np.clip(2 * form.nbytes / _TASK_BYTES, _FEWEST_TASKS, _MOST_TASKS))
+
+
 def _concessions(threads: int) -> Iterator[tuple[int, int]]:
     """Threads, and the factor by which regions and slabs shrink, from the fastest to the leanest."""
     while threads > 1:
@@ -81,7 +92,7 @@ def _concessions(threads: int) -> Iterator[tuple[int, int]]:
 def _run_lengths(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
     if source.streamed:
         return [1]
-    run = min(math.ceil(max(_TASK_BYTES, 8 * states) / loaded), math.ceil(regions / _FEWEST_TASKS))
+    run = min(round(max(_TASK_BYTES, 8 * states) / loaded), math.ceil(regions / _FEWEST_TASKS))
     run = max(run, math.ceil(regions / _MOST_TASKS))
     return [run, max(run, math.ceil(regions / threads))]
 

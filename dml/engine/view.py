@@ -1,11 +1,12 @@
 """A source seen through a chain of block transforms."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,11 @@ class Transform(ABC):
     def form(self, form: Form) -> Form:
         return form
 
+    @property
+    def held_bytes(self) -> int:
+        """Memory that a process keeps for this transform during a pass, if it is worth planning for."""
+        return 0
+
     def names(self, names: Array | None) -> Array | None:
         """The output's column names."""
         return names if self.reach is Reach.TILE else None
@@ -62,6 +68,14 @@ class Transform(ABC):
     def columns_needed(self, outputs: Array | None) -> Array | None:
         """The sorted input columns behind those outputs; None means all. Other tiles are not read."""
         return outputs if self.reach is Reach.TILE else None
+
+    def fusion_key(self) -> Hashable | None:
+        """Transforms of one class and input with equal keys are cheaper `fused`. None if this one is not."""
+        return None
+
+    def fused(self, members: Sequence[Any]) -> "Transform":
+        """One transform whose dense output is that of `members`, side by side."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

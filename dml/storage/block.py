@@ -12,7 +12,7 @@ from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.shifting import shift_columns
 from dml.storage.workspace import Workspace
 
-_ROWS_FOR_SHIFT = 64
+_CELLS_FOR_SHIFT = 65_536
 
 
 class NonFiniteError(ValueError):
@@ -89,6 +89,15 @@ class Block(ABC):
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         """The values as a NumPy array, which may share their memory."""
 
+    def contiguous(self, dtype: DTypeLike) -> Array:
+        """The values as an aligned C-ordered array, as kernels take them. It lasts until the next call."""
+        values = self.dense()
+        if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
+            return values
+        copy = self.workspace.array("contiguous", values.shape, dtype)
+        copy[...] = values
+        return copy
+
     def take(self, columns: Array) -> Values:
         """A copy of those local columns."""
         by_rows = isinstance(self.values, np.ndarray) and self.values.flags.c_contiguous
@@ -100,7 +109,8 @@ class Block(ABC):
         It is NaN for a column whose first value is NaN, and always finite for the others.
         """
         kept = np.arange(self.shape[0]) if weights is None else np.flatnonzero(weights)
-        kept = kept[:: -(-len(kept) // _ROWS_FOR_SHIFT)]
+        count = min(max(_CELLS_FOR_SHIFT // self.shape[1], 16), 64)
+        kept = kept[:: -(-len(kept) // count)]
         columns, rows = self._columns_to_shift(kept)
         with np.errstate(invalid="ignore", over="ignore"):
             shares = np.ones(len(kept)) if weights is None else weights[kept]

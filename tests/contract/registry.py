@@ -20,5 +20,8 @@ class Case:
 CASES = [
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
+    Case(dml.random_projection.GaussianRandomProjection(2, random_state=0)),
+    Case(dml.random_projection.OrthogonalRandomProjection(2, random_state=0)),
+    Case(dml.random_projection.SparseRandomProjection(2, random_state=0)),
     # Keep the order of the modules in `dml._MODULES`.
 ]

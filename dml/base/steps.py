@@ -1,0 +1,68 @@
+"""What the transformers that learn little or nothing have in common."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.inputs import as_matrix
+from dml.base.transformer import Transformer
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.reduction import Reduction
+from dml.engine.report import Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Request, Solver, ask
+from dml.numerics.arrays import Array
+from dml.reductions.finite import RequireFinite
+
+
+class Step(Transformer):
+    """By default it keeps the names of the columns, and plans a fit that reads nothing."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to `X` of shape (n_samples, n_features)."""
+        return self._fit(X, y)
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        return Plan("shape", 0, 0)
+
+    def _names_out(self, names: Array) -> Array:
+        return names
+
+    def _output_names(self, X: Matrix) -> Any:
+        """For `Matrix.then`: the names of a view of `X`, if `X` has any."""
+        return lambda: None if X.feature_names is None else self._names_out(X.feature_names)
+
+    def _open_output(self, X: Any, width: int) -> Matrix:
+        """Open the argument of `inverse_transform`."""
+        check_is_fitted(self)
+        matrix = as_matrix(X)
+        if matrix.shape[1] != width:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but {type(self).__name__} gives {width}")
+        return matrix
+
+
+class WeightedStep(Step):
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to `X` of shape (n_samples, n_features). A weight of 2 counts a row twice."""
+        return self._fit(X, y, sample_weight)
+
+
+def one_pass(solver: str, X: Matrix, reduction: Reduction) -> Plan:
+    """The plan of a fit that asks for one reduction."""
+    copies, memory = estimate(Request(X, reduction), Budget.of(X.source))
+    return Plan(solver, 1 + copies, memory)
+
+
+def check_values_at_hand(X: Matrix, sample: Sample) -> Solver[None]:
+    """Refuse NaN in an in-memory array now. Other input is not worth a pass: its view checks it."""
+    if X.source.in_memory and not X.transforms and X.dtype.kind == "f":
+        yield from ask(X, RequireFinite(sample))
+
+
+def rows_in(X: Matrix, sample: Sample) -> Array | range:
+    """The numbers of the rows that have a weight."""
+    weights = sample.weights(slice(0, X.shape[0]))
+    return range(X.shape[0]) if weights is None else np.flatnonzero(weights)
