@@ -48,7 +48,7 @@ def covariance(X: Any, *, sample_weight: Any = None) -> Array:
 
 
 def tsqr(X: Any) -> tuple[Any, Array]:
-    """`Q, R` with `X = Q @ R`, for `X` of shape (n_samples, n_features) with at least as many rows as columns.
+    """`Q, R` with `X = Q @ R`, for `X` of shape (n_samples, n_features) with n_samples >= n_features.
 
     `R` is upper triangular with a non-negative diagonal. `Q` has the shape of `X` and orthonormal columns,
     even if `X` is rank-deficient; it is lazy unless `X` is in memory. One pass, or two if `X` is
@@ -67,7 +67,7 @@ def tsqr(X: Any) -> tuple[Any, Array]:
 def svd(
     X: Any, k: int | None = None, *, tol: float = 1e-4, random_state: int = 0
 ) -> tuple[Any, Array, Array]:
-    """`U, s, Vt` of shapes (n_samples, k), (k,) and (k, n_features): the `k` leading singular triplets, or all.
+    """`U, s, Vt` of shapes (n_samples, k), (k,) and (k, n_features): `k` leading triplets, or all.
 
     `U` is lazy unless `X` is in memory. All the triplets of a tall matrix cost what `tsqr` does. Otherwise
     the cost is that of `TruncatedSVD` with this `tol`, and one or two more passes to make `U` orthonormal.

@@ -26,7 +26,7 @@ class Fitted(NamedTuple):
 
 
 class Estimator(BaseEstimator, ABC):
-    """A subclass gives `_solve` and `_plan`. Anything that drives `_fitting` can fit it, alone or in lockstep."""
+    """A subclass gives `_solve` and `_plan`. Driving `_fitting` fits it, alone or in lockstep."""
 
     @abstractmethod
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
@@ -42,7 +42,7 @@ class Estimator(BaseEstimator, ABC):
     def _fitting(self, X: Matrix, y: Any, sample: Sample, meter: Meter, **options: Any) -> Solver[Self]:
         fitted = yield from self._solve(X, y, sample, **options)
         self.n_features_in_ = X.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if X.feature_names is not None:
             self.feature_names_in_ = X.feature_names
         self.report_ = meter.report(*fitted)
@@ -71,7 +71,8 @@ class Estimator(BaseEstimator, ABC):
         matrix, name = as_matrix(X), type(self).__name__
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."
+                f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} "
+                "features as input."
             )
         self._check_names(matrix.feature_names if hasattr(self, "feature_names_in_") else None)
         return matrix

@@ -48,7 +48,7 @@ class LinearAxes(Transformer):
         return numbered_names(type(self).__name__.lower(), len(self.components_))
 
     def inverse_transform(self, X: Any) -> Any:
-        """Map scores of shape (n_samples, n_components) back to (n_samples, n_features), lazily like `transform`."""
+        """Map scores of shape (n_samples, n_components) back to the columns of X, as lazily as `transform`."""
         check_is_fitted(self)
         scores = as_matrix(X)
         if scores.shape[1] != len(self.components_):
@@ -59,6 +59,6 @@ class LinearAxes(Transformer):
 
 
 def narrowed(values: Array, dtype: np.dtype) -> Array:
-    """`values` in `dtype`, unless that would overflow or flush them to zero, as squares of float32 data can."""
+    """`values` in `dtype`, unless they lie outside its range, as squares of float32 data can."""
     largest = np.abs(values).max(initial=0)
     return values.astype(dtype) if largest == 0 or 1e-25 < largest < 1e37 else values

@@ -92,7 +92,7 @@ class PCA(LinearAxes):
         count, share = self.n_components, None
         if isinstance(count, float | np.floating):
             check_number(count, "n_components, as a share of the variance,", most=1, strict=True)
-            count, share = None, float(count)
+            share, count = float(count), None
         goal = self._goal(X, min(X.shape) if count is None else count, share, ("svd_solver", self.svd_solver))
         return AxesProblem(
             X, sample, Standardising(True, self.scale, feature_weight, True), goal, self.svd_solver
@@ -112,7 +112,7 @@ class PCA(LinearAxes):
         if moments.rows < 2:
             raise ValueError("PCA needs at least 2 rows to find a variance, but only 1 sample has a weight")
         total = standardising.squares(moments).sum()
-        left_out = min(moments.rows, np.count_nonzero(~moments.missing)) - count
+        left_out = min(moments.rows, int(np.count_nonzero(~moments.missing))) - count
         self.components_ = axes.components.astype(dtype, copy=False)
         self.explained_variance_ = narrowed(axes.squares / moments.degrees_of_freedom, dtype)
         self.explained_variance_ratio_ = (axes.squares / (total or 1.0)).astype(dtype)
@@ -158,13 +158,13 @@ class PCA(LinearAxes):
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each standardised row under probabilistic PCA, of shape (n_samples,)."""
-        return output(self._likelihoods(X))[:, 0]
+        return output(self._row_scores(X))[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, in one pass."""
-        return float(in_memory(self._likelihoods(X)).mean(dtype=FLOAT64))
+        return float(in_memory(self._row_scores(X)).mean(dtype=FLOAT64))
 
-    def _likelihoods(self, X: Any) -> Matrix:
+    def _row_scores(self, X: Any) -> Matrix:
         matrix = self._open_like_fit(X)
         model = self.components_, self.explained_variance_, self.noise_variance_
         return matrix.then(LogLikelihood(self.mean_, self._multipliers(), *model))

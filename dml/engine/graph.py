@@ -9,6 +9,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dml.engine.workspaces import Workspaces
 from dml.storage.mosaic import Region, tiles_in
 from dml.storage.source import Source
+from dml.storage.workspace import Workspace
 
 
 class Graph:
@@ -17,8 +18,8 @@ class Graph:
     Keys are fresh each time, because a name says nothing of a store's contents.
     """
 
-    def __init__(self, source: Source, job: Any, threads: int) -> None:
-        self.source, self.workspaces = source, Workspaces(threads)
+    def __init__(self, source: Source, job: Any, threads: int, lent: list[Workspace] | None = None) -> None:
+        self.source, self.workspaces = source, Workspaces(threads, lent)
         self.tasks: dict[Any, Any] = dict(source.graph())
         # The tasks that read the source.
         self.readers: list[Hashable] = []

@@ -4,8 +4,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dml.engine.fusion import fuse
 from dml.engine.layout import even_parts
-from dml.engine.reduction import Work, merge_states
+from dml.engine.reduction import Failure, Work, merge_states
 from dml.engine.report import Reads
 from dml.engine.signature import signature
 from dml.engine.workspaces import Workspaces
@@ -37,9 +38,9 @@ class Job:
     def __post_init__(self) -> None:
         # Number the transforms, so that views which start alike compute their common start once a block.
         numbers: dict[Hashable, int] = {}
+        self._steps = fuse([work.view for work in self.works])
         self._chains = [
-            [numbers.setdefault(signature(step), len(numbers)) for step in work.view.transforms]
-            for work in self.works
+            [numbers.setdefault(signature(step), len(numbers)) for step in steps] for steps in self._steps
         ]
         self._order = sorted(range(len(self.works)), key=self._chains.__getitem__)
 
@@ -59,7 +60,7 @@ class Job:
                     self._fold_block(states, mosaic.block(region.along(self.axis, span)))
                 del mosaic
             for index, work in enumerate(self.works):
-                if states[index] is not None:
+                if states[index] is not None and not isinstance(states[index], Failure):
                     states[index] = work.reduction.seal(states[index])
         return Partial(states, reads_of(self.source, regions, reading))
 
@@ -77,15 +78,24 @@ class Job:
         return range(max(span.start, start), min(span.stop, stop))
 
     def _fold_block(self, states: list[Any], block: Block) -> None:
-        stack, done = [block], []  # The block after each of the transforms in `done`.
+        done: list[int] = []
+        stack = [block]  # The block after each of the transforms in `done`.
         for index in self._order:
             work, chain = self.works[index], self._chains[index]
             if work.rows and (work.rows.start >= block.rows.stop or work.rows.stop <= block.rows.start):
                 continue
+            if isinstance(states[index], Failure):
+                continue
             while done != chain[: len(done)]:
                 del stack[-1], done[-1]
-            for position in range(len(done), len(chain)):
-                stack.append(work.view.transforms[position].apply(stack[-1]))
-                done.append(chain[position])
-            if (part := stack[-1].within(work.rows, work.columns)) is not None:
-                states[index] = work.reduction.fold(states[index], part)
+            try:
+                while len(done) < len(chain) and stack[-1].shape[0]:
+                    stack.append(self._steps[index][len(done)].apply(stack[-1]))
+                    done.append(chain[len(done)])
+                if (part := stack[-1].within(work.rows, work.columns)) is not None:
+                    states[index] = work.reduction.fold(states[index], part)
+            except Exception as error:
+                if not work.may_fail:
+                    raise
+                # The traceback would keep the blocks alive.
+                states[index] = Failure(error.with_traceback(None))

@@ -43,7 +43,8 @@ class _Chunks(Job):
 
     def chunk(self, partial: Partial) -> Values:
         (pieces,) = partial.states
-        block = Block.of(Collect().finish(pieces), *min(pieces), Workspace())
+        top, left = min(pieces)
+        block = Block.of(Collect().finish(pieces), top, left, Workspace())
         for step in self.after:
             block = step.apply(block)
         return block.values
@@ -103,7 +104,8 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
         # Several output chunks come from each tile, so the tiles become tasks of their own.
         return to_dask(replace(view, source=DaskSource(to_dask(View(source)))))
     job = _Chunks([work], 0, layout.slab_lines, after)
-    graph, name, rows = Graph(source, job, layout.threads), _fresh_name(), []
+    graph, name = Graph(source, job, layout.threads), _fresh_name()
+    rows: list[range] = []
     for span, runs in _runs_by_rows(layout):
         for part in even_parts(span, most_rows):
             parts = [[region.along(0, part) for region in run] for run in runs]

@@ -52,6 +52,10 @@ class Reduction(ABC, Generic[Result]):
         """The size of a state that every task holds in full."""
         return 0
 
+    def fold_bytes(self, form: Form) -> int:
+        """The memory that each `fold` sweeps however small its block. Slabs are made far larger than this."""
+        return self.state_bytes(form)
+
     def gathered_bytes(self, form: Form) -> int:
         """The final size of a state that grows piece by piece, such as one value for each row."""
         return 0
@@ -71,6 +75,13 @@ class Work:
     columns: range | None = None
     # Memory that the asker holds during the pass, with the reduction's own arrays.
     held_bytes: int = 0
+    # An error gives a `Failure`, and the other works of the pass go on.
+    may_fail: bool = False
+
+    @property
+    def result_bytes(self) -> int:
+        """The size of the final state."""
+        return self.reduction.state_bytes(self.view.form) + self.reduction.gathered_bytes(self.view.form)
 
     @property
     def panels(self) -> Panels:
@@ -81,8 +92,17 @@ class Work:
         return Panels.TILES if in_terms else Panels.ROWS
 
 
+@dataclass(frozen=True)
+class Failure:
+    """The state and the result of a work that may fail, and did."""
+
+    error: Exception
+
+
 def merge_states(reduction: Reduction, first: Any, second: Any) -> Any:
     """`merge`, where None is the state of no data."""
     if first is None or second is None:
         return second if first is None else first
+    if isinstance(first, Failure) or isinstance(second, Failure):
+        return first if isinstance(first, Failure) else second
     return reduction.merge(first, second)

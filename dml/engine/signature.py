@@ -1,6 +1,5 @@
 """Tell when two transforms, samples or reductions are the same."""
 
-from collections.abc import Hashable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 _COMPARED_BY_VALUE = 4096
 
 
-def signature(value: Any, ignoring: str | None = None) -> Hashable:
+def signature(value: Any, ignoring: str | None = None) -> Any:
     """A key that is equal only for equal values. It is valid while `value` is alive and unchanged.
 
     Large arrays and other objects count as equal only to themselves: hashing them would cost a pass.

@@ -11,6 +11,7 @@ from dml.engine.signature import signature
 from dml.engine.view import View
 from dml.storage.dask_array import DaskSource
 from dml.storage.source import Source
+from dml.storage.workspace import Workspace
 
 
 @dataclass
@@ -23,6 +24,14 @@ class Stage:
     _copies: dict[tuple[Source, int], Rechunked] = field(default_factory=dict)
     # The view is kept with its source, because its signature holds only while it lives.
     _computed: dict[object, tuple[View, Source]] = field(default_factory=dict)
+    _workspaces: list[Workspace] = field(default_factory=list)
+
+    def workspaces_for(self, layout: Layout) -> list[Workspace] | None:
+        """Buffers to keep from pass to pass, where memory is too plentiful for that to matter."""
+        if 8 * layout.memory <= self.budget.limit:
+            return self._workspaces
+        self._workspaces.clear()
+        return None
 
     def place(self, work: Work) -> tuple[Work, Layout]:
         """The same work on a source whose panels fit, and its layout if it runs alone. Reads nothing."""
@@ -41,7 +50,8 @@ class Stage:
             if axis is None or len(source.edges[1 - axis]) == 2 or isinstance(source, Rechunked):
                 raise
         head, after = placed.view.split_for_tiles()
-        if head.transforms and head.form.nbytes < placed.view.forms[0].nbytes / 2:
+        keeps_rows = head.form.shape[0] == shape[0]
+        if head.transforms and keeps_rows and head.form.nbytes < placed.view.forms[0].nbytes / 2:
             # Cheaper than copying the source: compute the narrow start of the chain from its tiles.
             return self.place(replace(work, view=View(self._computed_source(head), after)))
         copy = Rechunked(source, axis, self.budget)
@@ -57,5 +67,6 @@ class Stage:
         return self._computed[signature(view)][1]
 
     def close(self) -> None:
+        self._workspaces.clear()
         for copy in self._copies.values():
             copy.folder.remove()

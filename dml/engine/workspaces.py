@@ -13,11 +13,14 @@ from dml.storage.workspace import Workspace
 class Workspaces:
     """As many workspaces as the plan allows. A task waits for one, so spare threads use no memory."""
 
-    def __init__(self, count: int) -> None:
-        self.count, self._cancelled = count, False
+    def __init__(self, count: int, lent: list[Workspace] | None = None) -> None:
+        """Workspaces in `lent` are used first. New ones join them, and keep their buffers after the pass."""
+        self.count, self._cancelled, self._owned = count, False, lent is None
+        lent = [] if lent is None else lent
+        lent.extend(Workspace() for _ in range(count - len(lent)))
         self._idle: LifoQueue[Workspace] = LifoQueue()
-        for _ in range(count):
-            self._idle.put(Workspace())
+        for workspace in reversed(lent[:count]):
+            self._idle.put(workspace)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workspaces, (self.count,)
@@ -34,7 +37,7 @@ class Workspaces:
     def cancel(self) -> None:
         """Make this process's running tasks stop at their next block, and free the idle buffers."""
         self._cancelled = True
-        for workspace in list(self._idle.queue):
+        for workspace in list(self._idle.queue) if self._owned else []:
             workspace.clear()
 
     def stop_if_cancelled(self) -> None:

@@ -6,16 +6,22 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask.array
 import numpy as np
 
 from dml.engine.matrix import Matrix
 from dml.storage.checks import check_not_empty, row_axis
+from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding, markers
 from dml.storage.memory import MemorySource, as_numbers
 from dml.storage.names import Names, as_names, column_names, flattened_names, given_names, index_names
 from dml.storage.source import Source
 from dml.storage.tiles import frame_values
 from dml.storage.wrappers import Decoded, Transposed
+from dml.storage.zarr_array import written_by_dml, zarr_source
+from dml.storage.zarr_groups import find_array
+from dml.storage.zarr_location import locate
+from dml.storage.zarr_names import dimension_names, label_loader
 
 
 class _Opened(NamedTuple):
@@ -131,11 +137,6 @@ def _open_zarr(
     absent_chunks: str,
     storage_options: Mapping[str, Any] | None,
 ) -> _Opened:
-    from dml.storage.zarr_array import written_by_dml, zarr_source
-    from dml.storage.zarr_groups import find_array
-    from dml.storage.zarr_location import locate
-    from dml.storage.zarr_names import dimension_names, label_loader
-
     node = source if _is(source, "zarr", "Array", "Group") else None
     place, array = find_array(locate(source, storage_options), member, node)
     dimensions = dimension_names(array)
@@ -153,7 +154,7 @@ def _open_object(data: Any, rows: int | str | None) -> _Opened:
     if isinstance(data, np.ndarray):
         return _open_array(data, rows)
     if isinstance(data, Matrix):
-        source = _dask_source(data.to_dask()) if data.transforms else data.source
+        source = DaskSource(data.to_dask()) if data.transforms else data.source
         names = (partial(getattr, data, which) for which in ("row_names", "feature_names"))
         return _Opened(source, *names).with_rows(row_axis(rows, 2))
     if _is(data, "xarray", "DataArray"):
@@ -166,7 +167,7 @@ def _open_object(data: Any, rows: int | str | None) -> _Opened:
         return opened.with_rows(row_axis(rows, data.ndim))
     if _is(data, "dask.dataframe", "DataFrame", "Series"):
         opened = _Opened(
-            _dask_source(data), None, column_names(data.columns if data.ndim == 2 else [data.name])
+            DaskSource(data), None, column_names(data.columns if data.ndim == 2 else [data.name])
         )
         return opened.with_rows(row_axis(rows, data.ndim))
     return _open_array(data, rows)
@@ -178,13 +179,11 @@ def _open_array(data: Any, rows: int | str | None) -> _Opened:
         data = as_numbers(data)
     elif not hasattr(data, "__dask_graph__"):
         # An array on disk, such as an HDF5 dataset, which NumPy would load whole.
-        import dask.array
-
         data = dask.array.from_array(data, name=False)
     axis = row_axis(rows, data.ndim)
     if axis and data.ndim > 2:
         data, axis = data.transpose((axis, *(other for other in range(data.ndim) if other != axis))), 0
-    return _Opened(_dask_source(data) if lazy else MemorySource(data)).with_rows(axis)
+    return _Opened(DaskSource(data) if lazy else MemorySource(data)).with_rows(axis)
 
 
 def _open_xarray(data: Any, rows: int | str | None) -> _Opened:
@@ -211,9 +210,3 @@ def _data_variable(dataset: Any, name: str | None) -> Any:
     if name not in names:
         raise ValueError(f"Choose one of the Dataset's variables with array=: {names}.")
     return dataset[name]
-
-
-def _dask_source(collection: Any) -> Source:
-    from dml.storage.dask_array import DaskSource
-
-    return DaskSource(collection)

@@ -16,3 +16,13 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # A read-only install has nowhere to keep the cache.
         return numba.njit(**options)(function)
+
+
+@kernel
+def _nothing() -> None:
+    pass
+
+
+# numba imports most of itself at the first call of any kernel. Inside a pass, that would hold the GIL for
+# half a second while the other threads wait, and its memory would fall outside the plan.
+_nothing()

@@ -25,15 +25,19 @@ class BlockKrylov:
         else:
             known = np.empty((size, 0)) if guess is None else guess[:, : width - PROBES]
             drawn = self._random.standard_normal((size, width - known.shape[1])) / np.sqrt(size)
-            self.block = _orthonormal(np.concatenate([known, drawn], axis=1))
+            self.block = _orthonormal(_orthonormal(np.concatenate([known, drawn], axis=1)))
             # Each probe in the coordinates of the basis.
             self._probes = drawn[:, -PROBES:].T @ self.block
             capacity = min(depth, size // width - 1) * width
         self._basis = np.empty((size, capacity), order="F")
         self._projected = np.zeros((0, 0))
 
-    def absorb(self, product: Array) -> None:
-        """Take in `A @ block`; update `values`, `errors` and `block`."""
+    def absorb(self, product: Array, sketch: Array | None = None) -> None:
+        """Take in `A @ block`; update `values`, `errors` and `block`.
+
+        `sketch` is a random `Z` of a few hundred rows, with `Z'Z` on average at least `A`. It tightens the
+        errors by showing how much of `A` lies outside the basis.
+        """
         old, used = len(self._projected), len(self._projected) + self.block.shape[1]
         self._basis[:, old:used] = self.block
         basis = self._basis[:, :used]
@@ -52,7 +56,7 @@ class BlockKrylov:
         self.block = self._next_block(remainder, basis, ritz[0])
         # Column i is the residual of Ritz pair i, in the coordinates of the new block.
         residuals = (self.block.T @ remainder) @ rotation[old:]
-        self._estimate(ritz, rotation, residuals)
+        self._estimate(ritz, rotation, residuals, sketch if old else None)
         if used == self._basis.shape[1]:
             self._restart(ritz, rotation, residuals)
 
@@ -70,13 +74,13 @@ class BlockKrylov:
             block = _orthonormal(block - basis @ (basis.T @ block))
         return block
 
-    def _estimate(self, ritz: Array, rotation: Array, residuals: Array) -> None:
+    def _estimate(self, ritz: Array, rotation: Array, residuals: Array, sketch: Array | None) -> None:
         count, width, used = self.count, len(residuals), len(ritz)
         floor = max(ritz[0] * _EPS, np.finfo(np.float64).tiny)
         # The least that A can be on the new block (Nystrom): it still gives lower bounds, and closer ones.
-        noise = max(floor, -4 * ritz[-1])
-        least = (residuals / (np.maximum(ritz, 0) + noise)) @ residuals.T
-        values, vectors = np.linalg.eigh(np.block([[np.diag(ritz), residuals.T], [residuals, least]]))
+        explained = residuals / (np.maximum(ritz, 0) + max(floor, -4 * ritz[-1]))
+        least = np.block([[np.diag(ritz), residuals.T], [residuals, explained @ residuals.T]])
+        values, vectors = np.linalg.eigh(least)
         values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1][:, :width]
         self.values = values[:count]
         self._vectors = np.concatenate([rotation @ vectors[:used], vectors[used:]])
@@ -84,9 +88,29 @@ class BlockKrylov:
         unresolved = values[(count + width - PROBES) // 2]
         norms = np.linalg.norm(residuals[:, :count], axis=0)
         gaps = np.maximum(ritz[:count] - unresolved, np.maximum(norms, floor))
-        above_ritz = norms * (norms / gaps)
-        missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
-        self.errors = np.maximum(2 * np.maximum(above_ritz - (self.values - ritz[:count]), 0), missed)
+        errors = np.maximum(2 * (norms * (norms / gaps) - (self.values - ritz[:count])), 0)
+        self.errors = np.maximum(errors, self._ceiling(ritz, rotation, residuals, floor) - self.values)
+        if sketch is not None:
+            # The part of each vector on which the Nystrom estimate is blind.
+            blind = np.concatenate([-rotation @ explained.T, np.eye(width)]) @ vectors[used:, :count]
+            self.errors = np.minimum(self.errors, self._sketched_errors(ritz, residuals, sketch, blind))
+
+    def _sketched_errors(self, ritz: Array, residuals: Array, sketch: Array, blind: Array) -> Array:
+        """`|Z v|**2` falls short of `v'Av` by over four standard deviations only once in 100,000 times."""
+        count, slack = self.count, 1 / (1 - 4 * np.sqrt(2 / len(sketch)))
+        inside, beside = (
+            sketch @ part.astype(sketch.dtype) for part in (self._basis[:, : len(ritz)], self.block)
+        )
+        outside = np.linalg.eigvalsh(sketch @ sketch.T - inside @ inside.T)[-1]
+        outside += 100 * np.finfo(sketch.dtype).eps * ritz[0]
+        if slack * outside >= ritz[count - 1]:
+            return np.full(count, np.inf)
+        energies = np.square(np.concatenate([inside, beside], axis=1) @ blind).sum(axis=0)
+        rest = residuals[:, count:]
+        others = np.block([[np.diag(ritz[count:]), rest.T], [rest, slack * outside * np.eye(len(rest))]])
+        return np.maximum(
+            slack * energies / (1 - outside / self.values), np.linalg.eigvalsh(others)[-1] - self.values
+        )
 
     def _through_probes(self, value: Array | float, ritz: Array, rotation: Array, residuals: Array) -> Array:
         """For an eigenvector with that eigenvalue: maps its part in the new block to its probe overlaps."""
@@ -101,7 +125,9 @@ class BlockKrylov:
         candidates = ritz[self.count] + np.geomspace(floor, 1e4 * floor / _EPS, 128)
         candidates = candidates[candidates > ritz[self.count]]
         reach = self._through_probes(candidates, ritz[rest], rotation[:, rest], residuals[:, rest])
-        possible = np.linalg.norm(reach, axis=(1, 2)) >= _LEAST_OVERLAP * np.sqrt(PROBES / len(self._basis))
+        possible = np.linalg.norm(reach, 2, axis=(1, 2)) >= _LEAST_OVERLAP * np.sqrt(
+            PROBES / len(self._basis)
+        )
         first = np.flatnonzero(possible)[-1] + 1 if possible.any() else 0
         return float(candidates[first]) if first < len(candidates) else np.inf
 
@@ -120,10 +146,10 @@ class BlockKrylov:
 
 
 def _orthonormal(columns: Array) -> Array:
-    """Through the small Gram when that is accurate, which is ten times as fast as Householder's QR."""
+    """Orthonormal to 1e-10; repeat for full accuracy. The small Gram is far quicker than Householder's QR."""
     gram = columns.T @ columns
     norms = np.sqrt(np.maximum(np.diag(gram), np.finfo(np.float64).tiny))
     values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
-    if values[0] < 1e-3 * values[-1] or values[-1] <= 0:
+    if values[0] < 1e-6 * values[-1] or values[-1] <= 0:
         return scipy.linalg.qr(columns, mode="economic", check_finite=False)[0]
     return columns @ (vectors / norms[:, None] / np.sqrt(values))

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import svds
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_bits
 from dml.numerics.jit import kernel
-from dml.numerics.summaries import Summary
+from dml.numerics.summaries import GramTimes, Summary
 
 BUCKETS = 1024
 # Five standard deviations of the sketch's relative error.
@@ -23,10 +23,14 @@ _SPREAD = 5 * np.sqrt(2 / BUCKETS)
 
 
 class Sketch(NamedTuple):
-    along: Array  # (X'X B)', in float64
+    along: Array  # (X'X B)'
     buckets: Array  # Z
     # Single rows with their signs, which are kept exactly.
     rows: tuple[tuple[float, Array], ...] = ()
+
+    def exact_rows(self) -> tuple[Array, Array]:
+        signs, rows = zip(*self.rows, strict=True)
+        return np.array(signs), np.array(rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,45 +39,56 @@ class SketchedGram(Summary):
 
     vectors: Array
     seed: int
+    buckets: int = BUCKETS
+
+    keeps_rows = True
 
     def of(self, values: Values, start: int) -> Sketch:
-        empty = Sketch(np.zeros(self.vectors.shape[::-1]), np.zeros((BUCKETS, values.shape[1]), values.dtype))
-        return self.add(empty, values, start)
+        return self.add(None, values, start)
 
     def add(self, total: Sketch | None, values: Values, start: int) -> Sketch:
-        if total is None:
-            return self.of(values, start)
-        along, buckets, _ = total
-        along += (values @ self.vectors).T @ values
+        along = GramTimes(self.vectors).add(None if total is None else total.along, values, start)
+        buckets = np.zeros((self.buckets, values.shape[1]), values.dtype) if total is None else total.buckets
         buckets = buckets.astype(np.result_type(buckets, values), copy=False)
         rows = np.arange(start, start + len(values))
         # Neighbouring rows, which are often alike, never share a bucket.
-        targets = (
-            rows + (random_bits(self.seed, rows // BUCKETS) >> np.uint64(32)).astype(np.int64)
-        ) % BUCKETS
+        turns = (random_bits(self.seed, rows // self.buckets) >> np.uint64(32)).astype(np.int64)
         signs = 1 - 2 * (random_bits(self.seed + 1, rows) & np.uint64(1)).astype(values.dtype)
-        _add_to_buckets(np.ascontiguousarray(values), targets, signs, buckets)
-        return total._replace(buckets=buckets)
+        _add_to_buckets(np.ascontiguousarray(values), (rows + turns) % self.buckets, signs, buckets)
+        return Sketch(along, buckets, () if total is None else total.rows)
 
     def add_row(self, total: Sketch, row: Array, sign: float = 1.0) -> Sketch:
         return total._replace(rows=(*total.rows, (sign, row)))
 
     def combine(self, first: Sketch, second: Sketch) -> Sketch:
-        return Sketch(first.along + second.along, first.buckets + second.buckets, first.rows + second.rows)
+        return Sketch(
+            super().combine(first.along, second.along),
+            first.buckets + second.buckets,
+            first.rows + second.rows,
+        )
 
     def nbytes(self, width: int) -> int:
-        return width * (BUCKETS * self.vectors.itemsize + 8 * self.vectors.shape[1])
+        return width * self.buckets * self.vectors.itemsize + self.swept_bytes(width)
 
-    def gram(self, total: Sketch, multipliers: Array) -> tuple[Array, Array]:
-        """For `X * multipliers`: the estimate of its Gram, and `Z P`, from which `sketch_errors` follow."""
+    def swept_bytes(self, width: int) -> int:
+        return 8 * self.vectors.size
+
+    def product(self, total: Sketch) -> tuple[Array, Array]:
+        """What `GramTimes` would give, and rows `Z` whose `Z'Z` is on average at least `X'X`."""
+        signs, rows = total.exact_rows()
+        along = total.along + (signs[:, None] * (rows @ self.vectors)).T @ rows
+        return along, np.concatenate([total.buckets, rows[signs > 0]], dtype=total.buckets.dtype)
+
+    def gram(self, total: Sketch, multipliers: Array) -> tuple[Array, Array, Array]:
+        """For `X * multipliers`: the estimate of its Gram, the basis `B`, and `Z P` for `sketch_errors`."""
         basis, triangle = np.linalg.qr(self.vectors / np.where(multipliers, multipliers, np.inf)[:, None])
         along = np.linalg.solve(triangle.T, total.along * multipliers)
         across = total.buckets * multipliers
         across -= (across @ basis) @ basis.T
         half = basis @ (along - 0.5 * (along @ basis) @ basis.T)
-        signs, rows = (np.array(column) for column in zip(*total.rows, strict=True))
+        signs, rows = total.exact_rows()
         rows = rows * multipliers
-        return across.T @ across + half + half.T + (signs * rows.T) @ rows, across
+        return across.T @ across + half + half.T + (signs * rows.T) @ rows, basis, across
 
 
 @kernel

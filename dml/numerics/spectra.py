@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dml.numerics.arrays import Array
+from dml.numerics.krylov import PROBES, BlockKrylov
 
 _EPS = float(np.finfo(np.float64).eps)
 # "Within float64 rounding of the largest", as a share of it.
@@ -40,7 +41,8 @@ class Spectrum(NamedTuple):
 
 def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
     size = len(gram)
-    if size < 200 or count > size // 5:
+    # SciPy can skip the unwanted pairs, but its BLAS threads fight NumPy's for a tenth of a second.
+    if size < 900 or count > size // 5:
         values, vectors = np.linalg.eigh(gram)
     else:
         values, vectors = scipy.linalg.eigh(
@@ -49,10 +51,20 @@ def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
     return np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count]
 
 
-def gram_spectrum(gram: Array, count: int, energy: Array, rounding: float) -> Spectrum:
-    """`energy` and `rounding` are as in `gram_rounding`."""
-    values, vectors = leading_eigenpairs(gram, count)
-    errors = rounding * (energy @ np.square(vectors) + values) + 16 * _EPS * values[0]
+def gram_spectrum(
+    gram: Array, count: int, energy: Array, rounding: float, guess: Array | None = None
+) -> Spectrum:
+    """`energy` and `rounding` are as in `gram_rounding`. A `guess` spans nearly the leading eigenvectors."""
+    if guess is None:
+        values, vectors, errors = *leading_eigenpairs(gram, count), np.zeros(count)
+    else:
+        krylov = BlockKrylov(count, len(gram), guess.shape[1] + PROBES, 8, guess, 0)
+        for _ in range(12):
+            krylov.absorb(gram @ krylov.block)
+            if (krylov.errors <= 1e-8 * krylov.values).all():
+                break
+        values, vectors, errors = krylov.values, krylov.vectors(), krylov.errors
+    errors = errors + rounding * (energy @ np.square(vectors) + values) + 16 * _EPS * values[0]
     return Spectrum(values, vectors, errors)
 
 

@@ -15,6 +15,8 @@ class Summary(ABC):
 
     # Totals add, so the share of a row can also be taken away. The others need dense, centred rows.
     additive = True
+    # The rows from `add_row` are kept one by one.
+    keeps_rows = False
 
     @abstractmethod
     def of(self, values: Values, start: int) -> Any:
@@ -40,9 +42,13 @@ class Summary(ABC):
     @abstractmethod
     def nbytes(self, width: int) -> int: ...
 
+    def swept_bytes(self, width: int) -> int:
+        """The part of `nbytes` that every `add` goes over."""
+        return self.nbytes(width)
+
 
 def add_outer(total: Array, left: Array, right: Array) -> Array:
-    """`total + outer(left, right)` in float64, in place if possible, through temporaries that stay in cache."""
+    """`total + outer(left, right)` in float64, in place if it can be, through small temporaries."""
     total = total.astype(FLOAT64, copy=False)
     step = max(32_768 // len(right), 1)
     for top in range(0, len(left), step):
@@ -106,9 +112,8 @@ class Triangle(Summary):
 
 @dataclass(frozen=True)
 class Stack(Summary):
-    """The rows themselves, for a window of `count` rows."""
+    """The rows themselves, for a few rows that are in memory already."""
 
-    count: int
     additive = False
 
     def of(self, values: Values, start: int) -> Array:
@@ -118,4 +123,4 @@ class Stack(Summary):
         return np.concatenate([first, second], dtype=first.dtype)
 
     def nbytes(self, width: int) -> int:
-        return 8 * self.count * width
+        return 0

@@ -36,7 +36,7 @@ class RowProducts(Reduction[Summed]):
         weights = self.sample.weights(block.rows)
         if not has_rows(weights):
             return state
-        parts, total = state or ({}, None)
+        parts, total = state or (dict[int, Moments](), None)
         values, moments = standardised(
             block if self.summary.additive else block.holding(block.dense()),
             weights,

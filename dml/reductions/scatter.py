@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dml.engine.layout import most_tasks
 from dml.engine.reduction import Panels, Reduction, merge_states
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
@@ -70,6 +71,13 @@ class Scatter(Reduction[Summed]):
 
     def state_bytes(self, form: Form) -> int:
         return self.summary.nbytes(form.shape[1]) + 32 * form.shape[1]
+
+    def fold_bytes(self, form: Form) -> int:
+        return self.summary.swept_bytes(form.shape[1])
+
+    def gathered_bytes(self, form: Form) -> int:
+        # Each task leaves two rows.
+        return 16 * form.shape[1] * most_tasks(form) if self.summary.keeps_rows else 0
 
     def line_bytes(self, length: int, form: Form) -> float:
         return summary_line_bytes(self.summary, self.dtype, length, form)

@@ -1,20 +1,27 @@
 """A few eigenpairs by block Krylov: one pass a step, until the error bounds meet the tolerance."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
+from dml.engine.collect import Collect
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 from dml.numerics.krylov import PROBES, BlockKrylov
+from dml.numerics.sketched_gram import SketchedGram
 from dml.numerics.spectra import Spectrum, leading_eigenpairs
 from dml.numerics.summaries import GramTimes, Stack
 from dml.reductions.moments import ColumnMoments, Moments
 from dml.solvers.sides import Side
 from dml.solvers.spectrum_goal import Goal, Solved
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
 
 MOST_STEPS = 150
 _PILOT_CELLS, _PILOT_LINES = 16_000_000, 1024
 # Beside the basis: the block, its product, the remainder and their temporaries.
 _SPARE_BLOCKS = 5
+_SKETCH_BLOCKS = 5
 
 
 def block_width(side: Side, count: int) -> int:
@@ -22,24 +29,35 @@ def block_width(side: Side, count: int) -> int:
     return width if side.size >= 3 * width else side.size
 
 
-def step_request(side: Side, vectors: Array, depth: int) -> Request:
-    return side.request(
-        GramTimes(vectors), vectors.dtype, held_bytes=8 * vectors.size * (depth + _SPARE_BLOCKS)
-    )
+@dataclass(frozen=True)
+class Extras:
+    """What the memory limit leaves room for. Each saves passes."""
+
+    # The blocks that the basis holds before a restart.
+    depth: int = 2
+    # The rows (or columns) whose own PCA is the first block.
+    pilot: range = range(0)
+    # Whether the first pass also sketches the rows, for sharper error bounds.
+    sketch: bool = False
+
+
+def step_request(side: Side, vectors: Array, extras: Extras, first: bool, seed: int = 0) -> Request:
+    buckets = _SKETCH_BLOCKS * vectors.shape[1] * extras.sketch
+    summary = SketchedGram(vectors, seed, buckets) if first and extras.sketch else GramTimes(vectors)
+    held = len(vectors) * (8 * vectors.shape[1] * (extras.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets)
+    return side.request(summary, vectors.dtype, held_bytes=held)
 
 
 def pilot_lines(side: Side, width: int) -> range:
     """The first rows (or columns), if their PCA is a start worth their reading; otherwise none."""
     source = side.matrix.source
     length = side.matrix.shape[side.axis]
-    lines = min(_PILOT_LINES, _PILOT_CELLS // side.size, 16 * width, length // 4)
+    lines = min(_PILOT_LINES, _PILOT_CELLS // side.size, 12 * width, length // 4)
     first_tile = 0 if source.in_memory else np.diff(source.edges[side.axis]).max() / source.shape[side.axis]
     return range(lines if lines >= 2 * width and width < side.size and first_tile <= 0.25 else 0)
 
 
-def krylov_spectrum(
-    side: Side, goal: Goal, depth: int, pilot: range | None, most_steps: int
-) -> Solver[Solved]:
+def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> Solver[Solved]:
     """Returns after `most_steps` even if the tolerance is not met; the errors then say so."""
     count = min(goal.count, side.size)
     width = block_width(side, count)
@@ -47,17 +65,24 @@ def krylov_spectrum(
     moments: Moments | None = None
     if side.needs_moments:
         moments = yield from ask(side.matrix, ColumnMoments(side.sample, side.standardising.allow_missing))
-    guess = None if pilot is None else (yield from _pilot_vectors(side, pilot, width, dtype, moments))
-    krylov = BlockKrylov(count, side.size, width, depth, guess, goal.seed)
+    guess = (yield from _pilot_vectors(side, extras.pilot, width, dtype, moments)) if extras.pilot else None
+    krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed)
     del guess
-    near_rounding = 0
+    near_rounding, sketch = 0, None
     for step in range(most_steps):
         vectors = side.adjust(krylov.block, moments)
-        request = step_request(side, np.ascontiguousarray(vectors, _holding(vectors, dtype)), depth)
-        summed = side.answered((yield [request])[0])
-        krylov.absorb(side.adjust(side.total(summed, GramTimes(vectors)).T, moments))
+        vectors = np.ascontiguousarray(vectors, _holding(vectors, dtype))
+        summed = side.answered((yield [step_request(side, vectors, extras, step == 0, goal.seed)])[0])
         moments = summed.moments
-        del request, summed, vectors
+        if step == 0 and extras.sketch:
+            product, rows = SketchedGram(vectors, goal.seed).product(summed.total)
+            sketch = side.adjust(rows.T, moments).T
+            sketch = sketch.astype(_holding(sketch, dtype), copy=False)
+            del rows
+        else:
+            product = side.total(summed, GramTimes(vectors))
+        krylov.absorb(side.adjust(product.T, moments), sketch)
+        del summed, product, vectors
         values = krylov.values
         rounding = np.finfo(dtype).eps * (32 * values + 2 * values[0])
         unexplained = max(side.standardising.squares(moments).sum() - values.sum(), 0) + rounding.sum()
@@ -70,26 +95,34 @@ def krylov_spectrum(
         if dtype == FLOAT32 and lost.any():
             dtype, guess = FLOAT64, krylov.vectors(width)
             del krylov
-            krylov = BlockKrylov(count, side.size, width, depth, guess, goal.seed + 1)
+            krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed + 1)
+    assert moments is not None
     return Solved(
         spectrum._replace(vectors=krylov.vectors(len(spectrum.values))), moments, "randomized", dtype
     )
 
 
 def _holding(vectors: Array, dtype: np.dtype) -> np.dtype:
-    """float64 where the columns' scales would take the vectors out of float32's range."""
-    return dtype if 1e-12 < np.abs(vectors).max() < 1e12 else FLOAT64
+    """float64 where the columns' scales would take their products out of float32's range."""
+    return dtype if 1e-8 < max(vectors.max(), -vectors.min()) < 1e8 else FLOAT64
+
+
+def pilot_request(side: Side, lines: range) -> Request:
+    """Collected tile by tile, so that all threads share the decoding of the first panel."""
+    nbytes = len(lines) * side.matrix.shape[1 - side.axis] * 8
+    return replace(side.request(Stack(), FLOAT64, lines), reduction=Collect(nbytes), held_bytes=2 * nbytes)
 
 
 def _pilot_vectors(
     side: Side, lines: range, width: int, dtype: np.dtype, moments: Moments | None
 ) -> Solver[Array | None]:
-    (summed,) = yield [side.request(Stack(len(lines)), dtype, lines)]
-    if summed is None:
+    (values,) = yield [pilot_request(side, lines)]
+    reduction = side.reduction(Stack(), dtype)
+    state = reduction.fold(None, Block.of(values, 0, 0, Workspace()))
+    if state is None:
         return None
-    rows = side.total(summed, Stack(len(lines)))
-    rows = side.adjust(rows.T, moments).T
+    rows = side.adjust(side.total(reduction.finish(reduction.seal(state)), Stack()).T, moments).T
     # Scaled so that the products cannot overflow.
-    rows = np.divide(rows, max(rows.max(), -rows.min(), 1e-30), dtype=rows.dtype)
+    rows /= max(rows.max(), -rows.min(), 1e-30)
     values, left = leading_eigenpairs(rows @ rows.T, min(width, len(rows)))
     return (left[:, values > np.finfo(rows.dtype).eps * values[0]].T @ rows).T.astype(FLOAT64)

@@ -62,8 +62,8 @@ class AxesProblem:
         error = solved.spectrum.relative_error(self.goal.tol)
         if error > self.goal.tol:
             warnings.warn(
-                f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their size, "
-                f"against tol={self.goal.tol:g}. Raise dml.memory-limit or tol, or use an exact solver.",
+                f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their "
+                f"size, against tol={self.goal.tol:g}. Raise dml.memory-limit or tol, or change the solver.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -75,7 +75,7 @@ class AxesProblem:
 
     def _require_enough(self, moments: Moments) -> None:
         """Zero weights and missing columns can leave fewer components than the shape promised."""
-        columns = np.count_nonzero(~moments.missing)
+        columns = int(np.count_nonzero(~moments.missing))
         if columns == 0:
             raise ValueError("Every value of X is NaN")
         if min(moments.rows, columns) < self.goal.count < min(self.sides[0].matrix.shape):
@@ -110,7 +110,7 @@ class AxesProblem:
             MOST_STEPS if exact is None else int(np.clip(exact.seconds / route.step_seconds, 4, MOST_STEPS))
         )
         while True:
-            solved = yield from krylov_spectrum(route.side, goal, route.depth, route.pilot, steps)
+            solved = yield from krylov_spectrum(route.side, goal, route.extras, steps)
             more = self._count_for_share(solved, goal)
             if exact is not None and solved.spectrum.relative_error(goal.tol) > goal.tol:
                 break

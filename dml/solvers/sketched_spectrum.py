@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from dml.engine.solver import Solver
+from dml.numerics.arrays import FLOAT32
 from dml.numerics.sketched_gram import SketchedGram, sketch_errors, width_for
 from dml.numerics.spectra import leading_eigenpairs
 from dml.numerics.summaries import Gram
@@ -76,7 +77,10 @@ def _choose_sketch(
 ) -> SketchedGram | None:
     gram, moments = ends.values, ends.moments
     widest = min(side.size // _COLUMNS_PER_DIRECTION, 4 * goal.count + 48)
-    values, vectors = leading_eigenpairs(gram, widest + 1)
+    # float32 is twice as fast, and any basis is valid: a poor one only shows in the errors.
+    size = max(np.trace(gram), np.finfo(float).tiny)
+    values, vectors = leading_eigenpairs((gram / size).astype(FLOAT32), widest + 1)
+    values = values.astype(float) * size
     tail_squares = max(float(np.vdot(gram, gram) - values @ values), 0.0)
     width = width_for(
         values, tail_squares, goal.count, int(moments.weight**2 / moments.squared_weight), goal.tol
@@ -100,9 +104,9 @@ def _solve_sketch(
 ) -> tuple[Solved, bool]:
     moments, row = ends.moments.merged(middle.moments)
     product = CrossProduct.of(side, Summed(moments, Gram().add_row(ends.total, row)), precision)
-    estimate, across = sketch.gram(middle.total, side.standardising.multipliers(moments))
+    estimate, basis, across = sketch.gram(middle.total, side.standardising.multipliers(moments))
     estimate += product.values
-    solved, _ = solve_cross_product(side, goal, replace(product, values=estimate))
+    solved, _ = solve_cross_product(side, goal, replace(product, values=estimate), basis)
     values, vectors, errors = solved.spectrum
     spectrum = solved.spectrum._replace(errors=errors + sketch_errors(values, vectors, across))
     return solved._replace(

@@ -22,12 +22,12 @@ class Goal:
     def wanted(self, spectrum: Spectrum, moments: Moments, standardising: Standardising) -> Spectrum:
         """The wanted pairs of `spectrum`, with exact zeros where the shape of the data implies them."""
         squares = standardising.squares(moments)
-        rank = min(np.count_nonzero(squares), moments.rows - standardising.centre)
-        spectrum = spectrum.of_rank(int(rank))
+        rank = min(int(np.count_nonzero(squares)), moments.rows - standardising.centre)
+        spectrum = spectrum.of_rank(rank)
         if self.share is None:
             return spectrum
         short = np.searchsorted(np.cumsum(spectrum.values), self.share * squares.sum(), side="right")
-        return spectrum.leading(max(min(int(short) + 1, int(rank)), 1))
+        return spectrum.leading(max(min(int(short) + 1, rank), 1))
 
 
 class Solved(NamedTuple):

@@ -1,7 +1,8 @@
 """Choose the side and the method for a spectrum, by cost, among those that fit in memory."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,9 +11,8 @@ from dml.engine.drive import estimate
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
 from dml.numerics.arrays import FLOAT64
-from dml.numerics.summaries import Stack
 from dml.reductions.row_products import RowCombinations
-from dml.solvers.krylov_spectrum import block_width, pilot_lines, step_request
+from dml.solvers.krylov_spectrum import Extras, block_width, pilot_lines, pilot_request, step_request
 from dml.solvers.precision import Precision, ladder
 from dml.solvers.sides import Side
 from dml.solvers.spectrum_goal import Goal
@@ -40,9 +40,8 @@ class Route:
     memory: int = 0
     # For exact routes: the precisions to try. Memory is planned for the first.
     precisions: tuple[Precision, ...] = ()
-    # For Krylov routes: the blocks in the basis, the rows to start from, and the cost of a step.
-    depth: int = 0
-    pilot: range | None = None
+    # For Krylov routes.
+    extras: Extras = field(default_factory=Extras)
     step_seconds: float = 0.0
 
     @property
@@ -50,7 +49,7 @@ class Route:
         return whole_passes(self.passes)
 
 
-def choose_route(sides: list[Side], goal: Goal, solver: str, budget: Budget) -> Route:
+def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget) -> Route:
     """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". Reads nothing."""
     best: Route | None = None
     refusals = []
@@ -68,7 +67,7 @@ def choose_route(sides: list[Side], goal: Goal, solver: str, budget: Budget) -> 
     return best
 
 
-def _routes(sides: list[Side], goal: Goal, solver: str) -> Iterator[Route]:
+def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Route]:
     for side in sides:
         form, size = side.matrix.form, side.size
         cells, read = form.shape[0] * form.shape[1], _read_seconds(side)
@@ -150,17 +149,21 @@ def exact_needs(side: Side, precision: Precision, count: int, budget: Budget) ->
 def _fit_krylov(route: Route, count: int, budget: Budget) -> tuple[Route, tuple[int, int]]:
     side = route.side
     width = block_width(side, count)
-    dtype = side.product_dtype(4 * width)
+    vectors = _unallocated(side.size, width, side.product_dtype(4 * width))
     # A deep basis converges sooner, but must leave room for the blocks.
-    depth = next((depth for depth in _DEPTHS if 32 * side.size * width * depth <= budget.limit), _DEPTHS[-1])
-    copies, memory = estimate(step_request(side, _unallocated(side.size, width, dtype), depth), budget)
-    pilot: range | None = pilot_lines(side, width)[: budget.limit // (80 * side.size)]
-    if pilot:
-        try:
-            memory = max(memory, estimate(side.request(Stack(len(pilot)), dtype, pilot), budget)[1])
-        except MemoryLimitError:
-            pilot = None
-    return replace(route, depth=depth, pilot=pilot or None), (copies, memory)
+    depth = next((depth for depth in _DEPTHS if 32 * vectors.size * depth <= budget.limit), _DEPTHS[-1])
+    extras = Extras(depth)
+    copies, memory = estimate(step_request(side, vectors, extras, True), budget)
+    with suppress(MemoryLimitError):
+        if pilot := pilot_lines(side, width)[: budget.limit // (80 * side.size)]:
+            memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
+            extras = replace(extras, pilot=pilot)
+        # The sketch helps only a fit that is nearly done after two passes, and must not cost it threads.
+        dense_rows = side.axis == 0 and side.matrix.form.density is None and side.standardising.centre
+        if extras.pilot and dense_rows and 2 * memory <= budget.limit:
+            memory = estimate(step_request(side, vectors, replace(extras, sketch=True), True), budget)[1]
+            extras = replace(extras, sketch=True)
+    return replace(route, extras=extras), (copies, memory)
 
 
 def _unallocated(rows: int, columns: int, dtype: np.dtype = FLOAT64) -> np.ndarray:

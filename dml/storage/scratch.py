@@ -58,7 +58,7 @@ class SaveTile:
         files, path = fsspec.url_to_fs(self.url)
         if not files.exists(f"{path}/{_MARKER}"):
             raise FileNotFoundError(
-                f"A worker cannot see the scratch folder {self.url}; set dml.scratch to a place that all share"
+                f"A worker cannot see the scratch folder {self.url}; set dml.scratch to a shared place"
             )
         with files.open(f"{path}/{block.row_start}.{block.column_start}", "wb") as file:
             if scipy.sparse.issparse(block.values):
