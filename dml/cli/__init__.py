@@ -11,13 +11,14 @@ from dml.cli.errors import PlainErrors
 from dml.cli.info import info
 from dml.cli.pca import pca
 from dml.cli.project import project
+from dml.cli.select import select
 from dml.cli.transform import transform
 
 
 @click.group(
     "dml",
     cls=PlainErrors,
-    commands=[demo, info, pca, project, transform],
+    commands=[demo, info, pca, project, select, transform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(dml.__version__, message="dml %(version)s")

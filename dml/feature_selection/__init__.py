@@ -1,3 +1,5 @@
 """Score columns, and keep the best."""
 
-__all__: list[str] = []
+from dml.feature_selection.correlation import correlation_scan
+
+__all__ = ["correlation_scan"]

@@ -1,3 +1,14 @@
 """Linear models: least squares, penalised, greedy and logistic."""
 
-__all__: list[str] = []
+from dml.linear_model.best_subset import BestSubsetRegression
+from dml.linear_model.pursuit import MatchingPursuit, OrthogonalMatchingPursuit
+from dml.linear_model.pursuit_cv import OrthogonalMatchingPursuitCV
+from dml.linear_model.stepwise import StepwiseRegression
+
+__all__ = [
+    "BestSubsetRegression",
+    "MatchingPursuit",
+    "OrthogonalMatchingPursuit",
+    "OrthogonalMatchingPursuitCV",
+    "StepwiseRegression",
+]

@@ -20,6 +20,11 @@ class Case:
 CASES = [
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
+    Case(dml.linear_model.BestSubsetRegression()),
+    Case(dml.linear_model.MatchingPursuit()),
+    Case(dml.linear_model.OrthogonalMatchingPursuit()),
+    Case(dml.linear_model.OrthogonalMatchingPursuitCV(cv=3)),
+    Case(dml.linear_model.StepwiseRegression()),
     Case(dml.random_projection.GaussianRandomProjection(2, random_state=0)),
     Case(dml.random_projection.OrthogonalRandomProjection(2, random_state=0)),
     Case(dml.random_projection.SparseRandomProjection(2, random_state=0)),

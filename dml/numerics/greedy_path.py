@@ -1,0 +1,145 @@
+"""The models that a greedy selection goes through, and the rules that end it."""
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from dml.numerics.arrays import Array
+
+# A step that gains less than this share of the target's length gains only rounding.
+NEGLIGIBLE = 1e-13
+# Under a criterion, the search ends this many steps after the best model so far.
+PATIENCE = 50
+
+
+class Rule(Enum):
+    """How a column scores, and what happens when it enters."""
+
+    ORTHOGONAL = auto()  # By its correlation with the residual; all coefficients are refitted.
+    FORWARD = auto()  # By the fall in the squared residual after the refit.
+    MATCHING = auto()  # By its correlation; only its own coefficient moves, and it may enter again.
+
+
+class Step(NamedTuple):
+    """The residual loses `gain` times a unit direction."""
+
+    column: int
+    mean: float
+    # The centred column in terms of the directions so far, its own last; with `Rule.MATCHING`, only that.
+    overlaps: Array
+    gain: float
+    rss: float
+
+
+@dataclass
+class Path:
+    """Model `t` is the one after `t` steps."""
+
+    rule: Rule
+    target_mean: float
+    total: float
+    steps: list[Step] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def first(self, count: int) -> "Path":
+        return Path(self.rule, self.target_mean, self.total, self.steps[:count])
+
+    @property
+    def rss(self) -> Array:
+        """Each model's residual sum of squares."""
+        return np.array([self.total, *(step.rss for step in self.steps)])
+
+    @property
+    def last_rss(self) -> float:
+        return self.steps[-1].rss if self.steps else self.total
+
+    @property
+    def columns(self) -> Array:
+        """The distinct columns, in order of entry."""
+        return np.array(list(self._means()), np.intp)
+
+    @property
+    def means(self) -> Array:
+        return np.array(list(self._means().values()), float)
+
+    def _means(self) -> dict[int, float]:
+        return {step.column: step.mean for step in self.steps}
+
+    @property
+    def sizes(self) -> Array:
+        """The number of columns in each model."""
+        if self.rule is not Rule.MATCHING:
+            return np.arange(len(self) + 1)
+        return np.maximum.accumulate([0, *(self._positions() + 1)])
+
+    def _positions(self) -> Array:
+        place = {column: position for position, column in enumerate(self._means())}
+        return np.array([place[step.column] for step in self.steps], np.intp)
+
+    def coefficients(self) -> Array:
+        """In the original units, of shape (len(columns), len(self) + 1)."""
+        count = len(self)
+        moves = np.zeros((len(self.columns), count + 1))
+        if self.rule is Rule.MATCHING:
+            moves[self._positions(), np.arange(count) + 1] = [s.gain / s.overlaps[-1] for s in self.steps]
+        elif count:
+            triangle = np.zeros((count, count), order="F")
+            for position, step in enumerate(self.steps):
+                triangle[: position + 1, position] = step.overlaps
+            moves[:, 1:] = scipy.linalg.lapack.dtrtri(triangle)[0] * [step.gain for step in self.steps]
+        return np.cumsum(moves, axis=1)
+
+    def intercepts(self, coefficients: Array) -> Array:
+        return self.target_mean - self.means @ coefficients
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """`-2 log L` under Gaussian noise, plus a price for each coefficient, the intercept and the variance."""
+
+    name: str
+    # The number of observations, and the sum of their weights.
+    count: float
+    weight: float
+    width: int
+    intercept: bool
+
+    def values(self, rss: Array, sizes: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            values = self.count * (np.log(2 * np.pi * rss / self.weight) + 1)
+        values += (2 if self.name == "aic" else math.log(self.count)) * (sizes + self.intercept + 1)
+        if self.name == "ebic":
+            # Twice the logarithm of the number of models of that size.
+            ranks = np.arange(sizes.max())
+            values += 2 * np.append(0, np.cumsum(np.log((self.width - ranks) / (ranks + 1))))[sizes]
+        return values
+
+
+@dataclass(frozen=True)
+class Stop:
+    """At most `size` columns and `steps` steps, or fewer if the residual falls to `rss`."""
+
+    size: int
+    steps: int
+    rss: float = 0.0
+    criterion: Criterion | None = None
+
+    def reached(self, path: Path) -> bool:
+        if len(path) >= self.steps or path.last_rss <= max(self.rss, NEGLIGIBLE**2 * path.total):
+            return True
+        return len(path) >= PATIENCE and len(path) - self.chosen(path) >= PATIENCE
+
+    def admits(self, path: Path, column: int) -> bool:
+        return len(path) < self.size or len({column, *path.columns.tolist()}) <= self.size
+
+    def chosen(self, path: Path) -> int:
+        """How many of the steps to keep."""
+        if self.criterion is None:
+            return len(path)
+        return int(np.argmin(self.criterion.values(path.rss, path.sizes)))
