@@ -21,6 +21,7 @@ CASES = [
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
     Case(dml.linear_model.BestSubsetRegression()),
+    Case(dml.linear_model.LogisticRegression()),
     Case(dml.linear_model.MatchingPursuit()),
     Case(dml.linear_model.OrthogonalMatchingPursuit()),
     Case(dml.linear_model.OrthogonalMatchingPursuitCV(cv=3)),

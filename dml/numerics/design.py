@@ -1,0 +1,130 @@
+"""Products with standardised columns and a column of ones, neither of which is stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
+from dml.numerics.gram import cross_product
+from dml.numerics.jit import kernel
+
+# The cells that stay in the second-level cache between the two products of a sweep.
+_CACHED_CELLS = 100_000
+_GRAM_CELLS = 2_000_000
+
+# Given some positions among the rows and their scores, returns their residuals.
+Link = Callable[[slice, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Design(ABC):
+    """`A = [(values[rows] - centre) * multipliers, 1]`; the ones are there only with `intercept`."""
+
+    values: Values
+    rows: Array
+    centre: Array
+    multipliers: Array
+    intercept: bool
+
+    @staticmethod
+    def of(values: Values, rows: Array, centre: Array, multipliers: Array, intercept: bool) -> "Design":
+        if not scipy.sparse.issparse(values):
+            return _Dense(values, rows, centre, multipliers, intercept)
+        values = values if len(rows) == values.shape[0] else values[rows]
+        return _Sparse(values.astype(FLOAT64, copy=False), rows, centre, multipliers, intercept)
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) + self.intercept
+
+    @abstractmethod
+    def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
+        """`link(A @ coefficients.T).T @ A`, in float64. Fills `norms` with the rows' squared lengths."""
+
+    @abstractmethod
+    def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
+        """`B.T @ diag(weights) @ B` for `B = A[positions]`, from products in `dtype` or better."""
+
+
+class _Dense(Design):
+    def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
+        step = min(max(_CACHED_CELLS // self.width, 4 * len(coefficients)), len(self.rows))
+        buffer, ones, total = np.empty((step, self.width)), np.ones(step), 0.0
+        norms = np.empty(len(self.rows)) if norms is None else norms
+        for top in range(0, len(self.rows), step):
+            part = slice(top, top + step)
+            rows = self._standardised(self.rows[part], ones, buffer, norms[part])
+            total += link(part, rows @ coefficients.T).T @ rows
+        return np.asarray(total)
+
+    def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
+        step = min(max(_GRAM_CELLS // self.width, 2 * self.width), len(positions))
+        buffer, norms, total = np.empty((step, self.width), dtype), np.empty(step), 0.0
+        for top in range(0, len(positions), step):
+            part = slice(top, top + step)
+            rows = self._standardised(self.rows[positions[part]], np.sqrt(weights[part]), buffer, norms)
+            total += cross_product(rows)
+        return np.asarray(total)
+
+    def _standardised(self, rows: Array, factors: Array, buffer: Array, norms: Array) -> Array:
+        values, out = self.values, buffer[: len(rows)]
+        if not (values.flags.c_contiguous and values.flags.aligned and values.dtype.char in "fd"):
+            values, rows = np.ascontiguousarray(values[rows], exact_dtype(values.dtype)), np.arange(len(rows))
+        # One compiled form serves arrays that may be written to and those that may not.
+        values = values.view()
+        values.flags.writeable = False
+        _standardise(values, rows, factors, self.centre, self.multipliers, out, norms)
+        return out
+
+
+@kernel
+def _standardise(
+    values: Array, rows: Array, factors: Array, centre: Array, multipliers: Array, out: Array, norms: Array
+) -> None:
+    width = len(centre)
+    for i in range(len(rows)):
+        row, target, factor, norm = values[rows[i]], out[i], factors[i], 1.0
+        for j in range(width):
+            value = (row[j] - centre[j]) * multipliers[j]
+            target[j] = factor * value
+            norm += value * value
+        if len(target) > width:
+            target[width] = factor
+        norms[i] = norm
+
+
+class _Sparse(Design):
+    """Centring comes after the products, so the caller shifts any column whose mean dwarfs its spread."""
+
+    def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
+        slopes = coefficients[:, : len(self.centre)] * self.multipliers
+        scores = self.values @ slopes.T
+        scores += (coefficients[:, -1] if self.intercept else 0.0) - slopes @ self.centre
+        residuals = link(slice(0, len(self.rows)), scores)
+        if norms is not None:
+            norms[:] = 1 + self._with_data(self.values, self.values.data**2) @ self.multipliers**2
+        sums = residuals.sum(axis=0)[:, None]
+        total = ((self.values.T @ residuals).T - sums * self.centre) * self.multipliers
+        return np.hstack([total, sums]) if self.intercept else total
+
+    def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
+        rows, roots, width = self.values[positions].tocsr(), np.sqrt(weights), len(self.centre)
+        rows = self._with_data(rows, rows.data * np.repeat(roots, np.diff(rows.indptr)))
+        sums, weight = roots @ rows, weights.sum()
+        total = np.empty((self.width, self.width))
+        inner = total[:width, :width]
+        inner[:] = cross_product(rows)
+        centred_sums = sums - weight * self.centre
+        inner -= np.column_stack([sums, self.centre]) @ np.vstack([self.centre, centred_sums])
+        inner *= self.multipliers
+        inner *= self.multipliers[:, None]
+        if self.intercept:
+            total[-1] = total[:, -1] = np.append(centred_sums * self.multipliers, weight)
+        return total
+
+    @staticmethod
+    def _with_data(values: Values, data: Array) -> Values:
+        return type(values)((data, values.indices, values.indptr), shape=values.shape)

@@ -1,0 +1,113 @@
+"""Fit a logistic model by the route that suits the shape of the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.kept_rows import CollectRows
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Weights
+from dml.engine.solver import Request, Solver
+from dml.numerics.arrays import Array, Values
+from dml.numerics.hashing import random_uniform
+from dml.reductions.log_loss import Columns, LogLoss, Structure
+from dml.reductions.moments import ColumnMoments
+from dml.solvers.logistic_curvature import Costs
+from dml.solvers.logistic_newton import minimise
+from dml.solvers.logistic_problem import Model, Problem, Rows, Solution, standard_columns
+from dml.solvers.logistic_wide import by_row_products, by_working_set, wide_plan
+
+# Rows drawn for the start take at most this many bytes, and this share of the memory limit.
+_DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
+# A matrix this small is drawn whole, and fitted in one pass.
+_SMALL_BYTES = 4_000_000
+_ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
+
+
+def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Solver[Solution]:
+    if wide_plan(X, problem) is not None:
+        if not problem.l1:
+            return (yield from by_row_products(X, problem))
+        solution, finished = yield from by_working_set(X, problem, start)
+        if finished:
+            return solution
+        start = solution.model
+    chances = _chances(X, problem)
+    drawn = _draw(problem, chances)
+    whole = len(drawn) == X.shape[0]
+    requests = _first_requests(X, problem, drawn if whole or start is None else drawn[:0])
+    moments, *values = yield requests
+    columns = standard_columns(moments, problem.intercept, X.form.density is not None)
+    if whole:
+        return (yield from minimise(problem, Rows(values[0]), columns, start))
+    if values:
+        start = yield from _start(problem, columns, values.pop(), drawn, chances)
+    return (yield from minimise(problem, Rows(X), columns, start))
+
+
+def plan_logistic(X: Matrix, problem: Problem) -> Plan:
+    if (plan := wide_plan(X, problem)) is not None:
+        return plan
+    budget, drawn = Budget.of(X.source), _draw(problem, _chances(X, problem))
+    costs = Costs(problem, X.form, not X.source.in_memory)
+    structure = costs.structure(0)
+    name, iterations = ("newton", 5) if structure is Structure.FULL else ("lbfgs", 25)
+    held = costs.held_bytes(structure)
+    memory = max(estimate(request, budget)[1] for request in _first_requests(X, problem, drawn))
+    if len(drawn) == X.shape[0]:
+        return Plan(name, 1, memory + held)
+    columns = Columns(np.zeros(X.shape[1]), np.ones(X.shape[1]), problem.intercept)
+    point, curvature = np.zeros((problem.scores, columns.width)), costs.curvature(structure, 1, 1, False)
+    loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, point, curvature)
+    copies, later = estimate(Request(X, loss, held_bytes=held), budget)
+    return Plan(name, 1 + copies + iterations, max(memory, later))
+
+
+def _first_requests(X: Matrix, problem: Problem, drawn: Array) -> list[Request]:
+    gathering = [Request(X, CollectRows(rows=drawn))] if len(drawn) else []
+    return [Request(X, ColumnMoments(problem.sample)), *gathering]
+
+
+def _chances(X: Matrix, problem: Problem) -> Array:
+    """For each class, the chance that a row is drawn. Weights play no part, so that folds draw alike."""
+    (length, width), allowed = X.shape, problem.memory_limit * _DRAWN_SHARE
+    if X.form.nbytes <= min(_SMALL_BYTES, allowed):
+        return np.ones(problem.classes)
+    wanted = min(max(_ROWS_PER_UNKNOWN * width * problem.scores, length / 32), length / 8)
+    wanted = min(wanted, min(_DRAWN_BYTES, allowed) * length / max(X.form.nbytes, 1))
+    if wanted < _FEWEST_PER_COLUMN * width:
+        return np.zeros(problem.classes)
+    # Half in proportion to the classes and half evenly, so that a rare class is seen.
+    counts = np.bincount(problem.codes, minlength=problem.classes)
+    return np.minimum(wanted / 2 * (1 / length + 1 / (problem.classes * counts)), 1.0)
+
+
+def _draw(problem: Problem, chances: Array) -> Array:
+    return np.flatnonzero(random_uniform(1, np.arange(len(problem.codes))) < chances[problem.codes])
+
+
+def _start(
+    problem: Problem, columns: Columns, values: Values, drawn: Array, chances: Array
+) -> Solver[Model | None]:
+    """The fit to the drawn rows, each standing for those that were not drawn."""
+    codes = problem.codes[drawn]
+    weights = problem.weights(drawn) / chances[codes]
+    totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
+    if not totals.all():
+        return None
+    part = replace(
+        problem,
+        codes=codes,
+        class_weights=np.ones(problem.classes),
+        sample=Weights(weights),
+        totals=totals,
+        rows=rows,
+        l1=problem.l1 * np.sqrt(problem.rows / rows),
+        tol=0.03,
+        max_iter=min(problem.max_iter, 20),
+    )
+    # So few rows may be separable. A unit prior on each standardised coefficient keeps their fit sane.
+    return (yield from minimise(part, Rows(values), columns, ridge=totals.sum() / rows)).model

@@ -1,0 +1,138 @@
+"""What a logistic fit minimises, and the two places where it can be evaluated: in a pass, or in memory."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.engine.view import Form
+from dml.numerics.arrays import Array, Values
+from dml.numerics.log_loss import score_count
+from dml.reductions.log_loss import Columns, Evaluation, LogLoss
+from dml.reductions.moments import Moments
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+
+# A sparse column whose mean is this many deviations from zero is shifted before any product.
+_FAR = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise `sum(w * log loss) + l1 * sum(abs(coef)) + l2 / 2 * sum(coef**2)`.
+
+    `w` is the sample's weight times the class's. `totals` holds its sum for each class, and none is zero.
+    """
+
+    codes: Array
+    class_weights: Array
+    sample: Sample
+    totals: Array
+    # The number of rows that have a weight.
+    rows: int
+    l1: float
+    l2: float
+    intercept: bool
+    tol: float
+    max_iter: int
+    seed: int
+    memory_limit: int
+
+    @property
+    def classes(self) -> int:
+        return len(self.totals)
+
+    @property
+    def scores(self) -> int:
+        return score_count(self.classes)
+
+    @property
+    def unpenalised(self) -> bool:
+        return self.l1 == self.l2 == 0
+
+    def weights(self, rows: Array | slice = slice(None)) -> Array:
+        given = self.sample.weights(slice(0, len(self.codes)))
+        return self.class_weights[self.codes[rows]] * (1.0 if given is None else given[rows])
+
+    def null_model(self, width: int) -> "Model":
+        """The best model that looks at no column."""
+        logs = np.log(self.totals) * self.intercept
+        return Model(
+            np.zeros((self.scores, width)), np.diff(logs) if self.scores == 1 else logs - logs.mean()
+        )
+
+
+class Model(NamedTuple):
+    # Of shapes (n_scores, n_features) and (n_scores,).
+    coef: Array
+    intercept: Array
+
+    def point(self, columns: Columns) -> Array:
+        """The same model in the coordinates of a fit."""
+        slopes = self.coef / columns.multipliers
+        if not columns.intercept:
+            return slopes
+        return np.column_stack([slopes, self.intercept + self.coef @ columns.origin])
+
+    @staticmethod
+    def at(point: Array, columns: Columns) -> "Model":
+        coef = point[:, : len(columns.centre)] * columns.multipliers
+        return Model(
+            coef, point[:, -1] - coef @ columns.origin if columns.intercept else np.zeros(len(point))
+        )
+
+
+class Solution(NamedTuple):
+    model: Model
+    solver: str
+    iterations: int
+    # The estimated distance of the objective from its minimum, relative to the objective.
+    gap: float
+    converged: bool
+    # There is no minimum: some direction improves the fit for ever.
+    separable: bool = False
+
+
+def standard_columns(moments: Moments, intercept: bool, sparse: bool) -> Columns:
+    mean = moments.mean
+    variances = moments.squares / moments.weight + (0.0 if intercept else mean**2)
+    multipliers = np.where(variances > 0, variances, 1.0) ** -0.5
+    centre = mean if intercept else np.zeros(len(mean))
+    far = centre**2 > _FAR**2 * variances
+    if sparse and far.any():
+        return Columns(centre * ~far, multipliers, intercept, centre * far)
+    return Columns(centre, multipliers, intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A lazy matrix, or values in the solver's own memory, which cost no pass."""
+
+    data: Matrix | Values
+
+    @property
+    def local(self) -> bool:
+        return not isinstance(self.data, Matrix)
+
+    @property
+    def stored(self) -> bool:
+        return not (self.local or self.data.source.in_memory)
+
+    @property
+    def form(self) -> Form:
+        if not self.local:
+            return self.data.form
+        shape = self.data.shape
+        density = self.data.nnz / (shape[0] * shape[1]) if scipy.sparse.issparse(self.data) else None
+        return Form(shape, self.data.dtype, density)
+
+    def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[Evaluation]:
+        if not self.local:
+            return (yield from ask(self.data, loss, held_bytes=held_bytes))
+        evaluation = loss.fold(None, Block.of(self.data, 0, 0, Workspace()))
+        assert evaluation is not None
+        return evaluation
