@@ -22,6 +22,9 @@ _MODULES = (
     "feature_selection",
     "linalg",
     "linear_model",
+    "metrics",
+    "model_selection",
+    "pipeline",
     "random_projection",
 )
 

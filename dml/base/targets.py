@@ -30,6 +30,8 @@ class Labels:
 
 def read_vector(values: Any, name: str, length: int | None = None) -> Array:
     """Numbers or text of shape (length,) or (length, n_targets). A wrong length is refused before reading."""
+    if isinstance(values, Labels):
+        values = values.classes[values.codes]
     if isinstance(values, str | os.PathLike | zarr.Array | zarr.Group):
         node = values if isinstance(values, zarr.Array | zarr.Group) else None
         stored = find_array(locate(values, None), None, node)[1]
@@ -75,7 +77,12 @@ def as_numbers(y: Any, X: Matrix, *, several: bool = False) -> Array:
 
 
 def as_labels(y: Any, X: Matrix) -> Labels:
-    values = _read_target(y, X, several=False)
+    if isinstance(y, Labels):
+        return y
+    return labels_of(_read_target(y, X, several=False))
+
+
+def labels_of(values: Array) -> Labels:
     if values.dtype.kind == "f":
         _require_finite(values)
     try:

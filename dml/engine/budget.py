@@ -64,7 +64,12 @@ def local_threads() -> int:
 
 def cluster_for(source: Source) -> Any:
     """The active `distributed.Client`, unless there is none or the data is already here."""
-    if source.in_memory or _inside_a_task():
+    return None if source.in_memory else active_cluster()
+
+
+def active_cluster() -> Any:
+    """The `distributed.Client` that work may be sent to, if there is one."""
+    if _inside_a_task():
         return None
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
     return owner if isinstance(owner, distributed.Client) else None

@@ -20,10 +20,12 @@ class Request:
     columns: range | None = None
     # Memory that the solver holds during the pass, with the reduction's own arrays.
     held_bytes: int = 0
+    # An error in the pass gives a `Failure` as the result: see `catching`.
+    may_fail: bool = False
 
     @property
     def work(self) -> Work:
-        return Work(self.matrix.view, self.reduction, self.rows, self.columns, self.held_bytes)
+        return Work(self.matrix.view, self.reduction, self.rows, self.columns, self.held_bytes, self.may_fail)
 
 
 # Equal requests share one result, so a solver never writes to what it is sent.

@@ -1,5 +1,6 @@
 """A weighted sum of some columns, in float64."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,17 @@ class LinearCombination(Transform):
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.weights.shape[1]), FLOAT64)
+
+    def fusion_key(self) -> Hashable | None:
+        return ()
+
+    def fused(self, members: Sequence["LinearCombination"]) -> "LinearCombination":
+        columns = np.unique(np.concatenate([member.columns_needed(None) for member in members]))
+        spread = [np.zeros((len(columns), member.weights.shape[1])) for member in members]
+        for weights, member in zip(spread, members, strict=True):
+            weights[np.searchsorted(columns, member.columns)] = member.weights
+        offsets = [np.broadcast_to(member.offset, member.weights.shape[1]) for member in members]
+        return LinearCombination(columns, np.hstack(spread), np.concatenate(offsets))
 
     def columns_needed(self, outputs: Array | None) -> Array:
         # The tile of the first column adds the offset.

@@ -1,6 +1,9 @@
 """Multiply by a matrix on the right."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array
@@ -22,3 +25,11 @@ class Product(Transform):
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.right.shape[1]), self.right.dtype)
+
+    def fusion_key(self) -> Hashable | None:
+        if not isinstance(self.right, np.ndarray):
+            return None
+        return self.right.dtype, None if self.centre is None else self.centre.tobytes()
+
+    def fused(self, members: Sequence["Product"]) -> "Product":
+        return Product(np.hstack([member.right for member in members]), self.centre)

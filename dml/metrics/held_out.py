@@ -1,0 +1,114 @@
+"""Apply fitted models to some rows only, so that many models share one pass."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from dml.base.foreign import targets_at, weights_at
+from dml.base.targets import Labels
+from dml.engine.admission import catching
+from dml.engine.collect import Collect
+from dml.engine.kept_rows import KeepRows, rows_of
+from dml.engine.matrix import Matrix
+from dml.engine.reduction import Reduction
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.engine.view import Reach, Transform
+from dml.metrics.regression import spread_of
+from dml.numerics.arrays import Array, Values
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+
+Result = TypeVar("Result")
+
+RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The rows of `X` in `sample`. One of these serves every model that is applied to them."""
+
+    X: Matrix
+    # As `_solve` takes it.
+    y: Any
+    sample: Sample
+    # The memory limit.
+    limit: int
+
+    @cached_property
+    def rows(self) -> Array:
+        return rows_of(self.sample, self.X.shape[0])
+
+    @cached_property
+    def weights(self) -> Array | None:
+        return weights_at(self.sample, self.rows)
+
+    @cached_property
+    def weight(self) -> float:
+        return len(self.rows) if self.weights is None else float(self.weights.sum())
+
+    @cached_property
+    def targets(self) -> Any:
+        """As the user gave them."""
+        return targets_at(self.y, self.rows)
+
+    @cached_property
+    def truth(self) -> Array:
+        """The numbers, or the codes of the labels."""
+        return self.y.codes[self.rows] if isinstance(self.y, Labels) else self.targets
+
+    @cached_property
+    def spread(self) -> Array:
+        return spread_of(self.targets, self.weights)
+
+    def reduce(self, view: Matrix, reduction: Reduction[Result]) -> Solver[Result]:
+        """`reduction` over these rows of a view of `X`, numbered from zero."""
+        own = len(self.X.transforms)
+        extends = view.source is self.X.source and len(view.transforms) >= own
+        if extends and all(a is b for a, b in zip(self.X.transforms, view.transforms, strict=False)):
+            try:
+                return (yield from catching(self._reduce_early(view.transforms[own:], reduction)))
+            except ValueError:
+                pass  # It numbered the rows afresh, so meet the error again where it names the true row.
+        return (yield from ask(view.then(KeepRows(self.rows)), reduction))
+
+    def _reduce_early(self, steps: tuple[Transform, ...], reduction: Reduction[Result]) -> Solver[Result]:
+        """Drop the other rows before `steps`."""
+        X = self.X
+        kept = Matrix(X.source, (*X.transforms, KeepRows(self.rows), *steps))
+        head, after = kept.view.split_for_tiles()
+        panel = np.diff(X.source.edges[0]).max() * X.source.shape[1] * X.view.forms[0].cell_bytes
+        too_wide = len(X.source.edges[1]) > 2 and panel > self.limit / 16
+        if not (too_wide and not X.view.needs_whole_rows and head.transforms[-1].reach is Reach.SUM):
+            return (yield from ask(kept, reduction))
+        # A product adds up over column tiles. Its few columns come here, and are finished here.
+        block = Block.of((yield from ask(Matrix(X.source, head.transforms), Collect())), 0, 0, Workspace())
+        for step in after:
+            block = step.apply(block)
+        return reduction.finish(reduction.seal(reduction.fold(None, block)))
+
+    def response(self, model: Any, X: Matrix, method: str) -> Solver[Values]:
+        """What `model.method` gives for these rows. `X` is the model's view, and the model is `innermost`."""
+        view = _response_view(model, X, method)
+        values = yield from self.reduce(view, Collect())
+        if method == "predict" and is_classifier(model):
+            return model.classes_[values[:, 0]]
+        if method == "predict":
+            return values[:, 0] if model._predicts_vector(view) else values
+        if method == "decision_function" and values.shape[1] <= 2:
+            return values[:, 0] if values.shape[1] == 1 else values[:, 1] - values[:, 0]
+        with np.errstate(divide="ignore"):
+            return np.log(values) if method == "predict_log_proba" else values
+
+
+def _response_view(model: Any, X: Matrix, method: str) -> Matrix:
+    if not hasattr(model, method):
+        raise TypeError(f"{type(getattr(model, 'estimator', model)).__name__} has no {method}")
+    if method == "decision_function":
+        return model._decision(X) if hasattr(model, "_decision") else model._class_scores(X)
+    if method == "transform":
+        return model._view(X)
+    return model._prediction(X) if method == "predict" else model._probabilities(X)

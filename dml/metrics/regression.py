@@ -1,0 +1,97 @@
+"""Errors of numeric predictions. `y_true` is held in memory, and `y_pred` is read once, block by block."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+
+from dml.base.inputs import as_weights
+from dml.base.parameters import check_choice
+from dml.base.targets import as_numbers
+from dml.engine.drive import drive
+from dml.engine.solver import ask
+from dml.io.opening import open as open_matrix
+from dml.numerics.arrays import Array
+from dml.reductions.prediction_totals import ErrorTotals
+
+
+def r2_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sample_weight: Any = None,
+    multioutput: Any = "uniform_average",
+    force_finite: bool = True,
+) -> Any:
+    """The share of the variance that is explained. Shapes are (n_samples,) or (n_samples, n_targets)."""
+    truth, weights, (squares, _) = _errors(y_true, y_pred, sample_weight)
+    spread = spread_of(truth, weights)
+    if isinstance(multioutput, str) and multioutput == "variance_weighted":
+        multioutput = spread if spread.any() else "uniform_average"
+    return _averaged(explained(squares, spread, len(truth), force_finite), multioutput)
+
+
+def mean_squared_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Shapes are (n_samples,) or (n_samples, n_targets)."""
+    return _averaged(_mean_errors(y_true, y_pred, sample_weight)[0], multioutput)
+
+
+def root_mean_squared_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Shapes are (n_samples,) or (n_samples, n_targets)."""
+    return _averaged(np.sqrt(_mean_errors(y_true, y_pred, sample_weight)[0]), multioutput)
+
+
+def mean_absolute_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Shapes are (n_samples,) or (n_samples, n_targets)."""
+    return _averaged(_mean_errors(y_true, y_pred, sample_weight)[1], multioutput)
+
+
+def spread_of(truth: Array, weights: Array | None) -> Array:
+    """Each target's weighted sum of squares about its mean: exactly zero for a constant."""
+    shifted = (truth - truth[0]).reshape(len(truth), -1)
+    squares = np.square(shifted - np.average(shifted, axis=0, weights=weights))
+    return squares.sum(axis=0) if weights is None else weights @ squares
+
+
+def explained(squares: Array, spread: Array, rows: int, force_finite: bool = True) -> Array:
+    """R² of each target."""
+    if rows < 2:
+        warnings.warn("R² is not defined for fewer than two rows", UndefinedMetricWarning, stacklevel=3)
+        return np.full(len(spread), np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares = 1 - squares / spread
+    return np.where(spread == 0, squares == 0, shares) if force_finite else shares
+
+
+def row_weights(sample_weight: Any, length: int) -> Array | None:
+    return None if sample_weight is None else as_weights(sample_weight, length, "sample_weight", "row")
+
+
+def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array | None, Array]:
+    predictions = open_matrix(y_pred)
+    truth = as_numbers(y_true, predictions, several=True)
+    if truth.size != np.prod(predictions.shape):
+        raise ValueError(f"y_true has shape {truth.shape}, but y_pred has shape {predictions.shape}")
+    weights = row_weights(sample_weight, len(truth))
+    return truth, weights, drive(ask(predictions, ErrorTotals(truth, weights)), predictions)
+
+
+def _mean_errors(y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
+    truth, weights, totals = _errors(y_true, y_pred, sample_weight)
+    return totals / (len(truth) if weights is None else weights.sum())
+
+
+def _averaged(values: Array, multioutput: Any) -> Any:
+    if not isinstance(multioutput, str):
+        return float(
+            np.average(values, weights=as_weights(multioutput, len(values), "multioutput", "target"))
+        )
+    check_choice(multioutput, "multioutput", ("raw_values", "uniform_average"))
+    return values if multioutput == "raw_values" else float(values.mean())

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import sklearn.decomposition
+import sklearn.linear_model
+import sklearn.pipeline
+import sklearn.preprocessing
+from sklearn.svm import SVC
+
+import dml
+from dml.decomposition import PCA
+from dml.feature_selection import SelectKBest, f_regression
+from dml.linear_model import OrthogonalMatchingPursuit, Ridge
+from dml.pipeline import Pipeline, make_pipeline
+from dml.preprocessing import StandardScaler
+from tests.support import counted, to_zarr
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(100, 6)) * [5, 4, 3, 2, 1, 1] + 3
+Y = X[:, 1] - X[:, 4] + 0.1 * rng.normal(size=100)
+WEIGHTS = np.arange(100) % 3
+
+
+def test_steps_see_views_and_agree_with_scikit_learn(tmp_path):
+    stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (30, 4)))
+    model = make_pipeline(StandardScaler(), PCA(4), Ridge()).fit(stored, Y, ridge__sample_weight=WEIGHTS)
+    assert {model.report_.passes, dml.plan(model, stored, Y).passes, *reads.values()} == {3}
+    steps = sklearn.preprocessing.StandardScaler(), sklearn.decomposition.PCA(4), sklearn.linear_model.Ridge()
+    peer = sklearn.pipeline.make_pipeline(*steps).fit(X, Y, ridge__sample_weight=WEIGHTS)
+    np.testing.assert_allclose(model.predict(stored), peer.predict(X))
+    np.testing.assert_allclose(model[:-1].transform(stored), peer[:-1].transform(X))
+    assert model.score(stored, Y, WEIGHTS) == pytest.approx(peer.score(X, Y, WEIGHTS))
+
+
+def test_a_weight_for_the_pipeline_repeats_rows_for_every_step():
+    model = make_pipeline(StandardScaler(), PCA(3), Ridge())
+    weighted = model.fit(X, Y, sample_weight=WEIGHTS).predict(X)
+    np.testing.assert_allclose(weighted, model.fit(X.repeat(WEIGHTS, axis=0), Y.repeat(WEIGHTS)).predict(X))
+
+
+def test_names_reach_the_last_step():
+    model = make_pipeline(
+        StandardScaler(), SelectKBest(f_regression, k=3), OrthogonalMatchingPursuit(n_nonzero_coefs=2)
+    )
+    model.fit(dml.open(X, feature_names=list("abcdef")), Y)
+    assert list(model[-1].selected_names_) == ["b", "e"]
+    assert list(model[:-1].get_feature_names_out()) == list(model[-1].feature_names_in_)
+
+
+def test_steps_from_another_library_mix_with_dmls(tmp_path):
+    stored, labels = to_zarr(tmp_path / "x.zarr", X, (30, 4)), np.where(Y > 0, "up", "down")
+    model = make_pipeline(sklearn.preprocessing.RobustScaler(), PCA(4), SVC()).fit(stored, labels)
+    steps = sklearn.preprocessing.RobustScaler(), sklearn.decomposition.PCA(4), SVC()
+    peer = sklearn.pipeline.make_pipeline(*steps).fit(X, labels)
+    np.testing.assert_allclose(model.decision_function(stored), peer.decision_function(X), atol=1e-9)
+    assert model.predict(stored).compute().tolist() == peer.predict(X).tolist()
+    assert model.score(stored, labels) == peer.score(X, labels)
+    assert type(model[-1]) is SVC
+    assert not hasattr(model, "predict_proba")
+
+
+def test_skipped_and_nested_steps():
+    model = Pipeline(
+        [("none", None), ("inner", make_pipeline(StandardScaler(), PCA(6))), ("end", "passthrough")]
+    )
+    scores = model.fit_transform(X)
+    np.testing.assert_allclose(scores, PCA(6).fit_transform(StandardScaler().fit_transform(X)))
+    np.testing.assert_allclose(model["inner"].inverse_transform(scores), X)
+
+
+def test_bad_steps_and_parameters_are_refused():
+    with pytest.raises(TypeError, match="'ridge' does not transform"):
+        make_pipeline(Ridge(), PCA()).fit(X, Y)
+    with pytest.raises(ValueError, match="must differ"):
+        Pipeline([("a", PCA()), ("a", Ridge())]).fit(X, Y)
+    with pytest.raises(ValueError, match="does not take lasso__sample_weight"):
+        make_pipeline(PCA(), Ridge()).fit(X, Y, lasso__sample_weight=WEIGHTS)
