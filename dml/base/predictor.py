@@ -87,7 +87,8 @@ class Classifier(ClassifierMixin, Predictor):
 
     def predict(self, X: Any) -> Any:
         """Labels of shape (n_samples,): lazy, unless `X` is in memory."""
-        return labels_at(self.classes_, output(self._prediction(self._open_like_fit(X)))[:, 0])
+        positions = output(self._prediction(self._open_like_fit(X)))[:, 0]
+        return labels_at(self.classes_, positions)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows labelled correctly, in one pass."""
