@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
@@ -96,6 +97,8 @@ class Estimator(BaseEstimator, ABC):
 
 def output(view: Matrix) -> Any:
     """In memory for in-memory input, and otherwise a lazy Dask array."""
+    if not view.shape[1]:
+        return (np if view.source.in_memory else da).empty(view.shape, dtype=view.dtype)
     return in_memory(view) if view.source.in_memory else view.to_dask()
 
 

@@ -64,7 +64,7 @@ class _Pursuit(MultiOutputMixin, SelectingRegressor):
 
 
 class OrthogonalMatchingPursuit(_Pursuit):
-    """Which columns explain `y`, in order: each step adds the one most correlated with the residual, and refits.
+    """The columns that explain `y`, in order. Each step adds the best match to the residual, and refits.
 
     Columns compete centred and at unit length, so their units do not matter. Ties go to the lowest index.
     Tall data takes one pass and `O(n_features**2)` memory. Wide data takes three to five passes for some

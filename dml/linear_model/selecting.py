@@ -16,6 +16,7 @@ from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
 from dml.numerics.greedy_path import Criterion, Path, Stop
 from dml.solvers.greedy_problem import Selection
+from dml.transforms.checked_columns import CheckedColumns
 from dml.transforms.columns import select_columns
 
 CRITERIA = "auto", "aic", "bic", "ebic"
@@ -103,7 +104,9 @@ class SelectingRegressor(LinearRegressor, Transformer):
         return np.array(list(dict.fromkeys(np.concatenate(self.selected_).tolist())), np.intp)
 
     def _view(self, X: Matrix) -> Matrix:
-        return select_columns(X, self._columns_out())
+        columns = self._columns_out()
+        # As in `predict`, stored columns that the model does not use are not read.
+        return select_columns(X.then(CheckedColumns(None if X.source.in_memory else columns)), columns)
 
     def _names_out(self, names: Array) -> Array:
         return names[self._columns_out()]

@@ -1,7 +1,9 @@
 """The models that a greedy selection goes through, and the rules that end it."""
 
 import math
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -35,59 +37,64 @@ class Step(NamedTuple):
     rss: float
 
 
-@dataclass
 class Path:
     """Model `t` is the one after `t` steps."""
 
-    rule: Rule
-    target_mean: float
-    total: float
-    steps: list[Step] = field(default_factory=list)
+    def __init__(self, rule: Rule, target_mean: float, total: float, steps: Iterable[Step] = ()) -> None:
+        self.rule, self.target_mean, self.total = rule, target_mean, total
+        self.steps: list[Step] = []
+        # The mean of each distinct column, in order of entry.
+        self.entered: dict[int, float] = {}
+        self._rss, self._sizes = array("d", [total]), array("q", [0])
+        for step in steps:
+            self.add(step)
 
     def __len__(self) -> int:
         return len(self.steps)
 
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.entered[step.column] = step.mean
+        self._rss.append(step.rss)
+        self._sizes.append(len(self.entered))
+
+    def through(self, steps: Iterable[Step]) -> "Path":
+        """Another path from the same start."""
+        return Path(self.rule, self.target_mean, self.total, steps)
+
     def first(self, count: int) -> "Path":
-        return Path(self.rule, self.target_mean, self.total, self.steps[:count])
+        return self.through(self.steps[:count])
 
     @property
     def rss(self) -> Array:
         """Each model's residual sum of squares."""
-        return np.array([self.total, *(step.rss for step in self.steps)])
+        return np.array(self._rss)
 
     @property
     def last_rss(self) -> float:
-        return self.steps[-1].rss if self.steps else self.total
-
-    @property
-    def columns(self) -> Array:
-        """The distinct columns, in order of entry."""
-        return np.array(list(self._means()), np.intp)
-
-    @property
-    def means(self) -> Array:
-        return np.array(list(self._means().values()), float)
-
-    def _means(self) -> dict[int, float]:
-        return {step.column: step.mean for step in self.steps}
+        return self._rss[-1]
 
     @property
     def sizes(self) -> Array:
         """The number of columns in each model."""
-        if self.rule is not Rule.MATCHING:
-            return np.arange(len(self) + 1)
-        return np.maximum.accumulate([0, *(self._positions() + 1)])
+        return np.array(self._sizes)
 
-    def _positions(self) -> Array:
-        place = {column: position for position, column in enumerate(self._means())}
-        return np.array([place[step.column] for step in self.steps], np.intp)
+    @property
+    def columns(self) -> Array:
+        return np.array(list(self.entered), np.intp)
+
+    @property
+    def means(self) -> Array:
+        return np.array(list(self.entered.values()), float)
 
     def coefficients(self) -> Array:
         """In the original units, of shape (len(columns), len(self) + 1)."""
         count = len(self)
-        moves = np.zeros((len(self.columns), count + 1))
+        moves = np.zeros((len(self.entered), count + 1))
         if self.rule is Rule.MATCHING:
-            moves[self._positions(), np.arange(count) + 1] = [s.gain / s.overlaps[-1] for s in self.steps]
+            rows = {column: row for row, column in enumerate(self.entered)}
+            for position, step in enumerate(self.steps, 1):
+                moves[rows[step.column], position] = step.gain / step.overlaps[-1]
         elif count:
             triangle = np.zeros((count, count), order="F")
             for position, step in enumerate(self.steps):
@@ -111,6 +118,8 @@ class Criterion:
     intercept: bool
 
     def values(self, rss: Array, sizes: Array) -> Array:
+        """For models that start from the empty one. Exact fits are all equally exact."""
+        rss = np.maximum(rss, NEGLIGIBLE**2 * rss[0])
         with np.errstate(divide="ignore"):
             values = self.count * (np.log(2 * np.pi * rss / self.weight) + 1)
         values += (2 if self.name == "aic" else math.log(self.count)) * (sizes + self.intercept + 1)
@@ -133,10 +142,12 @@ class Stop:
     def reached(self, path: Path) -> bool:
         if len(path) >= self.steps or path.last_rss <= max(self.rss, NEGLIGIBLE**2 * path.total):
             return True
-        return len(path) >= PATIENCE and len(path) - self.chosen(path) >= PATIENCE
+        return (
+            self.criterion is not None and len(path) >= PATIENCE and len(path) - self.chosen(path) >= PATIENCE
+        )
 
     def admits(self, path: Path, column: int) -> bool:
-        return len(path) < self.size or len({column, *path.columns.tolist()}) <= self.size
+        return len(path.entered) < self.size or column in path.entered
 
     def chosen(self, path: Path) -> int:
         """How many of the steps to keep."""

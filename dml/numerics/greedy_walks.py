@@ -60,7 +60,7 @@ class ColumnWalk(Walk):
         target = centred(y[None], weights, centre)
         self.path = Path(rule, float(target.means[0]), float(target.squares[0]))
         # The stored values of the columns that entered.
-        self.entered: dict[int, Array] = {}
+        self.stored: dict[int, Array] = {}
         self._weights, self._centre = weights, centre
         self._target = self._residual = target.values[0]
         self._directions = _Rows(len(y))
@@ -113,14 +113,14 @@ class ColumnWalk(Walk):
             return False
         self._residual = self._residual - gain * direction
         self._directions.put(count, direction)
-        self.entered[column] = stored.copy()
-        self.path.steps.append(Step(column, mean, overlaps, gain, float(self._residual @ self._residual)))
+        self.stored[column] = stored.copy()
+        self.path.add(Step(column, mean, overlaps, gain, float(self._residual @ self._residual)))
         return True
 
     def go_back(self, count: int) -> None:
         """Undo all but the first `count` steps."""
         self.path, self._unit = self.path.first(count), None
-        self.entered = {column: self.entered[column] for column in self.path.columns.tolist()}
+        self.stored = {column: self.stored[column] for column in self.path.entered}
         self._residual = self._residual_after(count)
 
     def probe(self, start: int, stop: int) -> Probe:
@@ -129,7 +129,7 @@ class ColumnWalk(Walk):
         vectors, floor = np.empty((stop - start, len(self._target))), np.zeros(stop - start)
         residual = self._residual_after(start)
         for row, position in enumerate(range(start, stop)):
-            length = math.sqrt(residual @ residual)
+            length = math.sqrt(residual @ residual) or 1.0
             vectors[row] = residual / length
             if position < len(steps):
                 _, _, overlaps, gain, _ = steps[position]
@@ -216,7 +216,7 @@ class GramWalk(Walk):
         self._correlations -= gain * row
         self._size += gain**2 / outside
         rss = max(self.path.last_rss - gain**2, 0.0)
-        self.path.steps.append(Step(column, self._means[column], overlaps * self._lengths[column], gain, rss))
+        self.path.add(Step(column, self._means[column], overlaps * self._lengths[column], gain, rss))
         return True
 
     def _in_doubt(self, column: int, score: float) -> bool:

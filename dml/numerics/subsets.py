@@ -22,7 +22,7 @@ def _triangle(factor: Array, columns: Array) -> Array:
 
 
 def path_through(factor: Array, columns: Array, origin: Array) -> Path:
-    """The least-squares models as independent `columns` enter in turn. `origin` holds the means of `[X y]`."""
+    """The fits as independent `columns` enter in turn. `origin` holds the means of `[X y]`."""
     triangle = _triangle(factor, columns)
     gains = triangle[:, -1]
     rss = np.cumsum(gains[::-1] ** 2)[::-1]

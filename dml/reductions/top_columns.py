@@ -45,7 +45,7 @@ class _State(NamedTuple):
     # Of all the probes' vectors, end to end.
     winners: Array
     scores: Array
-    # The winners, and the best of the rest wherever they lie.
+    # The winners, and the best columns beyond the blocks' shares, in case the good ones lie together.
     leaders: _Kept
     # Each block's own share of the best columns, which merges never copy.
     spread: tuple[_Kept, ...]
@@ -67,9 +67,7 @@ class TopColumns(Stackable[Found]):
     panels = Panels.COLUMNS
 
     def fold(self, state: _State | None, block: Block) -> _State:
-        share = min(self.keep * block.columns.stop // self.width, self.keep) - (
-            self.keep * block.column_start // self.width
-        )
+        share = self.keep * block.columns.stop // self.width - self.keep * block.column_start // self.width
         known = np.zeros(self._edges[-1]) if state is None else state.scores
         winners, scores = np.full(len(known), -1), np.zeros(len(known))
         merits, ranks = np.zeros(block.shape[1]), np.zeros(block.shape[1])
@@ -79,7 +77,8 @@ class TopColumns(Stackable[Found]):
             # Probes on different scales get like parts of the share.
             np.maximum(ranks, merit / (merit[_largest(merit, max(share, 1))].min() or 1.0), out=ranks)
         spread = _largest(ranks, share)
-        leaders = _largest(merits, self._leader_count)
+        others = np.delete(np.arange(len(merits)), spread)
+        leaders = others[_largest(merits[others], self._leader_count)]
         if state is not None and len(state.leaders.columns) >= self._leader_count > 0:
             leaders = leaders[merits[leaders] > np.sort(state.leaders.merits)[-self._leader_count]]
         leaders = np.union1d(leaders, winners[winners >= 0] - block.column_start)
@@ -123,7 +122,7 @@ class TopColumns(Stackable[Found]):
 
     @property
     def _leader_count(self) -> int:
-        return 0 if self.keep >= self.width else min(self.keep // 8, 256)
+        return 0 if self.keep >= self.width else min(self.keep // 8, 128)
 
     @property
     def _direction_count(self) -> int:
@@ -210,7 +209,7 @@ def _exact_scores(probe: Probe, block: Block, local: Array) -> Array:
 
 
 def _dense_columns(block: Block, local: Array) -> Array:
-    return block.holding(block.take(local)).dense().T
+    return np.ascontiguousarray(block.holding(block.take(local)).dense().T)
 
 
 def _floating(block: Block) -> Values:

@@ -89,4 +89,4 @@ def _again_among(problem: GreedyProblem, columns: Array) -> Solver[Selection]:
     narrow = replace(problem, X=select_columns(problem.X, columns))
     selection = yield from select_tall(narrow, allow_float32=False)
     steps = [step._replace(column=int(columns[step.column])) for step in selection.path.steps]
-    return selection._replace(path=replace(selection.path, steps=steps), solver=SOLVER)
+    return selection._replace(path=selection.path.through(steps), solver=SOLVER)

@@ -70,7 +70,7 @@ def _held_out_errors(problem: GreedyProblem, walk: ColumnWalk) -> Array | None:
     weights = problem.held_out.weights(slice(0, len(problem.y)))
     weights = np.ones(len(problem.y)) if weights is None else weights
     rows, path = np.flatnonzero(weights), walk.path
-    values = np.array([walk.entered[column][rows] for column in path.columns.tolist()]).reshape(-1, len(rows))
+    values = np.array([walk.stored[column][rows] for column in path.entered]).reshape(-1, len(rows))
     residuals = path.coefficients().T @ (values - path.means[:, None])
     residuals -= problem.response[rows] - path.target_mean
     return residuals**2 @ (weights[rows] / weights.sum())
