@@ -7,6 +7,7 @@ from typing import Any
 from sklearn.utils.metaestimators import available_if
 
 from dml.base.estimator import Estimator
+from dml.base.inputs import as_matrix
 from dml.engine.matrix import Matrix
 
 
@@ -38,6 +39,12 @@ class Delegating(Estimator):
 
     def _predicts_vector(self, prediction: Matrix) -> bool:
         return self._last()._predicts_vector(prediction)
+
+    @available_if(inner_has("transform"))
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, then `transform`, opening `X` once."""
+        matrix = as_matrix(X)
+        return self.fit(matrix, y, **params).transform(matrix)
 
     predict = _delegated("predict", "Predictions of shape (n_samples,) or (n_samples, n_targets).")
     predict_proba = _delegated("predict_proba", "Probabilities of shape (n_samples, n_classes).")

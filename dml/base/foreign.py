@@ -1,7 +1,7 @@
 """Another library's estimator as one of dml's: fitted on rows gathered on a worker, applied by blocks."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -85,10 +85,13 @@ class Foreign(Estimator):
     """
 
     _transformed: Form | None = None
-    _target_shape: tuple[int, ...] = ()
+    _outputs = 1
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+        return self._fit(X, y, sample_weight, **params)
 
     @property
     def classes_(self) -> Array:
@@ -113,7 +116,7 @@ class Foreign(Estimator):
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         ((self.estimator, self._transformed),) = yield [self._request(X, y, sample, options)]
-        self._target_shape = y.shape[1:] if is_regressor(self) else ()
+        self._outputs = y.size // len(y) if is_regressor(self) else 1
         return Fitted("gathered")
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
@@ -135,7 +138,7 @@ class Foreign(Estimator):
         if is_classifier(self):
             return self._through(X, "predict", Form((0, 1), np.dtype(np.int32)), self.classes_)
         dtype = FLOAT64 if is_regressor(self) else np.dtype(np.int64)
-        return self._through(X, "predict", Form((0, *(self._target_shape or (1,))), dtype))
+        return self._through(X, "predict", Form((0, self._outputs), dtype))
 
     def _predicts_vector(self, prediction: Matrix) -> bool:
         return prediction.shape[1] == 1

@@ -6,10 +6,13 @@ Commands import the library when they run, which keeps --help quick.
 import click
 
 import dml
+from dml.cli.cv import cv
 from dml.cli.demo import demo
 from dml.cli.errors import PlainErrors
+from dml.cli.fit import fit
 from dml.cli.info import info
 from dml.cli.pca import pca
+from dml.cli.predict import predict
 from dml.cli.project import project
 from dml.cli.select import select
 from dml.cli.transform import transform
@@ -18,7 +21,7 @@ from dml.cli.transform import transform
 @click.group(
     "dml",
     cls=PlainErrors,
-    commands=[demo, info, pca, project, select, transform],
+    commands=[cv, demo, fit, info, pca, predict, project, select, transform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(dml.__version__, message="dml %(version)s")

@@ -59,6 +59,13 @@ def is_record(kind: Any) -> bool:
     return isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
 
 
+def distribution(name: Any) -> Any:
+    """SciPy's family of distributions of that name, or None."""
+    stats = import_module("scipy.stats")
+    family = vars(stats).get(name) if isinstance(name, str) else None
+    return family if isinstance(family, stats.rv_continuous | stats.rv_discrete) else None
+
+
 def is_splitter(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "get_n_splits") and not inspect.isabstract(kind)
 

@@ -70,6 +70,10 @@ class Flattener:
             return {"type": "RandomState", "state": self.flatten(value.get_state(legacy=False), place)}
         if kind is np.random.Generator:
             return {"type": "Generator", "state": self.flatten(value.bit_generator.state, place)}
+        family = getattr(value, "dist", None)
+        if family is not None and type(family) is type(catalog.distribution(getattr(family, "name", None))):
+            parts = {"name": family.name, "args": value.args, "kwds": value.kwds}
+            return {"type": "distribution", **self._fields(parts, place)}
         return self._named(value, place)
 
     def _items(self, values: Iterable[Any], place: str) -> list[Any]:

@@ -55,6 +55,8 @@ class Rebuilder:
                 return self._sparse(node)
             case "RandomState" | "Generator":
                 return self._random(node)
+            case "distribution" if family := catalog.distribution(node["name"]):
+                return family(*self.rebuild(node["args"]), **self.rebuild(node["kwds"]))
             case "name":
                 return _find(node["name"])
             case "object":

@@ -129,7 +129,7 @@ def _score(scoring: Any, model: Scored, held: HeldOut, squares: Array | None) ->
     return replay(scorer, last, response, held.targets, held.weights)
 
 
-def _class_score(name: str, model: Any, X: Matrix, held: HeldOut) -> Solver[float]:
+def _class_score(name: str, model: Any, X: Matrix, held: HeldOut) -> Solver[Any]:
     classes = np.union1d(held.y.classes, model.classes_)
     same = len(classes) == len(held.y.classes)
     truth = held.truth if same else np.searchsorted(classes, held.y.classes)[held.truth]

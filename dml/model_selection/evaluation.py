@@ -53,8 +53,13 @@ def fresh(estimator: Any) -> Any:
 def in_fold(error: Exception, fold: int, candidate: str, X: Matrix) -> Exception:
     """The same kind of error, naming where it happened."""
     if isinstance(error, NonFiniteError) and error.name is None and X.feature_names is not None:
-        known = error.column < X.shape[1] and "Pipeline" not in candidate
-        error = NonFiniteError(*error.args[:3], X.feature_names[error.column] if known else None)
+        # In a pipeline, the column may be one of a later step's.
+        name = (
+            None
+            if candidate.startswith("Pipeline") or error.column >= X.shape[1]
+            else X.feature_names[error.column]
+        )
+        error = NonFiniteError(error.value, error.row, error.column, name)
     kinds = ValueError, TypeError, MemoryError, OSError
     kind = next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)
     cause = str(error) if kind is not RuntimeError else f"{type(error).__name__}: {error}"

@@ -8,7 +8,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.delegation import Delegating, inner_has
+from dml.base.delegation import Delegating
 from dml.base.estimator import Estimator
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import as_matrix
@@ -58,6 +58,8 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
 
     # Parameters of scikit-learn's that have no meaning for views.
     memory, verbose, transform_input = None, False, None
+    # For the fitted steps from other libraries, by name.
+    _adapters: dict[str, Foreign]
 
     def __init__(self, steps: list[tuple[str, Any]]) -> None:
         self.steps = steps
@@ -66,18 +68,13 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
         if not isinstance(index, slice) or index.step not in (1, None):
             return super().__getitem__(index)
         part = type(self)(self.steps[index])
-        vars(part).update({name: value for name, value in vars(self).items() if name == "_adapters"})
+        if hasattr(self, "_adapters"):
+            part._adapters = self._adapters
         return part
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit each step in turn. `sample_weight` goes to every step, and `step__name` to one."""
         return self._fit(X, y, params.pop("sample_weight", None), **params)
-
-    @available_if(inner_has("transform"))
-    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
-        """`fit`, then `transform`, opening `X` once."""
-        matrix = as_matrix(X)
-        return self.fit(matrix, y, **params).transform(matrix)
 
     @available_if(lambda self: hasattr(unwrapped(self._last()), "fit_predict"))
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:

@@ -60,7 +60,7 @@ class SharedSteps:
         return self._fits[key][0].result()
 
 
-def _settings(value: Any) -> Hashable:
+def _settings(value: Any) -> Any:
     if isinstance(value, BaseEstimator):
         return type(value), _settings(value.get_params(deep=False))
     if isinstance(value, Mapping):
@@ -143,6 +143,6 @@ def planned_output(step: Any, X: Matrix) -> Matrix:
     """A stand-in for an unfitted step's output: as wide as `X`, unless a parameter says less."""
     parameters = unwrapped(step).get_params(deep=False)
     for name in ("n_components", "k", "max_features"):
-        if isinstance(width := parameters.get(name), Integral) and 0 < width < X.shape[1]:
+        if isinstance(width := parameters.get(name), Integral) and 0 < int(width) < X.shape[1]:
             return select_columns(X, np.arange(int(width)))
     return X

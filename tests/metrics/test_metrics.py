@@ -6,7 +6,7 @@ import sklearn.metrics
 import dml
 
 rng = np.random.default_rng(0)
-TRUTH = rng.normal(size=(90, 2)) + [0, 1e6]
+TRUTH = rng.normal(size=(90, 2)) + np.array([0, 1e6])
 GUESS = TRUTH + rng.normal(size=(90, 2))
 LABELS, CALLS = rng.choice(["a", "b", "c"], 90), rng.choice(["a", "b", "d"], 90)
 SHARES = rng.dirichlet([1, 1, 1], 90)
