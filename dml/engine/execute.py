@@ -18,6 +18,8 @@ from dml.engine.budget import cluster_for
 from dml.engine.graph import Graph
 
 _MOST_TICKS = 100
+# A pass shorter than this draws no bar.
+_QUIET_SECONDS = 0.5
 
 
 def execute(graph: Graph, key: Any, label: str) -> Any:
@@ -39,7 +41,7 @@ def _progress_bar(total: int, label: str) -> Iterator[Any]:
         yield None
         return
     style = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=total, desc=label, bar_format=style, leave=False, delay=0.5) as bar:
+    with tqdm(total=total, desc=label, bar_format=style, leave=False, delay=_QUIET_SECONDS) as bar:
         yield bar
 
 

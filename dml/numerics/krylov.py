@@ -56,7 +56,7 @@ class BlockKrylov:
         self.block = self._next_block(remainder, basis, ritz[0])
         # Column i is the residual of Ritz pair i, in the coordinates of the new block.
         residuals = (self.block.T @ remainder) @ rotation[old:]
-        self._estimate(ritz, rotation, residuals, sketch if old else None)
+        self._estimate(ritz, rotation, residuals, sketch)
         if used == self._basis.shape[1]:
             self._restart(ritz, rotation, residuals)
 
@@ -84,12 +84,16 @@ class BlockKrylov:
         values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1][:, :width]
         self.values = values[:count]
         self._vectors = np.concatenate([rotation @ vectors[:used], vectors[used:]])
-        # A residual points among the eigenvectors that the block has not resolved.
+        if used == width:
+            # One product says nothing about what lies outside the block.
+            self.errors = np.full(count, np.inf)
+            return
+        # A exceeds the estimate only outside the basis, by about the values that a block does not resolve.
         unresolved = values[(count + width - PROBES) // 2]
-        norms = np.linalg.norm(residuals[:, :count], axis=0)
-        gaps = np.maximum(ritz[:count] - unresolved, np.maximum(norms, floor))
-        errors = np.maximum(2 * (norms * (norms / gaps) - (self.values - ritz[:count])), 0)
-        self.errors = np.maximum(errors, self._ceiling(ritz, rotation, residuals, floor) - self.values)
+        leaning = np.square(vectors[used:, :count]).sum(axis=0)
+        gaps = np.maximum(1 - unresolved / (self.values + floor), np.sqrt(leaning) + _EPS)
+        missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
+        self.errors = np.maximum(2 * unresolved * leaning / gaps, missed)
         if sketch is not None:
             # The part of each vector on which the Nystrom estimate is blind.
             blind = np.concatenate([-rotation @ explained.T, np.eye(width)]) @ vectors[used:, :count]

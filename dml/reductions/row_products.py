@@ -56,7 +56,8 @@ class RowProducts(Reduction[Summed]):
         return self.summary.nbytes(form.shape[0])
 
     def gathered_bytes(self, form: Form) -> int:
-        return 32 * form.shape[1]
+        # The moments, and the last pass's, which an iterating solver still holds.
+        return 64 * form.shape[1]
 
     def line_bytes(self, length: int, form: Form) -> float:
         # Column slabs of C-ordered tiles are copied once more, and the shift is found from 64 rows.

@@ -45,6 +45,9 @@ def step_request(side: Side, vectors: Array, extras: Extras, first: bool, seed: 
     buckets = _SKETCH_BLOCKS * vectors.shape[1] * extras.sketch
     summary = SketchedGram(vectors, seed, buckets) if first and extras.sketch else GramTimes(vectors)
     held = len(vectors) * (8 * vectors.shape[1] * (extras.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets)
+    # The projected problems, and the search for a ceiling.
+    projected = min((extras.depth + 1) * vectors.shape[1], len(vectors))
+    held += 8 * projected * (8 * projected + 400 * PROBES)
     return side.request(summary, vectors.dtype, held_bytes=held)
 
 

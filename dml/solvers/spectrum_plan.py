@@ -151,7 +151,10 @@ def _fit_krylov(route: Route, count: int, budget: Budget) -> tuple[Route, tuple[
     width = block_width(side, count)
     vectors = _unallocated(side.size, width, side.product_dtype(4 * width))
     # A deep basis converges sooner, but must leave room for the blocks.
-    depth = next((depth for depth in _DEPTHS if 32 * vectors.size * depth <= budget.limit), _DEPTHS[-1])
+    depth = next(
+        (depth for depth in _DEPTHS if 32 * depth * width * (side.size + 16 * depth * width) <= budget.limit),
+        _DEPTHS[-1],
+    )
     extras = Extras(depth)
     copies, memory = estimate(step_request(side, vectors, extras, True), budget)
     with suppress(MemoryLimitError):
