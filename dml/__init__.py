@@ -20,12 +20,15 @@ _MODULES = (
     "decomposition",
     "ensemble",
     "feature_selection",
+    "impute",
     "linalg",
     "linear_model",
     "metrics",
     "model_selection",
     "pipeline",
+    "preprocessing",
     "random_projection",
+    "tree",
 )
 
 __all__ = sorted(_HOMES)
@@ -34,10 +37,11 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if name in _MODULES:
+    # Saved models may name what `_MODULES` export, and must not reach functions that write files.
+    if name in (*_MODULES, "plotting"):
         return import_module(f"dml.{name}")
     raise AttributeError(f"module 'dml' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES])
+    return sorted([*_HOMES, *_MODULES, "plotting"])

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.inputs import as_matrix
@@ -48,6 +49,18 @@ class WeightedStep(Step):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to `X` of shape (n_samples, n_features). A weight of 2 counts a row twice."""
         return self._fit(X, y, sample_weight)
+
+
+class StatelessStep(Step):
+    """It learns nothing, so `transform` works without `fit`."""
+
+    def _open_like_fit(self, X: Any) -> Matrix:
+        return super()._open_like_fit(X) if hasattr(self, "n_features_in_") else as_matrix(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
 
 
 def one_pass(solver: str, X: Matrix, reduction: Reduction) -> Plan:

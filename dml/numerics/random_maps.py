@@ -36,7 +36,7 @@ def _normal_quantiles() -> Array:
 
 
 def sign_rows(seed: int, columns: Array, width: int, entries: int) -> tuple[Array, Array]:
-    """Places and float32 signs, of shape (len(columns), entries): one in each of `entries` bands of `width`."""
+    """Places and signs of shape (len(columns), entries): one in each of `entries` bands of `width`."""
     bits = _bits(seed, columns, entries)
     edges = (np.arange(entries + 1) * width // entries).astype(np.uint64)
     places = edges[:-1] + ((bits >> np.uint64(32)) * np.diff(edges) >> np.uint64(32))

@@ -26,7 +26,7 @@ def distortion(X: Any, projection: Any, *, n_pairs: int = PAIRS, random_state: A
 
     Returns
     -------
-    A record with the `max` and `mean` of `|after / before - 1|`, and the `n_pairs` of unequal rows behind them.
+    A record with the `max` and `mean` of `|after / before - 1|`, over `n_pairs` pairs of unequal rows.
     """
     check_number(n_pairs, "n_pairs", least=1, integer=True)
     if isinstance(X, RandomProjection):

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.shifting import shift_columns
+from dml.storage.tiles import compressed, part_of
 from dml.storage.workspace import Workspace
 
 _CELLS_FOR_SHIFT = 65_536
@@ -79,15 +80,31 @@ class Block(ABC):
                 first = max(wanted.start - starts[axis], 0)
                 parts[axis] = slice(first, min(wanted.stop - starts[axis], self.shape[axis]))
                 starts[axis] += first
-        shape = tuple(part.stop - part.start for part in parts)
-        if min(shape) <= 0:
+        if any(part.stop <= part.start for part in parts):
             return None
-        values = self.values if shape == self.shape else self.values[tuple(parts)]
-        return Block.of(values, starts[0], starts[1], self.workspace)
+        return Block.of(part_of(self.values, *parts), starts[0], starts[1], self.workspace)
 
     @abstractmethod
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         """The values as a NumPy array, which may share their memory."""
+
+    @property
+    def stored(self) -> Array:
+        """The values that are held: all of a dense block, and the entries of a sparse one."""
+        return self.values
+
+    def beside_stored(self, by_column: Array) -> Array:
+        """From one value for each column of the whole matrix, an array that broadcasts with `stored`."""
+        return by_column[self.columns]
+
+    def storing(self, stored: Array) -> "Block":
+        """A block with other values in the places of `stored`."""
+        return self.holding(stored)
+
+    def refuse_infinity(self, weights: Array | None = None) -> None:
+        """Like `require_finite`, but NaN is allowed."""
+        if self.values.dtype.kind == "f" and (infinite := np.isinf(self.stored)).any():
+            self.storing(np.where(infinite, self.stored, 0)).require_finite(weights=weights)
 
     def contiguous(self, dtype: DTypeLike) -> Array:
         """The values as an aligned C-ordered array, as kernels take them. It lasts until the next call."""
@@ -217,6 +234,18 @@ class SparseBlock(Block):
 
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         return self.values.astype(self.values.dtype if dtype is None else dtype, copy=False).toarray()
+
+    @property
+    def stored(self) -> Array:
+        return self.values.data
+
+    def beside_stored(self, by_column: Array) -> Array:
+        own, values = by_column[self.columns], self.values
+        return own.take(values.indices) if values.format == "csr" else own.repeat(np.diff(values.indptr))
+
+    def storing(self, stored: Array) -> Block:
+        parts = stored, self.values.indices.copy(), self.values.indptr.copy()
+        return self.holding(type(self.values)(parts, shape=self.shape))
 
     def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
         sampled = self.values[rows]

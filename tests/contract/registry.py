@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 import dml
 
 
@@ -17,17 +19,60 @@ class Case:
     prepare: Any = None
 
 
+RESAMPLED_ROWS = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are drawn apart, and a weighted row as one"
+    for kind in ("dense", "sparse")
+}
+
 CASES = [
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
+    Case(dml.ensemble.AdaBoostClassifier(n_estimators=5, random_state=0)),
+    Case(dml.ensemble.AdaBoostRegressor(n_estimators=5, random_state=0), RESAMPLED_ROWS),
+    Case(dml.ensemble.RandomForestClassifier(5, random_state=0), RESAMPLED_ROWS),
+    Case(dml.ensemble.RandomForestRegressor(5, random_state=0), RESAMPLED_ROWS),
+    Case(dml.feature_selection.SelectFromModel(dml.linear_model.OrthogonalMatchingPursuit(n_nonzero_coefs=1))),
+    Case(dml.feature_selection.SelectKBest(k=1)),
+    Case(dml.feature_selection.VarianceThreshold()),
+    Case(dml.impute.SimpleImputer()),
     Case(dml.linear_model.BestSubsetRegression()),
+    Case(dml.linear_model.ElasticNet(0.1)),
+    Case(dml.linear_model.ElasticNetCV(alphas=5, cv=3)),
+    Case(dml.linear_model.GroupLasso(alpha=0.1)),
+    Case(dml.linear_model.GroupLassoCV(alphas=5, cv=3)),
+    Case(dml.linear_model.Lasso(0.1)),
+    Case(dml.linear_model.LassoCV(alphas=5, cv=3)),
+    Case(dml.linear_model.LinearRegression()),
     Case(dml.linear_model.LogisticRegression()),
     Case(dml.linear_model.MatchingPursuit()),
     Case(dml.linear_model.OrthogonalMatchingPursuit()),
     Case(dml.linear_model.OrthogonalMatchingPursuitCV(cv=3)),
+    Case(dml.linear_model.Ridge()),
+    Case(dml.linear_model.RidgeCV(cv=3)),
     Case(dml.linear_model.StepwiseRegression()),
+    Case(dml.model_selection.GridSearchCV(dml.linear_model.LogisticRegression(), {"C": [0.1, 1]}, cv=2)),
+    Case(
+        dml.model_selection.RandomizedSearchCV(
+            dml.linear_model.Ridge(), {"alpha": [0.1, 1, 10]}, n_iter=2, cv=2, random_state=0
+        )
+    ),
+    Case(
+        dml.pipeline.make_pipeline(dml.preprocessing.StandardScaler(), dml.linear_model.Ridge()),
+        dict.fromkeys(
+            ("check_dont_overwrite_parameters", "check_estimators_overwrite_params"),
+            "`steps` holds the fitted steps",
+        ),
+    ),
+    Case(dml.preprocessing.FunctionTransformer(np.arctan)),
+    Case(dml.preprocessing.Normalizer()),
+    Case(dml.preprocessing.OneHotEncoder(handle_unknown="ignore"), prepare=np.round),
+    Case(dml.preprocessing.PolynomialFeatures()),
+    Case(dml.preprocessing.SplineTransformer()),
+    Case(dml.preprocessing.StandardScaler()),
     Case(dml.random_projection.GaussianRandomProjection(2, random_state=0)),
     Case(dml.random_projection.OrthogonalRandomProjection(2, random_state=0)),
     Case(dml.random_projection.SparseRandomProjection(2, random_state=0)),
+    Case(dml.tree.DecisionTreeClassifier(random_state=0)),
+    Case(dml.tree.DecisionTreeRegressor(random_state=0)),
     # Keep the order of the modules in `dml._MODULES`.
 ]

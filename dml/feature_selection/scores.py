@@ -1,0 +1,180 @@
+"""Score each column against a target. Each function has a solver, which `SelectKBest` drives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.special import digamma, fdtrc
+
+from dml.base.inputs import as_matrix, as_sample, as_seed
+from dml.base.parameters import check_choice, check_flag, check_number
+from dml.base.steps import rows_in
+from dml.base.targets import Labels, as_labels, as_numbers
+from dml.engine.drive import drive
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Groups, Sample
+from dml.engine.solver import Request, Solver, ask
+from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.column_scores import centred
+from dml.numerics.distributions import discrete_information, neighbours_within
+from dml.numerics.hashing import random_uniform
+from dml.reductions.column_products import ColumnProducts
+from dml.reductions.moments import ColumnMoments
+from dml.reductions.whole_columns import WholeColumns
+
+# The scores, and their p-values if there are any.
+Scores = tuple[Array, Array | None]
+
+
+def f_classif(X: Any, y: Any, *, sample_weight: Any = None) -> Scores:
+    """The ANOVA F statistic of each column, and its p-value. Both are NaN for a constant column.
+
+    One pass over any chunking, in memory proportional to the number of columns times the classes.
+    """
+    return _run(f_classif, X, y, sample_weight)
+
+
+def f_regression(
+    X: Any, y: Any, *, center: bool = True, force_finite: bool = True, sample_weight: Any = None
+) -> Scores:
+    """The F statistic of regressing `y` on each column alone, and its p-value.
+
+    One pass over any chunking, in memory proportional to the number of columns. With `force_finite`, a
+    constant column scores 0 and a perfect one the largest float.
+    """
+    return _run(f_regression, X, y, sample_weight, center=center, force_finite=force_finite)
+
+
+def mutual_info_classif(
+    X: Any,
+    y: Any,
+    *,
+    discrete_features: Any = "auto",
+    n_neighbors: int = 3,
+    random_state: Any = None,
+    sample_weight: Any = None,
+) -> Array:
+    """The mutual information of each column with the labels, in nats. It reads whole columns.
+
+    `discrete_features` is a flag, a mask or column numbers; "auto" means all for sparse input and none for
+    dense. Continuous columns use Ross's nearest-neighbour estimate, with ties broken by `random_state`.
+    """
+    options = {
+        "discrete_features": discrete_features,
+        "n_neighbors": n_neighbors,
+        "random_state": random_state,
+    }
+    return _run(mutual_info_classif, X, y, sample_weight, **options)[0]
+
+
+def _run(function: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any) -> Scores:
+    matrix, (read_targets, solve) = as_matrix(X), SOLVERS[function.__name__]
+    solver = solve(matrix, read_targets(y, matrix), as_sample(sample_weight, matrix), **options)
+    return drive(solver, matrix, label=function.__name__)
+
+
+def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
+    found = yield [
+        Request(X, ColumnMoments(sample * Groups(y.codes, (code,)))) for code in range(len(y.classes))
+    ]
+    groups = [moments for moments in found if moments is not None]
+    if len(groups) < 2:
+        raise ValueError("f_classif needs at least 2 classes, but y has 1 class")
+    weights = np.array([group.weight for group in groups])
+    means = np.array([group.shift - groups[0].shift + group.offset for group in groups])
+    between = weights @ (means - weights @ means / weights.sum()) ** 2
+    freedom = len(groups) - 1, _effective_rows(sample, X) - len(groups)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = between / sum(group.squares for group in groups) * freedom[1] / freedom[0]
+    return scores, fdtrc(*freedom, scores)
+
+
+def _effective_rows(sample: Sample, X: Matrix) -> float:
+    """Weights count as repeated rows, unless they sum to fewer than there are; then they are relative."""
+    weights = sample.weights(slice(0, X.shape[0]))
+    return X.shape[0] if weights is None else max(weights.sum(), np.count_nonzero(weights))
+
+
+def _regression(
+    X: Matrix, y: Array, sample: Sample, center: bool = True, force_finite: bool = True
+) -> Solver[Scores]:
+    check_flag(center, "center")
+    check_flag(force_finite, "force_finite")
+    target = centred(y[None, :], sample.weights(slice(0, len(y))), center)
+    row_tiles = len(X.source.edges[0]) > 2
+    products, squares = (yield from ask(X, ColumnProducts(target.values, sample, row_tiles))).about(center)
+    freedom = _effective_rows(sample, X) - 1 - center
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shared = np.minimum((products[0] / np.sqrt(squares) / np.sqrt(target.squares)) ** 2, 1.0)
+        scores = np.where(squares > 0, shared / (1 - shared) * freedom, np.nan)
+    chances = fdtrc(1, freedom, scores)
+    return (np.nan_to_num(scores), np.nan_to_num(chances, nan=1.0)) if force_finite else (scores, chances)
+
+
+def _information(
+    X: Matrix,
+    y: Labels,
+    sample: Sample,
+    discrete_features: Any = "auto",
+    n_neighbors: int = 3,
+    random_state: Any = None,
+) -> Solver[Scores]:
+    check_number(n_neighbors, "n_neighbors", least=1, integer=True)
+    if isinstance(discrete_features, str):
+        check_choice(discrete_features, "discrete_features", ("auto",))
+        discrete_features = X.form.density is not None
+    discrete = np.zeros(X.shape[1], bool)
+    discrete[discrete_features if np.size(discrete_features) else slice(0)] = True
+    statistic = _Information(y.codes[rows_in(X, sample)], discrete, n_neighbors, as_seed(random_state))
+    return (yield from ask(X, WholeColumns(statistic, 1, sample)))[:, 0], None
+
+
+@dataclass(frozen=True, eq=False)
+class _Information:
+    codes: Array
+    discrete: Array
+    neighbours: int
+    seed: int
+
+    def __call__(self, values: Values, weights: Array | None, first_column: int) -> Array:
+        sparse, scores = scipy.sparse.issparse(values), []
+        values = values.tocsc() if sparse else values
+        for place in range(values.shape[1]):
+            column = values[:, [place]].toarray()[:, 0] if sparse else values[:, place]
+            if self.discrete[first_column + place]:
+                scores.append(discrete_information(column, self.codes, weights))
+            else:
+                scores.append(self._continuous(column, weights, first_column + place))
+        return np.array(scores)
+
+    def _continuous(self, column: Array, weights: Array | None, number: int) -> float:
+        codes = self.codes
+        if weights is not None:
+            if (weights % 1).any():
+                raise ValueError("The mutual information of continuous columns takes only whole row weights")
+            column, codes = (part.repeat(weights.astype(np.intp)) for part in (column, codes))
+        sizes = np.bincount(codes)
+        # A class of one row has no neighbours.
+        kept = sizes[codes] > 1
+        if not kept.any():
+            return 0.0
+        column, codes = column[kept].astype(FLOAT64), codes[kept]
+        column -= column.mean()
+        noise = random_uniform(self.seed + (number << 32), np.arange(len(column)))
+        column += 1e-10 * (column.std() or 1.0) * noise
+        order, ranks = np.argsort(column), np.minimum(self.neighbours, sizes - 1)
+        nearer = np.bincount(neighbours_within(column[order], codes[order], ranks))
+        present, counts = sizes > 1, np.flatnonzero(nearer)
+        total = sizes[present] @ (digamma(ranks[present]) - digamma(sizes[present]))
+        total -= nearer[counts] @ digamma(counts)
+        return max(digamma(len(column)) + total / len(column), 0.0)
+
+
+# By the function's name, which scikit-learn's shares: how to read `y`, and the solver.
+SOLVERS: dict[str, tuple[Callable[[Any, Matrix], Any], Callable[..., Solver[Scores]]]] = {
+    "f_classif": (as_labels, _anova),
+    "f_regression": (as_numbers, _regression),
+    "mutual_info_classif": (as_labels, _information),
+}

@@ -1,0 +1,66 @@
+"""Mark missing values, and fill them in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import Array, exact_dtype
+from dml.storage.block import Block
+
+
+@dataclass(frozen=True)
+class MarkMissing(Transform):
+    """NaN in place of `marker`. A NaN that is there already is refused."""
+
+    marker: float
+
+    def apply(self, block: Block) -> Block:
+        block.require_finite()
+        marked = block.stored.astype(exact_dtype(block.stored.dtype))
+        marked[block.stored == self.marker] = np.nan
+        return block.storing(marked)
+
+    def form(self, form: Form) -> Form:
+        return form._replace(dtype=exact_dtype(form.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class FillMissing(Transform):
+    """Each column's `fill` in place of NaN. The result has the type of `fill`."""
+
+    fill: Array
+
+    def apply(self, block: Block) -> Block:
+        block.refuse_infinity()
+        with np.errstate(invalid="ignore"):
+            filled = block.stored.astype(self.fill.dtype)
+        np.copyto(filled, block.beside_stored(self.fill), where=np.isnan(block.stored))
+        return block.storing(filled)
+
+    def form(self, form: Form) -> Form:
+        return form._replace(dtype=self.fill.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class FillAndFlag(Transform):
+    """The `kept` columns, filled in, and then for each of the `flagged` columns a one where it was NaN."""
+
+    filling: FillMissing
+    kept: Array
+    flagged: Array
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        holed = block.holding(block.take(self.flagged))
+        flags = holed.storing(np.isnan(holed.stored).astype(self.filling.fill.dtype)).values
+        parts = [self.filling.apply(block).take(self.kept), flags]
+        if not scipy.sparse.issparse(flags):
+            return block.holding(np.hstack(parts))
+        flags.eliminate_zeros()
+        return block.holding(scipy.sparse.hstack(parts, format="csr"))
+
+    def form(self, form: Form) -> Form:
+        return self.filling.form(form)._replace(shape=(form.shape[0], len(self.kept) + len(self.flagged)))

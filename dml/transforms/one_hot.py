@@ -1,0 +1,80 @@
+"""Replace each column with indicators of its categories, and back."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import Array
+from dml.numerics.lookup import find_levels
+from dml.storage.block import Block
+
+
+def report_unknown(value: object, row: int, column: int, action: str) -> None:
+    """`action` is "error", "warn" or "ignore"."""
+    message = f"Found unknown categories, first {value!r} at row {row:,}, column {column:,}"
+    if action == "error":
+        raise ValueError(f'{message}; list it in categories, or set handle_unknown="ignore"')
+    if action == "warn":
+        warnings.warn(f"{message}; they count as infrequent, or else give zeros", UserWarning, stacklevel=2)
+
+
+@dataclass(frozen=True, eq=False)
+class OneHot(Transform):
+    # As `find_levels` takes them, in int64 or float64.
+    levels: Array
+    starts: Array
+    # The output column of each level, and of each input column's unknown values; -1 for none.
+    outputs: Array
+    unknown_outputs: Array
+    on_unknown: str
+    width: int
+    dtype: np.dtype
+    sparse_output: bool
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        block.refuse_infinity()
+        values = block.contiguous(np.float64 if block.values.dtype.kind == "f" else np.int64)
+        found = find_levels(values, self.levels, self.starts)
+        outputs, unknown = self.outputs.take(found), found < 0
+        if unknown.any():
+            row, column = divmod(int(unknown.argmax()), block.shape[1])
+            report_unknown(values[row, column].item(), block.row_start + row, column, self.on_unknown)
+            np.copyto(outputs, self.unknown_outputs, where=unknown)
+        present = outputs >= 0
+        index = scipy.sparse.get_index_dtype(maxval=max(outputs.size, self.width))
+        ends = np.append(0, np.cumsum(np.count_nonzero(present, axis=1))).astype(index)
+        parts = np.ones(ends[-1], self.dtype), outputs[present].astype(index, copy=False), ends
+        ones = scipy.sparse.csr_array(parts, shape=(block.shape[0], self.width))
+        return block.holding(ones if self.sparse_output else ones.toarray())
+
+    def form(self, form: Form) -> Form:
+        density = min(form.shape[1] / self.width, 1.0) if self.sparse_output else None
+        return Form((form.shape[0], self.width), self.dtype, density)
+
+
+@dataclass(frozen=True, eq=False)
+class HotColumns(Transform):
+    """For each span of columns between `edges`, the position of its largest value; -1 if all are zero."""
+
+    edges: Array
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        block.require_finite()
+        values = block.values.tocsc() if scipy.sparse.issparse(block.values) else block.values
+        positions = np.full((block.shape[0], len(self.edges) - 1), -1, np.int32)
+        for column, (start, stop) in enumerate(pairwise(self.edges)):
+            if stop > start:
+                span = values[:, start:stop]
+                positions[:, column] = np.where((span != 0).sum(axis=1) > 0, span.argmax(axis=1), -1)
+        return block.holding(positions)
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], len(self.edges) - 1), np.dtype(np.int32))
