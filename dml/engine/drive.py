@@ -16,6 +16,7 @@ from dml.engine.report import Meter
 from dml.engine.scan import scan
 from dml.engine.sharing import share
 from dml.engine.solver import Request, Solver
+from dml.engine.spread import Calls, run_calls
 from dml.engine.stacking import stack
 from dml.engine.staging import Stage
 from dml.storage.block import NonFiniteError
@@ -54,10 +55,15 @@ def estimate(request: Request, budget: Budget) -> tuple[int, int]:
 def _answer_round(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
     gathering = [isinstance(request.reduction, OnGatheredRows) for request in requests]
     works = [request.work for request, gathers in zip(requests, gathering, strict=True) if gathers]
-    others = [request for request, gathers in zip(requests, gathering, strict=True) if not gathers]
+    others = [request for request in requests if not isinstance(request.reduction, OnGatheredRows | Calls)]
     called = iter(call_on_gathered(works, stage, meter, label) if works else [])
     reduced = iter(_answer_stacked(others, stage, meter, label))
-    results = [next(called if gathers else reduced) for gathers in gathering]
+    results = [
+        run_calls(request, label)
+        if isinstance(request.reduction, Calls)
+        else next(called if gathers else reduced)
+        for request, gathers in zip(requests, gathering, strict=True)
+    ]
     for request, result in zip(requests, results, strict=True):
         if isinstance(result, Failure) and not request.may_fail:
             raise result.error

@@ -1,3 +1,11 @@
 """Estimators made of other estimators."""
 
-__all__: list[str] = []
+from dml.ensemble.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from dml.ensemble.forest import RandomForestClassifier, RandomForestRegressor
+
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]

@@ -11,7 +11,16 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return _compiled(function, {"reassoc", "contract"})
+
+
+def exact_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, but arithmetic is done as written, so it rounds alike wherever it is called from."""
+    return _compiled(function, False)
+
+
+def _compiled(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # A read-only install has nowhere to keep the cache.

@@ -48,6 +48,21 @@ def _remove(url: str) -> None:
         files.rm(path, recursive=True)
 
 
+def create_file(url: str, name: str) -> Any:
+    """Open a file for writing, in a `ScratchFolder` that has been created."""
+    files, path = fsspec.url_to_fs(url)
+    if not files.exists(f"{path}/{_MARKER}"):
+        raise FileNotFoundError(
+            f"A worker cannot see the scratch folder {url}; set dml.scratch to a shared place"
+        )
+    return files.open(f"{path}/{name}", "wb")
+
+
+def open_file(url: str, name: str) -> Any:
+    files, path = fsspec.url_to_fs(url)
+    return files.open(f"{path}/{name}", "rb")
+
+
 @dataclass(frozen=True)
 class SaveTile:
     """Write each block that it is given as one tile of a `ScratchSource`."""
@@ -55,12 +70,7 @@ class SaveTile:
     url: str
 
     def __call__(self, block: Block) -> None:
-        files, path = fsspec.url_to_fs(self.url)
-        if not files.exists(f"{path}/{_MARKER}"):
-            raise FileNotFoundError(
-                f"A worker cannot see the scratch folder {self.url}; set dml.scratch to a shared place"
-            )
-        with files.open(f"{path}/{block.row_start}.{block.column_start}", "wb") as file:
+        with create_file(self.url, f"{block.row_start}.{block.column_start}") as file:
             if scipy.sparse.issparse(block.values):
                 scipy.sparse.save_npz(file, block.values, compressed=False)
             else:

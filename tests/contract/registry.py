@@ -31,7 +31,9 @@ CASES = [
     Case(dml.ensemble.AdaBoostRegressor(n_estimators=5, random_state=0), RESAMPLED_ROWS),
     Case(dml.ensemble.RandomForestClassifier(5, random_state=0), RESAMPLED_ROWS),
     Case(dml.ensemble.RandomForestRegressor(5, random_state=0), RESAMPLED_ROWS),
-    Case(dml.feature_selection.SelectFromModel(dml.linear_model.OrthogonalMatchingPursuit(n_nonzero_coefs=1))),
+    Case(
+        dml.feature_selection.SelectFromModel(dml.linear_model.OrthogonalMatchingPursuit(n_nonzero_coefs=1))
+    ),
     Case(dml.feature_selection.SelectKBest(k=1)),
     Case(dml.feature_selection.VarianceThreshold()),
     Case(dml.impute.SimpleImputer()),

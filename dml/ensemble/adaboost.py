@@ -1,0 +1,273 @@
+"""AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.estimator import Estimator, Fitted, output
+from dml.base.foreign import Foreign, unwrapped
+from dml.base.inputs import as_seed
+from dml.base.parameters import check_choice, check_number
+from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor, labels_at
+from dml.base.targets import Labels
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Sample, Weights
+from dml.engine.solver import Solver
+from dml.engine.view import Transform
+from dml.ensemble.rounds import ROW_BYTES, Rounds, TreeRounds
+from dml.numerics.arrays import Array, result_dtype
+from dml.solvers.binning import scratch_folder
+from dml.transforms.best_column import BestColumn
+from dml.transforms.boosted import MemberPredictions, SammeScores, WeightedMedian
+from dml.transforms.softmax import Softmax
+from dml.transforms.tree_outputs import TreePredictions
+from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from dml.tree.fitting import plan_trees
+
+
+class _Verdict(NamedTuple):
+    """How one member did: each row's loss from 0 to 1, their weighted mean, and the mean of guessing."""
+
+    losses: Array
+    error: float
+    chance: float
+
+
+class _AdaBoost(Predictor):
+    estimator: Any
+    n_estimators: int
+    learning_rate: float
+    random_state: Any
+
+    @abstractmethod
+    def _default_member(self) -> DecisionTree: ...
+
+    @abstractmethod
+    def _judge(self, predicted: Array, y: Any, weights: Array) -> _Verdict: ...
+
+    def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
+        return weights
+
+    def _member(self) -> Any:
+        """The unfitted member. Checks the parameters."""
+        check_number(self.n_estimators, "n_estimators", least=1, integer=True)
+        check_number(self.learning_rate, "learning_rate", strict=True)
+        member = self._default_member() if self.estimator is None else clone(self.estimator)
+        if is_classifier(member) != is_classifier(self):
+            kind = "classifier" if is_classifier(self) else "regressor"
+            raise TypeError(f"estimator must be a {kind}, not a {type(member).__name__}")
+        return member
+
+    def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
+        self.estimator_ = template = self._member()
+        if isinstance(y, Labels):
+            self.classes_, self.n_classes_ = y.classes, len(y.classes)
+        with scratch_folder() as folder:
+            is_tree = isinstance(template, DecisionTree)
+            rounds = TreeRounds(X, y, sample, self.n_estimators, folder) if is_tree else Rounds(X, y)
+            yield from self._boost(rounds, sample.weights(slice(0, X.shape[0])))
+        return Fitted(rounds.solver)
+
+    def _boost(self, rounds: Rounds, given: Array | None) -> Solver[None]:
+        weights = np.ones(rounds.X.shape[0]) if given is None else given.copy()
+        present = weights > 0
+        generator = np.random.default_rng(as_seed(self.random_state))
+        self.estimators_: list[Any] = []
+        self.estimator_weights_, self.estimator_errors_ = (
+            np.zeros(self.n_estimators),
+            np.ones(self.n_estimators),
+        )
+        for number in range(self.n_estimators):
+            # No row is ever lost to underflow.
+            weights = np.maximum(weights / weights.sum(), np.finfo(float).eps * present)
+            member = _seeded(self.estimator_, generator)
+            predicted = yield from rounds.fit(member, Weights(self._training_weights(weights, generator)))
+            losses, error, chance = self._judge(predicted, rounds.y, weights)
+            useless = error > 0 and error >= chance
+            if useless and number:
+                return
+            if useless and is_classifier(self):
+                raise ValueError(
+                    f"The first member is no better than chance (error {error:.3g}); use a stronger one"
+                )
+            self.estimators_.append(unwrapped(member))
+            if useless or error <= 0:
+                self.estimator_weights_[number], self.estimator_errors_[number] = 1.0, error
+                return
+            say = self.learning_rate * math.log((1 - error) / error * chance / (1 - chance))
+            self.estimator_weights_[number], self.estimator_errors_[number] = say, error
+            weights = weights * np.exp(say * (losses - losses.max()))
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        member = self._member()
+        if isinstance(member, DecisionTree):
+            return plan_trees(X, y, member, 1, 1.0, self.n_estimators, ROW_BYTES)
+        each = _driven(member)._plan(X, y)
+        return Plan(
+            Rounds.solver, self.n_estimators * (each.passes + 1), each.memory + ROW_BYTES * X.shape[0]
+        )
+
+    def _side_by_side(self, X: Matrix, count: int | None) -> tuple[Matrix, Array]:
+        """The predictions of the first `count` members, and their shares of the say."""
+        members = self.estimators_[:count]
+        step: Transform
+        if isinstance(members[0], DecisionTree):
+            step = TreePredictions(tuple(member.tree_ for member in members), is_classifier(self))
+        else:
+            views = (_driven(member)._prediction(X) for member in members)
+            step = MemberPredictions(tuple(view.transforms[len(X.transforms) :] for view in views))
+        say = self.estimator_weights_[: len(members)]
+        return X.then(step), say / say.sum()
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The members' importances, weighted by their say, of shape (n_features,)."""
+        check_is_fitted(self)
+        importances = [member.feature_importances_ for member in self.estimators_]
+        return np.average(importances, axis=0, weights=self.estimator_weights_[: len(importances)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.estimator is None or get_tags(self.estimator).input_tags.allow_nan
+        return tags
+
+
+def _driven(member: Any) -> Any:
+    return member if isinstance(member, Estimator) else Foreign(member)
+
+
+def _seeded(template: Any, generator: np.random.Generator) -> Any:
+    member = clone(template)
+    names = sorted(name for name in member.get_params() if name.rpartition("__")[2] == "random_state")
+    return _driven(member.set_params(**{name: int(generator.integers(2**31)) for name in names}))
+
+
+class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
+    """Members fitted in turn, each with more weight on the rows that the last got wrong (SAMME).
+
+    With dml's trees as members, `X` is read twice and binned once for all the rounds; if its codes go to
+    `dml.scratch`, a round costs a pass over them for each level, and one more. Any other member costs its own
+    fit and one pass a round. About 64 bytes a row stay in memory.
+
+    Parameters
+    ----------
+    estimator : classifier or None
+        None means `DecisionTreeClassifier(max_depth=1)`.
+    n_estimators : int
+        The most rounds. A perfect member, or one no better than chance, ends them.
+    learning_rate : float
+    random_state : int or None
+
+    Attributes
+    ----------
+    estimators_ : list of classifiers
+    estimator_weights_, estimator_errors_ : (n_estimators,)
+    classes_ : (n_classes,)
+    feature_importances_ : (n_features,)
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator, self.n_estimators = estimator, n_estimators
+        self.learning_rate, self.random_state = learning_rate, random_state
+
+    def _default_member(self) -> DecisionTree:
+        return DecisionTreeClassifier(max_depth=1)
+
+    def _judge(self, predicted: Array, y: Labels, weights: Array) -> _Verdict:
+        losses = np.not_equal(predicted, y.codes).astype(float)
+        seen = np.count_nonzero(np.bincount(y.codes, weights))
+        return _Verdict(losses, float((weights * losses).sum() / weights.sum()), 1 - 1 / seen)
+
+    def _decision(self, X: Matrix, count: int | None = None, factor: float = 1.0) -> Matrix:
+        predictions, shares = self._side_by_side(X, count)
+        return predictions.then(SammeScores(shares, self.n_classes_, result_dtype(X.dtype), factor))
+
+    def _probabilities(self, X: Matrix, count: int | None = None) -> Matrix:
+        if self.n_classes_ == 1:
+            return _driven(self.estimators_[0])._probabilities(X)
+        return self._decision(X, count, 1 / (self.n_classes_ - 1)).then(Softmax(result_dtype(X.dtype)))
+
+    def decision_function(self, X: Any) -> Any:
+        """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""
+        scores = output(self._decision(self._open_like_fit(X)))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """`predict` after each round."""
+        matrix = self._open_like_fit(X)
+        for count in range(1, len(self.estimators_) + 1):
+            yield labels_at(
+                self.classes_, output(self._probabilities(matrix, count).then(BestColumn()))[:, 0]
+            )
+
+
+class AdaBoostRegressor(_AdaBoost, Regressor):
+    """The weighted median of members fitted in turn to Poisson bootstraps that favour the worst rows.
+
+    Its passes, memory and attributes are those of `AdaBoostClassifier`.
+
+    Parameters
+    ----------
+    estimator : regressor or None
+        None means `DecisionTreeRegressor(max_depth=3)`.
+    loss : {"linear", "square", "exponential"}
+        Of each row's error, relative to the largest.
+    n_estimators, learning_rate, random_state
+        As in `AdaBoostClassifier`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        loss: str = "linear",
+        random_state: Any = None,
+    ) -> None:
+        self.estimator, self.n_estimators, self.loss = estimator, n_estimators, loss
+        self.learning_rate, self.random_state = learning_rate, random_state
+
+    def _default_member(self) -> DecisionTree:
+        return DecisionTreeRegressor(max_depth=3)
+
+    def _member(self) -> Any:
+        check_choice(self.loss, "loss", ("linear", "square", "exponential"))
+        return super()._member()
+
+    def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
+        rates, counts = weights * np.count_nonzero(weights), np.zeros(0)
+        while not counts.any():
+            counts = generator.poisson(rates)
+        return counts
+
+    def _judge(self, predicted: Array, y: Array, weights: Array) -> _Verdict:
+        losses = np.where(weights > 0, np.abs(predicted - y), 0.0)
+        losses /= losses.max() or 1.0
+        if self.loss != "linear":
+            losses = losses**2 if self.loss == "square" else -np.expm1(-losses)
+        return _Verdict(losses, float((weights * losses).sum()), 0.5)
+
+    def _prediction(self, X: Matrix, count: int | None = None) -> Matrix:
+        predictions, shares = self._side_by_side(X, count)
+        return predictions.then(WeightedMedian(shares, result_dtype(X.dtype)))
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """`predict` after each round."""
+        matrix = self._open_like_fit(X)
+        for count in range(1, len(self.estimators_) + 1):
+            yield output(self._prediction(matrix, count))[:, 0]

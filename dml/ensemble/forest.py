@@ -1,0 +1,239 @@
+"""Random forests."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.estimator import Fitted, output
+from dml.base.inputs import as_seed
+from dml.base.parameters import check_flag, check_number
+from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor
+from dml.base.targets import Labels
+from dml.engine.bootstrap import Bootstrap
+from dml.engine.collect import Collect
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.numerics.arrays import Array
+from dml.numerics.hashing import random_bits
+from dml.numerics.trees.tree import Tree
+from dml.reductions.tree_rows import TreeRows
+from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
+from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from dml.tree.fitting import TreeMember, fit_trees, is_empty, plan_trees, training_rows
+from dml.tree.parameters import GROWTH_PARAMETERS
+
+
+class _Forest(Predictor):
+    _kind: Callable[..., DecisionTree]
+    n_estimators: int
+    bootstrap: bool
+    oob_score: Any
+    max_samples: float | None
+    random_state: Any
+
+    def _new_tree(self, **others: Any) -> DecisionTree:
+        return self._kind(**{name: getattr(self, name) for name in GROWTH_PARAMETERS}, **others)
+
+    def _rate(self, rows: int) -> float:
+        """How often a bootstrap draws each row, on average. Checks the forest's own parameters."""
+        check_number(self.n_estimators, "n_estimators", least=1, integer=True)
+        check_flag(self.bootstrap, "bootstrap")
+        if not callable(self.oob_score):
+            check_flag(self.oob_score, "oob_score")
+        if not self.bootstrap and (self.oob_score or self.max_samples is not None):
+            raise ValueError(f"{'oob_score' if self.oob_score else 'max_samples'} needs bootstrap=True")
+        if self.max_samples is None:
+            return 1.0
+        check_number(self.max_samples, "max_samples", strict=True)
+        return max(
+            self.max_samples / rows if isinstance(self.max_samples, Integral) else self.max_samples, 1 / rows
+        )
+
+    def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
+        class_weight, seed = getattr(self, "class_weight", None), as_seed(self.random_state)
+        each_bag = {"class_weight": "balanced"} if class_weight == "balanced_subsample" else {}
+        rows = training_rows(y, sample, "balanced" if each_bag else class_weight)
+        rate = float(self._rate(rows.count))
+        states = (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
+        trees = [self._new_tree(random_state=state, **each_bag) for state in states]
+        bags = tuple(_bag(rows, seed, number, rate) for number in range(len(trees))) if self.bootstrap else ()
+        members = [TreeMember(tree, bag) for tree, bag in itertools.zip_longest(trees, bags)]
+        fitted = yield from fit_trees(X, y, sample, members, rows)
+        self.estimators_, self.n_outputs_ = trees, 1
+        if isinstance(y, Labels):
+            self.classes_, self.n_classes_ = y.classes, len(y.classes)
+        for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
+            self.__dict__.pop(name, None)
+        if self.oob_score:
+            means = yield from ask(X.then(OutOfBagAverage(self._trees, bags)), Collect())
+            self._score_out_of_bag(means.copy(), y, sample.weights(slice(0, X.shape[0])))
+        return fitted
+
+    def _score_out_of_bag(self, means: Array, y: Any, weights: Array | None) -> None:
+        present = np.ones(len(means), bool) if weights is None else weights > 0
+        means[~present] = np.nan
+        scored = ~np.isnan(means[:, 0])
+        if unscored := np.count_nonzero(present & ~scored):
+            message = f"{unscored:,} rows are in every tree's bootstrap, and have no out-of-bag prediction"
+            warnings.warn(f"{message}; use more trees", stacklevel=2)
+        if isinstance(y, Labels):
+            self.oob_decision_function_, metric = means, accuracy_score
+            pair = y.codes[scored], means[scored].argmax(axis=1)
+            pair = (y.classes[pair[0]], y.classes[pair[1]]) if callable(self.oob_score) else pair
+        else:
+            self.oob_prediction_, metric = means[:, 0], r2_score
+            pair = y[scored], means[scored, 0]
+        if not scored.any():
+            self.oob_score_ = math.nan
+        elif callable(self.oob_score):
+            self.oob_score_ = self.oob_score(*pair)
+        else:
+            self.oob_score_ = float(metric(*pair, sample_weight=None if weights is None else weights[scored]))
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        share = -math.expm1(-self._rate(X.shape[0]))
+        plan = plan_trees(X, y, self._new_tree(), self.n_estimators, share if self.bootstrap else 1.0)
+        return replace(plan, passes=plan.passes + bool(self.oob_score))
+
+    @property
+    def _trees(self) -> tuple[Tree, ...]:
+        return tuple(member.tree_ for member in self.estimators_)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the fall in impurity, averaged over the trees, of shape (n_features,)."""
+        check_is_fitted(self)
+        total = np.sum([tree.importances() for tree in self._trees], axis=0)
+        return total / (total.sum() or 1.0)
+
+    def apply(self, X: Any) -> Any:
+        """Each row's leaf in each tree, of shape (n_samples, n_estimators): lazy, unless `X` is in memory."""
+        return output(self._open_like_fit(X).then(TreeLeaves(self._trees)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _bag(rows: TreeRows, seed: int, number: int, rate: float) -> Bootstrap:
+    """A Poisson bootstrap of very few rows may be empty, and is then drawn again."""
+    bags = (Bootstrap(seed, number + (attempt << 32), rate) for attempt in itertools.count())
+    return next(bag for bag in bags if not is_empty(replace(rows, bag=bag)))
+
+
+class RandomForestClassifier(_Forest, ProbabilisticClassifier):
+    """The mean of decision trees, each grown on a Poisson bootstrap of all the rows. `X` may hold NaN.
+
+    `X` is read twice, to bin it for all the trees, and once more for out-of-bag scores. The codes, one byte a
+    value, stay in memory if they fit, and otherwise go to `dml.scratch`. The forest does not depend on the
+    memory limit, the chunking or the workers. It may take half of the limit; past that, fitting stops.
+
+    Parameters
+    ----------
+    n_estimators : int
+    bootstrap : bool
+    max_samples : int, float or None
+        The expected size of a bootstrap, in rows or as a share of them. Smaller is faster.
+    oob_score : bool or callable
+        Score each row by the trees that did not see it: by accuracy, or by `oob_score(y_true, y_pred)`.
+    class_weight : dict, "balanced", "balanced_subsample" or None
+    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features, \\
+max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
+        As in `dml.tree.DecisionTreeClassifier`.
+
+    Attributes
+    ----------
+    estimators_ : list of DecisionTreeClassifier
+    classes_ : (n_classes,)
+    feature_importances_ : (n_features,)
+    oob_score_ : float
+    oob_decision_function_ : (n_samples, n_classes)
+        NaN for a row that every tree saw.
+    """
+
+    _kind = DecisionTreeClassifier
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        random_state: Any = None,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+    ) -> None:
+        self.n_estimators, self.bootstrap, self.max_samples = n_estimators, bootstrap, max_samples
+        self.criterion, self.max_depth, self.max_leaf_nodes = criterion, max_depth, max_leaf_nodes
+        self.min_samples_split, self.min_samples_leaf = min_samples_split, min_samples_leaf
+        self.min_weight_fraction_leaf, self.min_impurity_decrease = (
+            min_weight_fraction_leaf,
+            min_impurity_decrease,
+        )
+        self.max_features, self.random_state, self.ccp_alpha = max_features, random_state, ccp_alpha
+        self.oob_score, self.class_weight = oob_score, class_weight
+
+    def _probabilities(self, X: Matrix) -> Matrix:
+        return X.then(TreeAverage(self._trees))
+
+
+class RandomForestRegressor(_Forest, Regressor):
+    """The mean of regression trees for one target.
+
+    Its passes, memory and parameters are those of `RandomForestClassifier`, without the classes. Out of bag,
+    `oob_score_` is R², and `oob_prediction_` has shape (n_samples,).
+    """
+
+    _kind = DecisionTreeRegressor
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        random_state: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+    ) -> None:
+        self.n_estimators, self.bootstrap, self.max_samples = n_estimators, bootstrap, max_samples
+        self.criterion, self.max_depth, self.max_leaf_nodes = criterion, max_depth, max_leaf_nodes
+        self.min_samples_split, self.min_samples_leaf = min_samples_split, min_samples_leaf
+        self.min_weight_fraction_leaf, self.min_impurity_decrease = (
+            min_weight_fraction_leaf,
+            min_impurity_decrease,
+        )
+        self.max_features, self.random_state, self.ccp_alpha = max_features, random_state, ccp_alpha
+        self.oob_score = oob_score
+
+    def _prediction(self, X: Matrix) -> Matrix:
+        return X.then(TreeAverage(self._trees))

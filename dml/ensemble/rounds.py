@@ -1,0 +1,64 @@
+"""Fit one member after another to changing weights, and see what each predicts for the training rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.collect import Collect
+from dml.engine.matrix import Matrix
+from dml.engine.report import Meter
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.numerics.arrays import Array
+from dml.solvers.binning import Binned, binned
+from dml.solvers.tree_growth import grow_trees
+from dml.solvers.tree_room import make_room
+from dml.storage.scratch import ScratchFolder
+from dml.transforms.tree_outputs import CodedPrediction
+from dml.tree.decision_tree import DecisionTree
+from dml.tree.fitting import TreeMember, seeds_of, solver_name, training_rows
+
+# y, the given and the current weights, the predictions and their losses, and some temporaries.
+ROW_BYTES = 64
+
+
+class Rounds:
+    """For any estimator. A round costs its fit, and a pass."""
+
+    solver = "refits"
+
+    def __init__(self, X: Matrix, y: Any) -> None:
+        self.X, self.y = X, y
+
+    def fit(self, member: Any, weights: Sample) -> Solver[Array]:
+        """Fit `member`, and give its prediction for each row: a value, or a position among the classes."""
+        yield from member._fitting(self.X, self.y, weights, Meter())
+        return (yield from ask(member._prediction(self.X), Collect()))[:, 0]
+
+
+class TreeRounds(Rounds):
+    """For decision trees, which share one binning of the rows in `sample`."""
+
+    def __init__(self, X: Matrix, y: Any, sample: Sample, count: int, folder: ScratchFolder) -> None:
+        super().__init__(X, y)
+        self._sample, self._count, self._folder = sample, count, folder
+        self._data: Binned | None = None
+
+    def fit(self, member: DecisionTree, weights: Sample) -> Solver[Array]:
+        X, rows = self.X, training_rows(self.y, weights, getattr(member, "class_weight", None))
+        (seed,) = seeds_of([TreeMember(member)], self.y, rows, X.shape[1])
+        if self._data is None:
+            self._room = room = make_room(X.form, seed.rules, self._count, ROW_BYTES, Budget.of(X.source))
+            self._data = yield from binned(X, self._sample, room.resident, room.held_bytes, self._folder)
+            self.solver = solver_name(room)
+        data, room = self._data, self._room
+        (tree,) = yield from grow_trees(data, [seed], room, self._count)
+        member._adopt(tree, seed.rules, self.y)
+        splits = np.copy(tree.splits)
+        splits["threshold"] = data.bins.codes_up_to(tree.feature, tree.threshold)
+        coded = CodedPrediction(replace(tree, splits=splits), hasattr(member, "classes_"))
+        if data.stored is None:
+            return coded.of(data.resident)
+        return (yield from ask(data.stored.then(coded), Collect(), held_bytes=room.model_bytes))[:, 0]

@@ -1,0 +1,126 @@
+"""Fit any number of decision trees on one binning. Forests, bagging and boosting all come through here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dml.base.class_weights import class_weights
+from dml.base.estimator import Fitted
+from dml.base.inputs import as_seed
+from dml.base.targets import Labels
+from dml.engine.bootstrap import Bootstrap
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.solver import Solver
+from dml.numerics.arrays import Array
+from dml.numerics.hashing import random_bits
+from dml.reductions.tree_rows import TreeRows, class_totals
+from dml.solvers.binning import binned, scratch_folder, survey
+from dml.solvers.sapling import Seed
+from dml.solvers.tree_growth import SHALLOW, SORTED_COPIES, grow_trees
+from dml.solvers.tree_room import Room, make_room
+from dml.tree.parameters import rules_of
+
+if TYPE_CHECKING:
+    from dml.tree.decision_tree import DecisionTree
+
+# y, the weights, and their running total.
+ROW_BYTES = 24
+
+
+class TreeMember(NamedTuple):
+    """An unfitted tree, with its own bag of rows and, as if X had only those, its own columns."""
+
+    tree: "DecisionTree"
+    bag: Bootstrap | None = None
+    features: Array | None = None
+
+
+def fit_trees(
+    X: Matrix, y: Any, sample: Sample, members: Sequence[TreeMember], rows: TreeRows | None = None
+) -> Solver[Fitted]:
+    """Fit the members' trees, which may differ only in `random_state`, each on `sample` times its bag.
+
+    X is read twice, however many they are. `rows` replaces the first tree's `training_rows`.
+    """
+    rows = rows or training_rows(y, sample, getattr(members[0].tree, "class_weight", None))
+    seeds = seeds_of(members, y, rows, X.shape[1])
+    room = make_room(X.form, seeds[0].rules, len(seeds), ROW_BYTES, Budget.of(X.source))
+    with scratch_folder() as folder:
+        data = yield from binned(X, sample, room.resident, room.held_bytes, folder)
+        trees = yield from grow_trees(data, seeds, room)
+    for member, seed, tree in zip(members, seeds, trees, strict=True):
+        member.tree._adopt(tree, seed.rules, y)
+    return Fitted(solver_name(room))
+
+
+def solver_name(room: Room) -> str:
+    return "histograms" if room.resident else "histograms-out-of-core"
+
+
+def training_rows(y: Any, sample: Sample, class_weight: Any) -> TreeRows:
+    if not isinstance(y, Labels):
+        return TreeRows.of(y, sample)
+    return TreeRows.of(y.codes, sample, None if class_weight is None else _factors(y, sample, class_weight))
+
+
+def _factors(y: Labels, sample: Sample, class_weight: Any) -> Array:
+    return class_weights(class_weight, y.classes, class_totals(y.codes, sample, len(y.classes)))
+
+
+def seeds_of(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int) -> list[Seed]:
+    first, seeds = members[0], []
+    width = width if first.features is None else len(first.features)
+    rules = rules_of(first.tree, rows.count, width, len(y.classes) if isinstance(y, Labels) else 2)
+    for tree, bag, features in members:
+        own = rows
+        if bag is not None:
+            # Repeats beyond the usual take bits from the weights.
+            own = replace(
+                rows, bag=bag, weight_scale=rows.weight_scale / 2 ** max(math.ceil(math.log2(bag.rate)), 0)
+            )
+            if getattr(tree, "class_weight", None) == "balanced":
+                own = replace(own, class_factors=_factors(y, rows.sample * bag, "balanced"))
+            if is_empty(own):
+                raise ValueError("A tree's bootstrap drew no row; raise max_samples")
+        key = int(random_bits(as_seed(tree.random_state), np.zeros(1))[0])
+        seeds.append(Seed(own, rules, key, float(tree.ccp_alpha), features))
+    return seeds
+
+
+def is_empty(rows: TreeRows) -> bool:
+    """Whether the bag holds no row that has a weight. Beyond 50 expected rows, the chance is nil."""
+    if rows.bag is None or rows.bag.rate * rows.count > 50:
+        return False
+    weights = (rows.sample * rows.bag).weights(slice(0, len(rows.y)))
+    return not np.any(weights if rows.class_factors is None else weights * rows.class_factors[rows.y])
+
+
+def plan_trees(
+    X: Matrix,
+    y: Any,
+    tree: "DecisionTree",
+    trees: int,
+    share: float,
+    rounds: int = 1,
+    row_bytes: int = ROW_BYTES,
+) -> Plan:
+    """For `rounds` of `trees` balanced trees, each on a `share` of the rows."""
+    budget, (height, width) = Budget.of(X.source), X.shape
+    targets = None if y is None else tree._targets(y, X)
+    rules = rules_of(tree, height, width, len(targets.classes) if isinstance(targets, Labels) else 2)
+    room = make_room(X.form, rules, trees * rounds, row_bytes, budget)
+    copies, memory = estimate(survey(X, ALL_ROWS, budget, room.held_bytes), budget)
+    passes = 0
+    if not room.resident:
+        levels = max(math.ceil(math.log2(share * height / room.task_rows)), 0) + 1
+        levels = SHALLOW if rules.max_depth <= SHALLOW else levels
+        sorts = math.ceil(trees * share / SORTED_COPIES) if rules.max_depth > levels else 0
+        passes = rounds * (min(levels, rules.max_depth) + sorts + (rounds > 1))
+    return Plan(solver_name(room), 2 + copies + passes, max(memory, room.memory))
