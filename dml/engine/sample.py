@@ -59,6 +59,17 @@ class Groups(Sample):
 
 
 @dataclass(frozen=True, eq=False)
+class Present(Sample):
+    """The rows that have a weight in `sample`, each counted once."""
+
+    sample: Sample
+
+    def weights(self, rows: slice) -> Array | None:
+        weights = self.sample.weights(rows)
+        return None if weights is None or weights.all() else (weights > 0).astype(FLOAT64)
+
+
+@dataclass(frozen=True, eq=False)
 class _Product(Sample):
     first: Sample
     second: Sample

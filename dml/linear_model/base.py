@@ -1,17 +1,22 @@
 """The base of regressors that predict `X @ coef_.T + intercept_`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dml.base.predictor import Regressor
 from dml.engine.matrix import Matrix
+from dml.engine.report import Meter
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.solvers.held_out_moments import trusted_errors, with_held_out
 from dml.transforms.linear_combination import LinearCombination
 
 
 class LinearRegressor(Regressor):
-    """`_solve` ends with `_set_coefficients`. To take several targets, add scikit-learn's `MultiOutputMixin`."""
+    """`_solve` ends with `_set_coefficients`. For several targets, add scikit-learn's `MultiOutputMixin`."""
 
     coef_: Array
     intercept_: Any
@@ -29,6 +34,14 @@ class LinearRegressor(Regressor):
         # Found from the rounded coefficients and kept in float64, it cancels their error far from the origin.
         intercept = origin[width:] - rounded @ origin[:width]
         self.coef_, self.intercept_ = (rounded[0], intercept[0]) if y.ndim == 1 else (rounded, intercept)
+
+    def _fitting_with_errors(
+        self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]
+    ) -> Solver[Sequence[Array | None]]:
+        _, moments = yield from with_held_out(self._fitting(X, y, sample, meter), X, y, held_out)
+        coef, intercept = np.atleast_2d(self.coef_).T[:, None], np.reshape(self.intercept_, (1, -1))
+        errors = [trusted_errors(each, coef, intercept) for each in moments] or [None] * len(held_out)
+        return [None if each is None else each[0] for each in errors]
 
     def _prediction(self, X: Matrix) -> Matrix:
         coef = np.atleast_2d(self.coef_)

@@ -10,8 +10,8 @@ from dml.numerics.arrays import Array
 _POWER_STEPS, _POWER_WIDTH = 3, 4
 
 
-def cholesky(gram: Array, penalty: float = 0.0) -> Array | None:
-    """The upper factor of `gram + penalty * I`, or None if that is not positive definite."""
+def cholesky(gram: Array, penalty: Array | float = 0.0) -> Array | None:
+    """The upper factor of `gram` with `penalty` added to its diagonal, or None if that is not definite."""
     shifted = np.array(gram.T, order="F")
     shifted.flat[:: len(gram) + 1] += penalty
     factor, failed = scipy.linalg.lapack.dpotrf(shifted, overwrite_a=True)

@@ -28,6 +28,10 @@ class Precision(Enum):
     def dtype(self) -> np.dtype:
         return FLOAT32 if self is Precision.FLOAT32 else FLOAT64
 
+    @property
+    def finer(self) -> list["Precision"]:
+        return [precision for precision in Precision if precision.value > self.value]
+
     def request(self, side: Side, lines: range | None = None) -> Request:
         return side.request(Triangle() if self is Precision.TSQR else Gram(), self.dtype, lines)
 
@@ -45,8 +49,14 @@ class CrossProduct:
 
     @cached_property
     def rounding(self) -> float:
-        """For a Gram: as in `gram_rounding`."""
+        """For a Gram: as in `gram_rounding`. For a factor: the relative error of its columns."""
+        if self.precision is Precision.TSQR:
+            return 32 * float(np.finfo(FLOAT64).eps)
         return gram_rounding(self.values, np.maximum(self.energy, np.diag(self.values)), self.precision.dtype)
+
+    def magnified(self, condition: float) -> float:
+        """A bound on the relative error of the solution of a system with that `magnification`."""
+        return self.rounding * (1 + (condition**0.5 if self.precision is Precision.TSQR else condition))
 
     @staticmethod
     def of(side: Side, summed: Summed | None, precision: Precision) -> "CrossProduct":

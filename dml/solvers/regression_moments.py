@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _EPS = float(np.finfo(FLOAT64).eps)
 # The bounds that are good enough. Real errors are some tens of times smaller.
-_TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
+TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class RegressionSide(FeatureSide):
         return TargetScatter(summary, dtype, self.sample, targets=self.targets)
 
     def needs(self, squares: int = 4, precision: Precision | None = None) -> tuple[int, int]:
-        """Scratch copies and memory, if the solver holds `squares` cross-products. Refuses what cannot fit."""
+        """Scratch copies and memory, for a solver that holds `squares` cross-products; or a refusal."""
         budget, size = Budget.of(self.matrix.source), self.size + self.targets.size // len(self.targets)
         solving = squares * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
@@ -129,12 +129,12 @@ class RegressionMoments:
     @property
     def rounding(self) -> float:
         """The level of `gram_rounding` for `whole`."""
-        return self.product.rounding if self.factor is None else 32 * _EPS
+        return self.product.rounding
 
     @property
     def tolerance(self) -> float:
         """The largest `coefficient_error` that is not worth another pass in more exact arithmetic."""
-        return _TOLERANCES[self.precision]
+        return TOLERANCES[self.precision]
 
     def intercept(self, coef: Array, target: int | slice = 0) -> Array:
         """For `coef` of shape (n_features,) or (n_features, n_models)."""
@@ -144,7 +144,7 @@ class RegressionMoments:
         """A bound on what rounding does to the solution of `(gram + penalty * I) b = cross` on `columns`.
 
         Coefficients are taken on unit-length columns, and the error is relative to the length of `[b, 1]`.
-        It holds for every subset of `columns`, and every larger penalty. It is infinite for a singular system.
+        It holds for every subset of `columns` and every larger penalty, and is infinite for a singular Gram.
         """
         columns = np.arange(self.n_features) if columns is None else np.asarray(columns, np.intp)
         columns = columns[np.diag(self.whole)[columns] > 0]
@@ -157,11 +157,7 @@ class RegressionMoments:
             factor = np.linalg.qr(rows, mode="r")
         if factor is None:
             return np.inf
-        return self.magnified(magnification(partial(solve_factored, factor), self.energy[columns]))
-
-    def magnified(self, condition: float) -> float:
-        """`coefficient_error`, for a solver that knows its system's `magnification`."""
-        return self.rounding * (1 + (condition if self.factor is None else np.sqrt(condition)))
+        return self.product.magnified(magnification(partial(solve_factored, factor), self.energy[columns]))
 
     def squared_errors(self, coef: Array, intercept: Array | float, target: int = 0) -> tuple[Array, Array]:
         """The weighted sums of squared residuals over these rows, and bounds on their rounding errors.

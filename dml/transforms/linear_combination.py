@@ -24,6 +24,8 @@ class LinearCombination(Transform):
     columns: Array
     weights: Array
     offset: Array
+    # Refuse NaN and infinity. A solver that will drop some of the rows checks the others itself.
+    checked: bool = True
 
     reach = Reach.SUM
 
@@ -42,7 +44,7 @@ class LinearCombination(Transform):
                 for top in range(0, len(term), step):
                     rows = block.values[top : top + step][:, chosen]
                     term[top : top + step] = rows.astype(FLOAT64, copy=False) @ weights
-        if not np.isfinite(term).all():
+        if self.checked and not np.isfinite(term).all():
             block.require_finite(local)
         if block.columns.start <= self.columns_needed(None)[0] < block.columns.stop:
             term += self.offset
@@ -52,7 +54,7 @@ class LinearCombination(Transform):
         return Form((form.shape[0], self.weights.shape[1]), FLOAT64)
 
     def fusion_key(self) -> Hashable | None:
-        return ()
+        return self.checked
 
     def fused(self, members: Sequence["LinearCombination"]) -> "LinearCombination":
         columns = np.unique(np.concatenate([member.columns_needed(None) for member in members]))
@@ -60,7 +62,7 @@ class LinearCombination(Transform):
         for weights, member in zip(spread, members, strict=True):
             weights[np.searchsorted(columns, member.columns)] = member.weights
         offsets = [np.broadcast_to(member.offset, member.weights.shape[1]) for member in members]
-        return LinearCombination(columns, np.hstack(spread), np.concatenate(offsets))
+        return LinearCombination(columns, np.hstack(spread), np.concatenate(offsets), self.checked)
 
     def columns_needed(self, outputs: Array | None) -> Array:
         # The tile of the first column adds the offset.

@@ -1,0 +1,65 @@
+"""The coefficients of the lasso and the elastic net along a path of penalties."""
+
+from typing import Any
+
+import numpy as np
+
+from dml.base.inputs import as_matrix, as_sample
+from dml.base.parameters import check_flag, check_number
+from dml.base.targets import as_numbers
+from dml.engine.drive import drive
+from dml.engine.solver import Solver
+from dml.linear_model.penalised import check_iteration, warn_not_converged
+from dml.linear_model.sparse_penalty import alpha_grid, grid_size, net_penalties
+from dml.numerics.arrays import Array, result_dtype
+from dml.numerics.column_groups import ColumnGroups
+from dml.numerics.sparse_fit import Descent
+from dml.solvers.linear_choice import choose, lasso_routes
+from dml.solvers.linear_route import Models
+
+
+def enet_path(
+    X: Any,
+    y: Any,
+    *,
+    l1_ratio: float = 0.5,
+    eps: float = 1e-3,
+    alphas: Any = 100,
+    fit_intercept: bool = False,
+    sample_weight: Any = None,
+    positive: bool = False,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    return_n_iter: bool = False,
+) -> tuple[Array, ...]:
+    """Fit `ElasticNet` for each of `alphas`, which is as in `ElasticNetCV`. Tall data takes one pass.
+
+    As in scikit-learn, nothing is centred by default; `fit_intercept=True` centres `X` and `y` on the way.
+
+    Returns the falling `alphas`, the coefficients of shape (n_features, n_alphas), the duality gaps and,
+    with `return_n_iter`, the sweeps.
+    """
+    check_number(l1_ratio, "l1_ratio", most=1)
+    check_flag(fit_intercept, "fit_intercept")
+    check_flag(positive, "positive")
+    how, matrix = Descent(positive, *check_iteration(tol, max_iter)), as_matrix(X)
+    problem = matrix, as_numbers(y, matrix), as_sample(sample_weight, matrix), fit_intercept
+    routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), how)
+    route = choose(routes, grid_size(alphas, eps, np.array([l1_ratio]))).route
+
+    def solve() -> Solver[tuple[Array, Models]]:
+        yield from route.start()
+        grid = alpha_grid(alphas, eps, l1_ratio, route)
+        return grid, (yield from route.fit(net_penalties(grid, l1_ratio, route)))
+
+    grid, models = drive(solve(), matrix, label="Path")
+    if not models.converged:
+        warn_not_converged("Some of the path")
+    coefs = np.zeros((matrix.shape[1], len(grid)), result_dtype(matrix.dtype))
+    coefs[models.columns] = models.coef[..., 0]
+    return (grid, coefs, models.gaps[:, 0] / route.weight, models.iterations[:, 0])[: 3 + return_n_iter]
+
+
+def lasso_path(X: Any, y: Any, **options: Any) -> tuple[Array, ...]:
+    """`enet_path` with `l1_ratio=1`."""
+    return enet_path(X, y, l1_ratio=1.0, **options)

@@ -1,0 +1,186 @@
+"""Solve one least-squares problem for many ridge penalties, from its Gram or from its triangular factor."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from dml.numerics.arrays import Array
+from dml.numerics.definite import cholesky, magnification, solve_factored
+
+_EPS = float(np.finfo(np.float64).eps)
+# A tridiagonal form mixes the columns' units, so it serves only while the plain condition is below this.
+_TRIDIAGONAL_CONDITION = 1e7
+
+
+class Solution(NamedTuple):
+    # One column for each right-hand side.
+    values: Array
+    # As `magnification` defines it; infinite if the system could not be solved.
+    condition: float
+
+
+class RidgeSystem(ABC):
+    """`(A'A + penalty * I) x = right`. With no penalty, the solution of least norm."""
+
+    @abstractmethod
+    def solve(self, penalty: float) -> Solution: ...
+
+    @abstractmethod
+    def spectrum(self) -> tuple[int, Array]:
+        """The rank and the singular values of `A`, after a solution with no penalty."""
+
+    def solve_all(self, penalties: Array) -> Solution:
+        """From `penalties` of shape (n_models, n_right), values of shape (size, n_models, n_right)."""
+        found, condition = None, 0.0
+        for penalty in np.unique(penalties).tolist():
+            solution, (models, columns) = self.solve(penalty), np.nonzero(penalties == penalty)
+            found = np.zeros((len(solution.values), *penalties.shape)) if found is None else found
+            found[:, models, columns], condition = (
+                solution.values[:, columns],
+                max(condition, solution.condition),
+            )
+        assert found is not None
+        return Solution(found, condition)
+
+
+class GramSystem(RidgeSystem):
+    """Cholesky for one penalty. Further ones share a tridiagonal form, and then cost `O(size**2)` each."""
+
+    def __init__(
+        self, gram: Array, right: Array, energy: Array, good_condition: float, filled: Array | None = None
+    ) -> None:
+        """A condition below `good_condition` is not worth a closer estimate.
+
+        `filled` is a null direction of `A`, which the caller has given a length to make `gram` definite.
+        """
+        self._filled = filled
+        self._gram, self._right, self._energy, self._good = gram, right, energy, good_condition
+        self._conditions: dict[float, float] = {}
+
+    def solve(self, penalty: float) -> Solution:
+        if self._conditions and len(self._gram) > 2 and penalty > 0:
+            form = self._tridiagonal
+            least = max(form.smallest, 0.0) + penalty
+            known = (condition for smaller, condition in self._conditions.items() if smaller <= penalty)
+            condition = min([self._energy.max() / least, *known])
+            if condition <= self._good and form.largest <= _TRIDIAGONAL_CONDITION * least:
+                return Solution(form.solve(penalty), condition)
+        factor = self._factor(penalty)
+        if factor is None:
+            return Solution(np.zeros(self._right.shape), np.inf)
+        self._conditions[penalty] = magnification(partial(solve_factored, factor), self._energy)
+        return Solution(solve_factored(factor, self._right), self._conditions[penalty])
+
+    def spectrum(self) -> tuple[int, Array]:
+        live, filled = self._energy > 0, self._filled
+        if filled is None:
+            squares = np.linalg.eigvalsh(self._gram)[::-1]
+            # Small values of a Gram in mixed units are lost, but its factor keeps them.
+            factor = self._factor(0.0) if squares[-1] < 1e-8 * squares[0] else None
+            singular = np.sqrt(np.maximum(squares, 0)) if factor is None else np.linalg.svdvals(factor * live)
+            return int(live.sum()), singular
+        squares = np.linalg.eigvalsh(self._gram - np.outer(self._gram @ filled, filled))[:0:-1]
+        return int(live.sum()) - 1, np.append(np.sqrt(np.maximum(squares, 0)), 0.0)
+
+    def _factor(self, penalty: float) -> Array | None:
+        # A blank column stands apart from the rest, so any positive pivot will do.
+        return cholesky(self._gram, penalty + (self._energy == 0))
+
+    @cached_property
+    def _tridiagonal(self) -> "_Tridiagonal":
+        return _Tridiagonal(self._gram, self._right)
+
+
+class _Tridiagonal:
+    """`gram = Q T Q'`, which takes less than half the time of an eigendecomposition."""
+
+    def __init__(self, gram: Array, right: Array) -> None:
+        space = int(lapack.dsytrd_lwork(len(gram), lower=True)[0])
+        packed, self._diagonal, self._beside, self._scales, _ = lapack.dsytrd(gram.T, lower=True, lwork=space)
+        self._reflectors = np.asfortranarray(packed[1:, :-1])
+        self._right = self._rotated("T", right)
+        self.largest = float(self._diagonal.max() + 2 * np.abs(self._beside).max())
+        unit = self.largest or 1.0
+        self.smallest = unit * float(
+            scipy.linalg.eigvalsh_tridiagonal(
+                self._diagonal / unit, self._beside / unit, select="i", select_range=(0, 0)
+            )[0]
+        )
+
+    def solve(self, penalty: float) -> Array:
+        return self._rotated("N", lapack.dptsv(self._diagonal + penalty, self._beside, self._right)[2])
+
+    def _rotated(self, transpose: str, vectors: Array) -> Array:
+        width = vectors.shape[1]
+        # The least workspace selects the unblocked routine, which is far quicker for a few columns.
+        space = width if width < 8 else 64 * (width + 65)
+        rest = lapack.dormqr("L", transpose, self._reflectors, self._scales, vectors[1:], space)[0]
+        return np.concatenate([vectors[:1], rest])
+
+
+class FactorSystem(RidgeSystem):
+    """From the factor R of `[A b] = QR`, for `right = A'b`. The condition is never squared."""
+
+    def __init__(self, factor: Array, size: int, offsets: Array) -> None:
+        """`offsets` are the lengths that centring took from the columns: they were rounded with them."""
+        self._factor = np.pad(factor, ((0, factor.shape[1] - len(factor)), (0, 0)))
+        self._size, self._offsets = size, offsets
+        self._triangle = self._factor[:size, :size]
+        self._lengths = np.linalg.norm(self._triangle, axis=0)
+
+    def solve(self, penalty: float) -> Solution:
+        if penalty == 0:
+            return self._least_norm[0]
+        size, width = self._size, len(self._factor)
+        below = np.sqrt(penalty) * np.eye(size, width)
+        factor = lapack.dtpqrt(size, min(32, width), self._factor, below)[0]
+        triangle = np.asfortranarray(factor[:size, :size])
+        condition = magnification(partial(solve_factored, triangle), self._lengths**2)
+        return Solution(scipy.linalg.solve_triangular(triangle, factor[:size, size:]), condition)
+
+    def spectrum(self) -> tuple[int, Array]:
+        return self._least_norm[1], np.linalg.svdvals(self._triangle)
+
+    @cached_property
+    def _least_norm(self) -> tuple[Solution, int]:
+        """Rank is decided on unit-length columns, and the norm is least in the original units."""
+        right, live = self._factor[: self._size, self._size :], np.flatnonzero(self._lengths)
+        values, lengths = np.zeros(right.shape), self._lengths[live]
+        if not len(live):
+            return Solution(values, 0.0), 0
+        left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths, full_matrices=False)
+        as_stored = np.linalg.norm(rows * (self._offsets[live] / lengths), axis=1)
+        noise = _EPS * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
+        # A column whose spread is down at the last bits of its mean still counts, if it stands apart.
+        kept = singular > np.minimum(noise, 1e-4)
+        condition = float(singular[kept].min() ** -2)
+        if kept.sum() == self._size:
+            return Solution(scipy.linalg.solve_triangular(self._triangle, right), condition), self._size
+        found = rows[kept].T @ (left[:, kept].T @ right / singular[kept, None]) / lengths[:, None]
+        null = rows[~kept].T
+        # Rounding must not draw a column of tiny units into a dependency that it has no part in.
+        null[np.linalg.norm(null, axis=1) < min(noise.max() * np.sqrt(condition), 1e-8)] = 0.0
+        basis = np.linalg.qr(null / lengths[:, None]).Q
+        values[live] = found - basis @ (basis.T @ found)
+        return Solution(values, condition), int(kept.sum())
+
+
+class SingularSystem(RidgeSystem):
+    """From any F with `F'F = A'A`, for any `right`. What lies in the null space of `A` is dropped."""
+
+    def __init__(self, factor: Array, right: Array) -> None:
+        _, self._singular, rows = np.linalg.svd(factor, full_matrices=False)
+        self._rows = rows[self._singular > _EPS * max(len(rows), 32) * self._singular[0]]
+        self._right = self._rows @ right
+
+    def solve(self, penalty: float) -> Solution:
+        squares = self._singular[: len(self._rows)] ** 2 + penalty
+        condition = float(squares[0] / squares[-1]) if len(squares) else 0.0
+        return Solution(self._rows.T @ (self._right / squares[:, None]), condition)
+
+    def spectrum(self) -> tuple[int, Array]:
+        return len(self._rows), self._singular
