@@ -15,7 +15,7 @@ from zarr.abc.store import Store
 from zarr.errors import NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
-Node: TypeAlias = "zarr.Array[Any] | zarr.Group"
+Node: TypeAlias = zarr.Array | zarr.Group
 
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
