@@ -46,6 +46,7 @@ class Side:
     data: Dataset | None = None  # in place of the benchmark's
     environment: Mapping[str, str] = field(default_factory=dict)
     cap: int | None = None  # a hard memory cap, in bytes
+    checked: bool = True  # whether its error is measured
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ SMALL_SHAPE = (1_000, 50)
 
 def family(workload: Workload) -> list[Benchmark]:
     dml = Side("dml", partial(interfaces.from_path, workload), is_dml=True)
-    longer = replace(dml, name="dml-x10", data=workload.data.scaled(10))
+    # A float64 reference at this size would take many times as long as the benchmark.
+    longer = replace(dml, name="dml-x10", data=workload.data.scaled(10), checked=False)
     compared = Benchmark(
         workload.name,
         workload.about,

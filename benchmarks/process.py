@@ -49,7 +49,7 @@ def measure(benchmark: Benchmark, side: Side, store: Store | None, variables: di
         _execute([sys.executable, "-m", child.__name__, *arguments], variables, side.cap)
         figures = json.loads(Path(outbox, child.FIGURES).read_text())
         with np.load(Path(outbox, child.RESULTS)) as results:
-            error = benchmark.error(store, results) if store and benchmark.error else None
+            error = benchmark.error(store, results) if store and benchmark.error and side.checked else None
     passes = figures["passes"]
     if passes is None and store:
         passes = round(figures["bytes_read"] / sum(path.stat().st_size for path in store.files), 1) or None
