@@ -66,7 +66,8 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
 def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any) -> Any:
     # A future of the reader itself would pin its state in memory.
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
-    tasks = graph.tasks | {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
+    tasks = graph.tasks_for_cluster()
+    tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
     # The job is large by design: scattered data would not survive the loss of a worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         futures = client.get(tasks, [key, *ticks], sync=False)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from uuid import uuid4
 
+import cloudpickle
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dml.engine.workspaces import Workspaces
@@ -31,6 +32,11 @@ class Graph:
     def renew_workspaces_each_run(self) -> None:
         """For a graph that outlives its computation, and must not keep the buffers."""
         self.tasks[self._workspaces] = Task(self._workspaces, Workspaces, self.workspaces.count)
+
+    def tasks_for_cluster(self) -> dict[Any, Any]:
+        """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
+        pickled = cloudpickle.dumps(self.tasks[self._job].value)
+        return self.tasks | {self._job: Task(self._job, cloudpickle.loads, pickled)}
 
     def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:
         """Add `method(job, workspaces, regions, delivered)`."""

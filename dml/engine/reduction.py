@@ -23,7 +23,8 @@ class Panels(Enum):
 class Reduction(ABC, Generic[Result]):
     """One statistic. Subclasses are dataclasses, so that equal requests can be answered once.
 
-    A field named `sample` holds its row weights; results for disjoint samples must then merge.
+    A field named `sample` holds its row weights; unless it takes column panels, states of disjoint
+    samples must then merge.
     """
 
     panels = Panels.TILES

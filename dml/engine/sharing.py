@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dml.engine.reduction import Work
+from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
 
 
@@ -25,7 +25,10 @@ def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
     for members in families.values():
         positions: dict[Hashable, int] = {}
         samples = [getattr(works[index].reduction, "sample", None) for index in members]
-        for index, parts in zip(members, _parts(samples), strict=True):
+        # States from whole columns merge across columns, not across rows.
+        by_columns = works[members[0]].reduction.panels is Panels.COLUMNS
+        split = [(sample,) for sample in samples] if by_columns else _parts(samples)
+        for index, parts in zip(members, split, strict=True):
             for part in parts:
                 if signature(part) not in positions:
                     positions[signature(part)] = len(distinct)

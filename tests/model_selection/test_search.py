@@ -144,9 +144,9 @@ def test_logistic_folds_take_the_passes_of_the_slowest_and_one_more(classes, tmp
 
 def test_states_that_do_not_fit_together_are_batched_within_the_limit(tmp_path):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(1200, 300)), rng.normal(size=1200)
-    stored = to_zarr(tmp_path / "x.zarr", X, (200, 300))
-    search = GridSearchCV(Ridge(), {"alpha": [1, 1e4]}, cv=12)
+    X, y = rng.normal(size=(900, 300)), rng.normal(size=900)
+    stored = to_zarr(tmp_path / "x.zarr", X, (450, 300))
+    search = GridSearchCV(Ridge(), {"alpha": [1, 1e4]}, cv=6)
     roomy = search.fit(stored, y).cv_results_["mean_test_score"]
     assert search.report_.passes == 1
     with dask.config.set({"dml.memory-limit": 16_000_000}):

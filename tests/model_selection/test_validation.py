@@ -1,4 +1,6 @@
 import os
+import sys
+import types
 
 import dask
 import dask.array as da
@@ -185,13 +187,18 @@ def test_bad_input_is_an_error_that_names_its_place(regression, classes):
         cross_val_score(Ridge(), X, y, params={"weight": 1})
 
 
-class Where(RegressorMixin, BaseEstimator):
-    def fit(self, X, y):
-        self.process_, self.rows_ = os.getpid(), len(X)
-        return self
+def where():
+    """Its class is local, and so travels to workers by value."""
 
-    def predict(self, X):
-        return np.zeros(len(X))
+    class Where(RegressorMixin, BaseEstimator):
+        def fit(self, X, y):
+            self.process_, self.rows_ = os.getpid(), len(X)
+            return self
+
+        def predict(self, X):
+            return np.zeros(len(X))
+
+    return Where()
 
 
 @pytest.mark.parametrize(
@@ -212,11 +219,17 @@ def test_another_librarys_estimator(regression, estimator, tmp_path):
 def test_another_librarys_folds_run_on_the_workers(regression, client, tmp_path):
     X, y = regression
     for data in (X, to_zarr(tmp_path / "x.zarr", X, (40, 8))):
-        # A class made here travels by value.
-        local = type("Local", Where.__bases__, {"fit": Where.fit, "predict": Where.predict})
-        fitted = cross_validate(local(), data, y, cv=6, return_estimator=True)["estimator"]
+        fitted = cross_validate(where(), data, y, cv=6, return_estimator=True)["estimator"]
         assert {model.rows_ for model in fitted} == {125}
         assert {model.process_ for model in fitted} <= set(client.run(os.getpid).values())
+
+
+def test_an_estimator_that_the_workers_cannot_import_is_an_error(regression, client, monkeypatch):
+    module = types.ModuleType("only_on_the_client")
+    module.Tree = type("Tree", (KNeighborsRegressor,), {"__module__": module.__name__})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    with pytest.raises(ModuleNotFoundError, match="only_on_the_client"):
+        cross_val_score(module.Tree(), *regression)
 
 
 def test_a_fold_too_large_for_a_worker_is_refused_before_reading(tmp_path):
@@ -225,5 +238,5 @@ def test_a_fold_too_large_for_a_worker_is_refused_before_reading(tmp_path):
         dask.config.set({"dml.memory-limit": "2MB"}),
         pytest.raises(MemoryError, match=r"Where is not a dml estimator.* 16,000 x 20 .* needs .* MB"),
     ):
-        cross_val_score(Where(), stored, np.ones(20_000))
+        cross_val_score(where(), stored, np.ones(20_000))
     assert not reads
