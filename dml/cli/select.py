@@ -125,12 +125,12 @@ def _tables(model: Any, target_names: Any) -> dict[str, list[dict[str, Any]]]:
 
 def _ranked(model: Any, coef: Any, own: Callable[[Any], Any]) -> list[dict[str, Any]]:
     """The final coefficients, and the residual sum of squares as it stood before the next column entered."""
-    columns, residuals = own(model.selected_).tolist(), own(model.residual_path_)
+    columns = own(model.selected_).tolist()
     if hasattr(model, "subsets_"):
-        ends = [len(columns)] * len(columns)
+        residuals = [model.residual_] * len(columns)
     else:
         entries = [int((path != 0).argmax()) for path in own(model.coef_path_)]
-        ends = [*(entry - 1 for entry in entries[1:]), -1][: len(columns)]
+        residuals = own(model.residual_path_)[[*(entry - 1 for entry in entries[1:]), -1]][: len(columns)]
     return [
         {
             "rank": rank,
@@ -140,6 +140,6 @@ def _ranked(model: Any, coef: Any, own: Callable[[Any], Any]) -> list[dict[str, 
             "residual": float(rss),
         }
         for rank, (name, column, rss) in enumerate(
-            zip(own(model.selected_names_), columns, residuals[ends], strict=True), 1
+            zip(own(model.selected_names_), columns, residuals, strict=True), 1
         )
     ]

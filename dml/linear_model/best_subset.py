@@ -39,10 +39,12 @@ class BestSubsetRegression(SelectingRegressor):
         In the order of the columns.
     coef_ : ndarray of shape (n_features,)
     intercept_ : float
-    subsets_ : list of int ndarray
-        The best subset of each size that was searched, from 0.
-    residual_path_ : ndarray of shape (len(subsets_),)
-        Their weighted residual sums of squares.
+    residual_ : float
+        The weighted residual sum of squares.
+    subsets_ : list of int ndarray, or None
+        The best subset of each size from 0. None if that would take more than a few seconds: the search
+        then settles only the subset that it selects.
+    residual_path_ : ndarray of shape (len(subsets_),), or None
     criterion_ : str or None
     criterion_path_ : ndarray of shape (len(subsets_),), or None
     n_features_in_ : int
@@ -68,14 +70,14 @@ class BestSubsetRegression(SelectingRegressor):
     def _solve(self, X: Matrix, y: Array, sample: Sample, **options: Any) -> Solver[Fitted]:
         stop, side = self._subset_stop(X, sample), RegressionSide.of(X, y, sample, self.fit_intercept)
         (factor, origin), solver, error = yield from from_factor(side, lambda *found: found)
-        self.subsets_, self.residual_path_ = best_subsets(factor, stop.size)
-        size, rule = len(self.subsets_) - 1, stop.criterion
-        self._warn_if_short(stop, size)
-        self.criterion_, self.criterion_path_ = None, None
-        if rule is not None:
-            values = rule.values(self.residual_path_, np.arange(size + 1))
-            self.criterion_, self.criterion_path_, size = rule.name, values, int(np.argmin(values))
-        self.selected_, coef = self.subsets_[size], np.zeros(X.shape[1])
+        found, rule = best_subsets(factor, stop), stop.criterion
+        self._warn_if_short(stop, found.chosen)
+        self.subsets_, self.residual_path_ = (found.columns, found.rss) if found.all_exact else (None, None)
+        self.criterion_, self.criterion_path_ = None if rule is None else rule.name, None
+        if rule is not None and found.all_exact:
+            self.criterion_path_ = rule.values(found.rss, np.arange(len(found.rss)))
+        self.selected_, coef = found.columns[found.chosen], np.zeros(X.shape[1])
+        self.residual_ = float(found.rss[found.chosen])
         self.selected_names_ = column_names(X, self.selected_)
         coef[self.selected_] = path_through(factor, self.selected_, origin).coefficients()[:, -1]
         self._set_coefficients(coef, origin, X, y)

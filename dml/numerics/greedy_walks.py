@@ -64,6 +64,9 @@ class ColumnWalk(Walk):
         self._weights, self._centre = weights, centre
         self._target = self._residual = target.values[0]
         self._directions = _Rows(len(y))
+        # The offered columns at unit length, and the share of each outside the first `_projected` directions.
+        self._unit: Array | None = None
+        self._outside, self._projected = np.ones(0), 0
         self.withdraw()
 
     def offer(self, columns: Array, values: Array, rough: bool = False) -> None:

@@ -1,16 +1,20 @@
 """Backward elimination and the exact best subsets, from a factor F of `[X y]`, whose last column is `y`."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.linalg
 
 from dml.numerics.arrays import Array
 from dml.numerics.column_scores import DEPENDENT, TIE
-from dml.numerics.greedy_path import NEGLIGIBLE, Path, Rule, Step
+from dml.numerics.greedy_path import NEGLIGIBLE, Path, Rule, Step, Stop
 from dml.numerics.greedy_walks import ColumnWalk
 from dml.numerics.jit import kernel
 
-# About half a minute. Noise in 40 columns needs a small part of it.
-_MOST_NODES = 30_000_000
+# The search returns to Python this often, so that Ctrl-C works.
+_NODES_A_TURN = 2**20
+# A few seconds for the sizes that were not asked for; and in all, the whole tree of 30 columns.
+_TURNS_FOR_EVERY_SIZE, _MOST_TURNS = 8, 2**29 // _NODES_A_TURN + 1
 
 
 def _triangle(factor: Array, columns: Array) -> Array:
@@ -69,46 +73,77 @@ def backward_order(factor: Array) -> Array:
     return columns
 
 
-def best_subsets(factor: Array, largest: int) -> tuple[list[Array], Array]:
-    """The subset of least residual for each size from 0, and those residual sums of squares.
+class Subsets(NamedTuple):
+    """A subset of each size from 0, and their residual sums of squares. `chosen` is always exact."""
 
-    The sizes end at `largest`, at the rank, or at the first exact fit. Of equal subsets, the lowest wins.
-    """
+    columns: list[Array]
+    rss: Array
+    chosen: int
+    # Whether the other sizes' subsets are their best too.
+    all_exact: bool
+
+
+def best_subsets(factor: Array, stop: Stop) -> Subsets:
+    """The sizes end at `stop.size`, the rank, or the first exact fit. Of equal subsets, the lowest wins."""
     lengths = np.linalg.norm(factor, axis=0)
     # With the most useful columns first, the subtrees that lack them are cut at once.
     useful = backward_order(factor)
     order = np.append(useful, np.setdiff1d(np.flatnonzero(lengths[:-1]), useful))
-    largest = min(largest, len(useful)) if lengths[-1] > 0 else 0
+    largest = min(stop.size, len(useful)) if lengths[-1] > 0 else 0
     rss, masks = np.append(1.0, np.full(largest, np.inf)), np.zeros(largest + 1, np.int64)
-    if largest:
-        triangles = np.zeros((len(order) + 1,) * 3)
-        bits = np.zeros(triangles.shape[:2], np.int64)
-        triangles[0] = _triangle(factor / np.where(lengths > 0, lengths, 1.0), order)
-        bits[0, :-1] = 1 << order.astype(np.int64)
-        largest = _search(triangles, bits, np.zeros((2, len(bits)), np.int64), rss, masks, _MOST_NODES)
-    if largest < 0:
-        raise ValueError(
-            f"The best subsets are not settled after {_MOST_NODES:,} branches, because too many fit almost "
-            "equally well; lower n_features_to_select, or use StepwiseRegression"
-        )
-    columns = np.arange(factor.shape[1] - 1)
+    triangles = np.zeros((len(order) + 1,) * 3)
+    bits, places = np.zeros(triangles.shape[:2], np.int64), np.zeros((2, len(triangles)), np.int64)
+    triangles[0] = _triangle(factor / np.where(lengths > 0, lengths, 1.0), order)
+    bits[0, :-1] = 1 << order.astype(np.int64)
+    ceilings, depth, turns = np.full(largest + 1, np.inf), 0 if largest else -1, 0
+    while depth >= 0:
+        if turns == _MOST_TURNS:
+            raise ValueError(
+                f"The best subset is not settled after {turns * _NODES_A_TURN:,} branches, because too many "
+                "fit almost equally well; select fewer columns, or use StepwiseRegression"
+            )
+        if turns >= _TURNS_FOR_EVERY_SIZE:
+            ceilings = _worth_finding(rss[: largest + 1], stop)
+        depth, largest = _search(triangles, bits, places, rss, masks, ceilings, depth, largest, _NODES_A_TURN)
+        turns += 1
+    columns, rss = np.arange(factor.shape[1] - 1), rss[: largest + 1] * lengths[-1] ** 2
     subsets = [columns[(mask >> columns) & 1 == 1] for mask in masks[: largest + 1]]
-    return subsets, rss[: largest + 1] * lengths[-1] ** 2
+    chosen = largest if stop.criterion is None else np.argmin(stop.criterion.values(rss, np.arange(len(rss))))
+    return Subsets(subsets, rss, int(chosen), turns <= _TURNS_FOR_EVERY_SIZE)
+
+
+def _worth_finding(rss: Array, stop: Stop) -> Array:
+    """For each size, the residual above which a subset cannot be the one chosen."""
+    if stop.criterion is None:
+        return np.append(np.full(len(rss) - 1, -np.inf), np.inf)
+    values = stop.criterion.values(rss, np.arange(len(rss)))
+    return rss * np.exp((values.min() - values) / stop.criterion.count)
 
 
 @kernel
-def _search(triangles: Array, bits: Array, places: Array, rss: Array, masks: Array, nodes: int) -> int:
-    """Branch and bound on a tree of dropped columns. Returns the last size, or -1 if `nodes` ran out.
+def _search(
+    triangles: Array,
+    bits: Array,
+    places: Array,
+    rss: Array,
+    masks: Array,
+    ceilings: Array,
+    depth: int,
+    largest: int,
+    nodes: int,
+) -> tuple[int, int]:
+    """Branch and bound on a tree of dropped columns, for so many nodes. Returns where to go on from.
 
     A node holds the factor of some columns, of which the first `fixed` stay in all its descendants. Its
     leading columns give one subset of each size, and no descendant fits better than all its columns do.
     """
-    width, largest = len(triangles) - 1, len(rss) - 1
-    fixed, next_drop = places[0], places[1]
-    depth, arrived = 0, True
+    width, fixed, next_drop, arrived = len(triangles) - 1, places[0], places[1], True
     while depth >= 0:
         count, node = width - depth, triangles[depth]
         if arrived:
+            if nodes == 0:
+                break
+            nodes -= 1
             arrived, independent, mask = False, 0, 0
             while independent < min(count, largest) and node[independent, independent] ** 2 > DEPENDENT:
                 mask |= bits[depth, independent]
@@ -132,12 +167,9 @@ def _search(triangles: Array, bits: Array, places: Array, rss: Array, masks: Arr
         next_drop[depth] -= 1
         bound, promising = node[count, count] ** 2 * (1 - TIE) - NEGLIGIBLE**2, False
         for size in range(drop + 1, min(count - 1, largest) + 1):
-            promising |= bound <= rss[size]
+            promising |= bound <= min(rss[size], ceilings[size])
         if not promising:
             continue
-        nodes -= 1
-        if nodes < 0:
-            return -1
         child = triangles[depth + 1]
         for row in range(count):
             bits[depth + 1, row] = bits[depth, row + (row >= drop)]
@@ -156,4 +188,4 @@ def _search(triangles: Array, bits: Array, places: Array, rss: Array, masks: Arr
                 child[row + 1, column] = cosine * below - sine * above
         depth, arrived = depth + 1, True
         fixed[depth] = drop
-    return largest
+    return depth, largest

@@ -18,6 +18,8 @@ from dml.storage.block import Block
 
 # Temporaries of this many cells stay in cache.
 _STRIP_CELLS = 131_072
+# Sums in float32 run over at most this many rows, so that their rounding stays small.
+_SUMMED_ROWS = 512
 # Below this, a sum of squares may have underflowed in float32.
 _LEAST_ENERGY = 1e-22
 
@@ -159,7 +161,9 @@ class TopColumns(Stackable[Found]):
         weights, stacked = self._stacked(values.dtype)
         rounding = np.finfo(values.dtype).eps * (32 + math.sqrt(block.shape[0])) + 2 * TIE
         with np.errstate(all="ignore"):
-            products, energies = stacked @ values, _weighted_squares(weights, values)
+            # A matrix multiply first repacks the block, which costs more than two sweeps of it.
+            products = stacked @ values if len(stacked) > 2 else np.stack([row @ values for row in stacked])
+            energies = _weighted_squares(weights, values)
         start = 0
         for probe, row, energy in zip(self.questions, weights, energies, strict=True):
             stop = start + probe.direction_count
@@ -182,12 +186,15 @@ def _best(
     unsure[ignored - block.column_start], slack[ignored - block.column_start] = False, np.nan
     blank = np.isnan(slack)
     products[:, blank], squares[blank], slack[blank] = 0, 0, 0
-    lengths = probe.lengths[:, None]
-    lower = probe.scores(products, squares, -slack) * lengths
+    lower, lengths = probe.scores(products, squares, -slack), probe.lengths
     floor = np.maximum(np.maximum(known, probe.floor) * (1 - TIE), np.finfo(float).tiny)
-    needed = np.maximum(lower.max(axis=1), floor)[:, None]
-    merits = np.maximum(lower.max(axis=0), 0)
-    unsure |= (probe.scores(products, squares, slack) * lengths >= needed).any(axis=0)
+    longest = lengths.max() or 1.0
+    with np.errstate(divide="ignore", over="ignore"):
+        needed = np.maximum(lower.max(axis=1), floor / lengths).astype(lower.dtype)
+    needed = np.maximum(needed, np.finfo(lower.dtype).tiny)[:, None]
+    lower *= (lengths / longest).astype(lower.dtype)[:, None]
+    merits = longest * np.maximum(lower.max(axis=0), 0, dtype=FLOAT64)
+    unsure |= (probe.scores(products, squares, slack) >= needed).any(axis=0)
     contenders = np.flatnonzero(unsure)
     if not len(contenders):
         return np.full(len(known), -1), np.zeros(len(known)), merits
@@ -229,6 +236,11 @@ def _weighted_squares(weights: Array, values: Values) -> Array:
     if scipy.sparse.issparse(values):
         return weights @ values.power(2)
     totals = np.zeros((len(weights), values.shape[1]))
+    if (weights == 1).all():
+        for top in range(0, len(values), _SUMMED_ROWS):
+            strip = values[top : top + _SUMMED_ROWS]
+            totals += np.einsum("ij,ij->j", strip, strip)
+        return totals
     width = 4096 if values.strides[1] <= values.strides[0] else max(_STRIP_CELLS // len(values), 1)
     height = _STRIP_CELLS // min(width, values.shape[1])
     for left in range(0, values.shape[1], width):
@@ -240,4 +252,6 @@ def _weighted_squares(weights: Array, values: Values) -> Array:
 
 def _largest(merits: Array, count: int) -> Array:
     """The increasing positions of the `count` largest."""
-    return np.sort(np.argsort(-merits, kind="stable")[:count])
+    if not len(merits):
+        return np.zeros(0, np.intp)
+    return np.sort(np.argpartition(-merits, min(count, len(merits) - 1))[:count])

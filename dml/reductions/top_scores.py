@@ -64,3 +64,8 @@ class TopScores(Stackable[Ranked]):
 
     def state_bytes(self, form: Form) -> int:
         return sum(8 * (probe.direction_count + 4) * form.shape[1] for probe in self.questions)
+
+    def gathered_bytes(self, form: Form) -> int:
+        # The directions, and the copies of one probe's products that `finish` makes.
+        counts = [probe.direction_count for probe in self.questions]
+        return 4 * sum(counts) * form.shape[0] + 8 * max(counts) * form.shape[1]

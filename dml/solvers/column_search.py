@@ -1,5 +1,6 @@
 """The scan behind every working-set solver: which columns fit these residuals best, and their values."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +19,20 @@ from dml.transforms.columns import select_columns
 # Candidates get at most this many bytes, and this share of the memory limit.
 _CANDIDATE_BYTES = 32_000_000
 _CANDIDATE_SHARE = 1 / 16
+_LARGE_PANEL_BYTES = 256_000_000
 
 
 def candidate_count(X: Matrix, budget: Budget) -> int:
     """How many columns a scan brings back. Solvers in lockstep share one scan if they agree on it."""
     allowed = min(_CANDIDATE_BYTES, int(budget.limit * _CANDIDATE_SHARE))
     return min(allowed // (X.shape[0] * max(X.dtype.itemsize, 4)), X.shape[1])
+
+
+def _panel_is_most_of(X: Matrix) -> bool:
+    """Whether one thread would load a large matrix nearly whole, though its tiles are smaller."""
+    source = X.source.in_panels(1)
+    share = np.diff(source.edges[1]).max() / source.shape[1]
+    return len(source.edges[0]) > 2 and share > 0.5 and share * X.view.forms[0].nbytes > _LARGE_PANEL_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +60,12 @@ class ColumnSearch:
         copies, memory = estimate(
             Request(X, TopColumns(probes, keep, X.shape[1]), None, None, held_bytes), budget
         )
-        if copies:
+        if copies or _panel_is_most_of(X):
             held_bytes += X.shape[0] * (16 * vectors + 2 * keep * X.dtype.itemsize)
-            try:
+            with suppress(MemoryLimitError):
                 tiled = estimate(Request(X, TopScores(probes, keep), held_bytes=held_bytes), budget)
-            except MemoryLimitError:
-                tiled = copies, memory
-            if not tiled[0]:
-                return ColumnSearch(X, keep, True, *tiled)
+                if not tiled[0]:
+                    return ColumnSearch(X, keep, True, *tiled)
         return ColumnSearch(X, keep, False, copies, memory)
 
     def passes(self, searches: int) -> int:

@@ -47,9 +47,14 @@ class GreedyPlan:
                 samples = len({id(problem.sample) for problem in problems})
                 copies, memory = problem.side.needs(2 + _SQUARES * samples)
                 return GreedyPlan(Plan("gram", 1 + copies, memory))
+        try:
+            wide = _wide_plan(problem, crowd)
+        except MemoryLimitError:
+            return GreedyPlan(_large_plan(problem, crowd)[1], crowd=crowd)
         with suppress(MemoryLimitError):
-            return _wide_plan(problem, crowd)
-        return GreedyPlan(_large_plan(problem, crowd)[1], crowd=crowd)
+            if rows >= width and (large := _large_plan(problem, crowd)[1]).passes < wide.summary.passes:
+                return GreedyPlan(large, crowd=crowd)
+        return wide
 
     def solve(self, problems: Sequence[GreedyProblem]) -> Solver[list[Selection]]:
         return together(map(self._solve, problems))
@@ -92,4 +97,6 @@ def _large_plan(problem: GreedyProblem, crowd: int) -> tuple[int, Plan]:
     X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
     batch = int(np.clip(budget.limit // (192 * X.shape[1] * crowd), 1, min(_MOST_GRAM_ROWS, X.shape[1])))
     copies, memory = estimate(greedy_large.rows_request(X, np.arange(batch), crowd * steps), budget)
-    return batch, Plan(greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), memory)
+    return batch, Plan(
+        greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), min(crowd * memory, budget.limit)
+    )

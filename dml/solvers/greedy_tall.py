@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def select_tall(problem: GreedyProblem, allow_float32: bool = True) -> Solver[Se
         return (yield from selecting)[0]
     side = RegressionSide.of(problem.X, problem.y, problem.held_out)
     reading = from_moments(side, lambda moments: (moments, True), precisions)
-    (selection, _), (moments, _) = yield from together([selecting, reading])
+    both: list[Solver[Any]] = [selecting, reading]
+    (selection, _), (moments, _) = yield from together(both)
     score = partial(_mean_squared_errors, selection.path, selection.path.columns, problem.target)
     errors, accurate = score(moments)
     if not accurate:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dml.linear_model import BestSubsetRegression, OrthogonalMatchingPursuit, StepwiseRegression
+from dml.numerics import subsets
 from tests.support import counted, to_zarr
 from tests.support.selection import greedy_order, hitters, least_squares, sparse_problem
 
@@ -63,6 +64,20 @@ def test_thirty_two_columns_with_copies_and_constants_give_the_support(model, no
     assert sorted(model.fit(X, y).selected_) == sorted(true)
     assert not len(model.fit(X, np.ones(2000)).selected_)
     assert not len(model.fit(np.ones_like(X), y).selected_)
+
+
+@pytest.mark.parametrize("size", [None, 5])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_search_still_settles_the_subset_that_it_selects(size, seed, monkeypatch):
+    X, y = correlated(25, 14, seed)
+    whole = BestSubsetRegression(size).fit(X, y)
+    monkeypatch.setattr(subsets, "_NODES_A_TURN", 1)
+    monkeypatch.setattr(subsets, "_TURNS_FOR_EVERY_SIZE", 1)
+    hurried = BestSubsetRegression(size).fit(X, y)
+    assert (hurried.selected_.tolist(), hurried.subsets_) == (whole.selected_.tolist(), None)
+    monkeypatch.setattr(subsets, "_MOST_TURNS", 2)
+    with pytest.raises(ValueError, match="not settled after 2 branches"):
+        hurried.fit(X, y)
 
 
 def test_what_cannot_be_searched_is_refused_before_reading(tmp_path):
