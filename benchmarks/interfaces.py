@@ -23,7 +23,8 @@ def _timed(
     with meter:
         results = workload.job(estimator, *inputs())
     if hasattr(estimator, "report_"):
-        meter.passes = estimator.report_.passes
+        # A fit that reads nothing leaves the passes of the job to be counted from its reads.
+        meter.passes = estimator.report_.passes or None
     return results
 
 
@@ -32,7 +33,7 @@ def from_path(workload: Workload, store: Store, meter: Meter) -> Results:
 
 
 def from_dask(workload: Workload, store: Store, meter: Meter) -> Results:
-    opener = dask_opener()
+    opener = dask_opener(sparse=Path(store.X, "indptr").exists())
     return _timed(workload, workload.estimator(), meter, lambda: _inputs(store, opener))
 
 

@@ -22,6 +22,7 @@ from dml.numerics.arrays import Array
 from dml.pipeline.pipeline import adopt
 
 _SPARSE_THRESHOLD = 1e-5
+_AVERAGES: dict[str, Any] = {"mean": np.mean, "median": np.median}
 
 
 class SelectFromModel(MetaEstimatorMixin, Selector):
@@ -126,7 +127,7 @@ class SelectFromModel(MetaEstimatorMixin, Selector):
             return float(threshold)
         factor, _, name = threshold.replace(" ", "").rpartition("*")
         try:
-            return float(factor or 1) * float({"mean": np.mean, "median": np.median}[name](importances))
+            return float(factor or 1) * float(_AVERAGES[name](importances))
         except (KeyError, ValueError):
             raise ValueError(
                 f'threshold must be a number or like "mean" or "2*median", not {threshold!r}'

@@ -94,7 +94,7 @@ def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
 def _effective_rows(sample: Sample, X: Matrix) -> float:
     """Weights count as repeated rows, unless they sum to fewer than there are; then they are relative."""
     weights = sample.weights(slice(0, X.shape[0]))
-    return X.shape[0] if weights is None else max(weights.sum(), np.count_nonzero(weights))
+    return X.shape[0] if weights is None else float(max(weights.sum(), np.count_nonzero(weights)))
 
 
 def _regression(

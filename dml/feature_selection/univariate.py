@@ -85,7 +85,7 @@ class SelectKBest(Selector):
         if not callable(function):
             raise TypeError(f"score_func must be callable, not {function!r}")
         if isinstance(function, partial) and not function.args:
-            function, options = function.func, dict(function.keywords)
+            options, function = dict(function.keywords), function.func
         package = (getattr(function, "__module__", None) or "").partition(".")[0]
         if package in ("dml", "sklearn") and function.__name__ in SOLVERS:
             read_targets, solve = SOLVERS[function.__name__]

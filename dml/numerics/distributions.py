@@ -62,7 +62,7 @@ def discrete_information(values: Array, codes: Array, weights: Array | None) -> 
     def entropy(labels: Array) -> float:
         counts = np.bincount(labels, weights)
         shares = counts[counts > 0] / counts.sum()
-        return -shares @ np.log(shares)
+        return -float(shares @ np.log(shares))
 
     return max(entropy(levels) + entropy(codes) - entropy(joint), 0.0)
 

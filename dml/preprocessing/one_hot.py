@@ -234,7 +234,7 @@ class OneHotEncoder(Step):
 
 def _like(table: Any, values: Array) -> Matrix:
     """`values` under the column names of a table of text."""
-    names = column_names(table.columns) if hasattr(table, "columns") else None
+    names: Any = column_names(table.columns) if hasattr(table, "columns") else None
     return open_matrix(values, feature_names=names)
 
 

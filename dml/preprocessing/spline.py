@@ -100,7 +100,8 @@ class SplineTransformer(WeightedStep):
             base = np.nan_to_num((yield from ask(X, reduction))).T
         else:
             seen = yield from ask(X, reduction)
-            base = np.linspace(*np.where(seen.weight > 0, (seen.low, seen.high), 0.0), self.n_knots)
+            low, high = np.where(seen.weight > 0, (seen.low, seen.high), 0.0)
+            base = np.linspace(low, high, self.n_knots)
         self.knots_ = extended_knots(base, self.degree, self.extrapolation == "periodic")
         self.n_features_out_ = X.shape[1] * self._splines().kept
         if not self.n_features_out_:

@@ -126,7 +126,7 @@ class Block(ABC):
         It is NaN for a column whose first value is NaN, and always finite for the others.
         """
         kept = np.arange(self.shape[0]) if weights is None else np.flatnonzero(weights)
-        count = min(max(_CELLS_FOR_SHIFT // self.shape[1], 16), 64)
+        count = min(max(_CELLS_FOR_SHIFT // max(self.shape[1], 1), 16), 64)
         kept = kept[:: -(-len(kept) // count)]
         columns, rows = self._columns_to_shift(kept)
         with np.errstate(invalid="ignore", over="ignore"):

@@ -5,8 +5,12 @@ import scipy.sparse as sp
 import dml
 from dml.base.inputs import in_memory
 from dml.decomposition import PCA
-from dml.transforms.columns import select_columns
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+from dml.transforms.columns import SelectColumns, select_columns
 from dml.transforms.product import Product
+from dml.transforms.rescale import ScaleColumns
+from dml.transforms.seeded_product import GaussianProduct, SignProduct
 from tests.support import as_storage, counted, to_zarr
 
 VALUES = np.random.default_rng(0).poisson(0.7, (30, 40)).astype(float)
@@ -38,3 +42,17 @@ def test_keeps_names_and_reads_only_its_chunks(columns, tmp_path):
 def test_refuses_a_column_outside():
     with pytest.raises(IndexError, match="Column 40 is outside"):
         select_columns(dml.open(VALUES), [40])
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_later_steps_take_a_tile_with_no_selected_column(sparse):
+    """Such a tile is read when another view in the same pass needs it."""
+    block = Block.of(sp.csr_array(VALUES[:, :5]) if sparse else VALUES[:, :5], 0, 0, Workspace())
+    empty, dtype = SelectColumns(np.array([7, 9])).apply(block), np.dtype(float)
+    for step in (
+        Product(np.ones((2, 3)), np.ones(2)),
+        GaussianProduct(0, 3, dtype),
+        SignProduct(0, 3, dtype, 2),
+    ):
+        scaled = ScaleColumns(None, np.ones(2)).apply(empty)
+        np.testing.assert_array_equal(step.apply(scaled).dense(), np.zeros((30, 3)))
