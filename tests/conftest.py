@@ -16,6 +16,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    # xdist's workers inherit this. BLAS threads that wait for a busy core spin, and slow every test.
+    if getattr(config.option, "numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of public data sets with published results."""

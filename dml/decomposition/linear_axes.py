@@ -48,7 +48,7 @@ class LinearAxes(Transformer):
         return numbered_names(type(self).__name__.lower(), len(self.components_))
 
     def inverse_transform(self, X: Any) -> Any:
-        """Map scores of shape (n_samples, n_components) back to the columns of X, as lazily as `transform`."""
+        """Map scores of shape (n_samples, n_components) back to the original columns, like `transform`."""
         check_is_fitted(self)
         scores = as_matrix(X)
         if scores.shape[1] != len(self.components_):

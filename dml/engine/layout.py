@@ -20,7 +20,7 @@ REGION_BYTES = 16_000_000
 # About 100 ms of work, against the 2 ms that a task costs.
 _TASK_BYTES = 48_000_000
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
-_SLAB_BYTES = 24_000_000, 256_000_000
+_SLAB_BYTES = 24_000_000, 128_000_000
 _FEWEST_TASKS, _MOST_TASKS = 8, 4096
 
 
@@ -92,7 +92,7 @@ def _concessions(threads: int) -> Iterator[tuple[int, int]]:
 def _run_lengths(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
     if source.streamed:
         return [1]
-    run = min(round(max(_TASK_BYTES, 8 * states) / loaded), math.ceil(regions / _FEWEST_TASKS))
+    run = min(round(max(_TASK_BYTES, 8 * states) / loaded), regions // _FEWEST_TASKS)
     run = max(run, math.ceil(regions / _MOST_TASKS))
     return [run, max(run, math.ceil(regions / threads))]
 

@@ -31,6 +31,8 @@ class BlockKrylov:
             capacity = min(depth, size // width - 1) * width
         self._basis = np.empty((size, capacity), order="F")
         self._projected = np.zeros((0, 0))
+        # What `values` hold above their lower bounds.
+        self.raised = np.zeros(count)
 
     def absorb(self, product: Array, sketch: Array | None = None) -> None:
         """Take in `A @ block`; update `values`, `errors` and `block`.
@@ -82,39 +84,43 @@ class BlockKrylov:
         least = np.block([[np.diag(ritz), residuals.T], [residuals, explained @ residuals.T]])
         values, vectors = np.linalg.eigh(least)
         values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1][:, :width]
-        self.values = values[:count]
+        self.values, self.raised = values[:count], np.zeros(count)
         self._vectors = np.concatenate([rotation @ vectors[:used], vectors[used:]])
-        if used == width:
-            # One product says nothing about what lies outside the block.
-            self.errors = np.full(count, np.inf)
-            return
-        # A exceeds the estimate only outside the basis, by about the values that a block does not resolve.
-        unresolved = values[(count + width - PROBES) // 2]
-        leaning = np.square(vectors[used:, :count]).sum(axis=0)
-        gaps = np.maximum(1 - unresolved / (self.values + floor), np.sqrt(leaning) + _EPS)
-        missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
-        self.errors = np.maximum(2 * unresolved * leaning / gaps, missed)
+        # One product says nothing about what lies outside its block.
+        self.errors = np.full(count, np.inf)
+        if used > width:
+            # A exceeds the estimate only outside the basis, by about the values that a block leaves out.
+            unresolved = values[(count + width - PROBES) // 2]
+            leaning = np.square(vectors[used:, :count]).sum(axis=0)
+            gaps = np.maximum(1 - unresolved / (self.values + floor), np.sqrt(leaning) + _EPS)
+            missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
+            self.errors = np.maximum(2 * unresolved * leaning / gaps, missed)
         if sketch is not None:
             # The part of each vector on which the Nystrom estimate is blind.
             blind = np.concatenate([-rotation @ explained.T, np.eye(width)]) @ vectors[used:, :count]
-            self.errors = np.minimum(self.errors, self._sketched_errors(ritz, residuals, sketch, blind))
+            short, bound = self._sketched_shortfall(ritz, residuals, sketch, blind)
+            if (bound < self.errors).all():
+                # The truth lies between the values and `bound` above them, so move toward it.
+                raised = np.minimum.accumulate(self.values + np.minimum(short, bound / 2))
+                self.raised = raised - self.values
+                self.values, self.errors = raised, bound - self.raised
 
-    def _sketched_errors(self, ritz: Array, residuals: Array, sketch: Array, blind: Array) -> Array:
-        """`|Z v|**2` falls short of `v'Av` by over four standard deviations only once in 100,000 times."""
+    def _sketched_shortfall(
+        self, ritz: Array, residuals: Array, sketch: Array, blind: Array
+    ) -> tuple[Array, Array]:
+        """How far the values fall short: an estimate, and a bound that fails once in 100,000 times."""
         count, slack = self.count, 1 / (1 - 4 * np.sqrt(2 / len(sketch)))
-        inside, beside = (
-            sketch @ part.astype(sketch.dtype) for part in (self._basis[:, : len(ritz)], self.block)
-        )
+        inside = sketch @ self._basis[:, : len(ritz)].astype(sketch.dtype)
+        beside = sketch @ self.block.astype(sketch.dtype)
+        short = np.square(np.concatenate([inside, beside], axis=1) @ blind).sum(axis=0)
         outside = np.linalg.eigvalsh(sketch @ sketch.T - inside @ inside.T)[-1]
         outside += 100 * np.finfo(sketch.dtype).eps * ritz[0]
         if slack * outside >= ritz[count - 1]:
-            return np.full(count, np.inf)
-        energies = np.square(np.concatenate([inside, beside], axis=1) @ blind).sum(axis=0)
+            return short, np.full(count, np.inf)
         rest = residuals[:, count:]
         others = np.block([[np.diag(ritz[count:]), rest.T], [rest, slack * outside * np.eye(len(rest))]])
-        return np.maximum(
-            slack * energies / (1 - outside / self.values), np.linalg.eigvalsh(others)[-1] - self.values
-        )
+        missed = np.linalg.eigvalsh(others)[-1] - self.values
+        return short, np.maximum(slack * short / (1 - outside / self.values), missed)
 
     def _through_probes(self, value: Array | float, ritz: Array, rotation: Array, residuals: Array) -> Array:
         """For an eigenvector with that eigenvalue: maps its part in the new block to its probe overlaps."""
@@ -147,6 +153,19 @@ class BlockKrylov:
         self._projected = np.diag(ritz[:kept])
         inside = rotation[:, :kept].T @ self._vectors[:used]
         self._vectors = np.linalg.qr(np.concatenate([inside, self._vectors[used:]]))[0]
+
+
+def width_for_one_step(values: Array, count: int, widths: range, tol: float) -> int | None:
+    """The least of `widths` at which one step from the PCA of a few rows should be well within `tol`.
+
+    `values` are all the eigenvalues of those rows' Gram. What a block leaves out costs the squares of its
+    eigenvalues, less the part of them that comes from having so few rows.
+    """
+    for width in widths:
+        tail = values[width - PROBES :]
+        if (tail @ tail - tail.sum() ** 2 / len(tail)) / len(values) <= 0.25 * tol * values[count - 1] ** 2:
+            return width
+    return None
 
 
 def _orthonormal(columns: Array) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 
 from dml.engine.collect import Collect
 from dml.engine.solver import Request, Solver, ask
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array
-from dml.numerics.krylov import PROBES, BlockKrylov
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.krylov import PROBES, BlockKrylov, width_for_one_step
 from dml.numerics.sketched_gram import SketchedGram
 from dml.numerics.spectra import Spectrum, leading_eigenpairs
 from dml.numerics.summaries import GramTimes, Stack
@@ -21,7 +21,7 @@ MOST_STEPS = 150
 _PILOT_CELLS, _PILOT_LINES = 16_000_000, 1024
 # Beside the basis: the block, its product, the remainder and their temporaries.
 _SPARE_BLOCKS = 5
-_SKETCH_BLOCKS = 5
+_BUCKETS = 256
 
 
 def block_width(side: Side, count: int) -> int:
@@ -39,10 +39,12 @@ class Extras:
     pilot: range = range(0)
     # Whether the first pass also sketches the rows, for sharper error bounds.
     sketch: bool = False
+    # How far the block may grow, if the pilot shows that one pass would then be enough.
+    widest: int = 0
 
 
 def step_request(side: Side, vectors: Array, extras: Extras, first: bool, seed: int = 0) -> Request:
-    buckets = _SKETCH_BLOCKS * vectors.shape[1] * extras.sketch
+    buckets = _BUCKETS * extras.sketch
     summary = SketchedGram(vectors, seed, buckets) if first and extras.sketch else GramTimes(vectors)
     held = len(vectors) * (8 * vectors.shape[1] * (extras.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets)
     # The projected problems, and the search for a ceiling.
@@ -55,7 +57,7 @@ def pilot_lines(side: Side, width: int) -> range:
     """The first rows (or columns), if their PCA is a start worth their reading; otherwise none."""
     source = side.matrix.source
     length = side.matrix.shape[side.axis]
-    lines = min(_PILOT_LINES, _PILOT_CELLS // side.size, 12 * width, length // 4)
+    lines = min(_PILOT_LINES, _PILOT_CELLS // side.size, 16 * width, length // 4)
     first_tile = 0 if source.in_memory else np.diff(source.edges[side.axis]).max() / source.shape[side.axis]
     return range(lines if lines >= 2 * width and width < side.size and first_tile <= 0.25 else 0)
 
@@ -68,7 +70,14 @@ def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> 
     moments: Moments | None = None
     if side.needs_moments:
         moments = yield from ask(side.matrix, ColumnMoments(side.sample, side.standardising.allow_missing))
-    guess = (yield from _pilot_vectors(side, extras.pilot, width, dtype, moments)) if extras.pilot else None
+    guess = None
+    if extras.pilot:
+        (pilot,) = yield [pilot_request(side, extras.pilot)]
+        guess = _pilot_vectors(
+            side, pilot, goal, range(width, max(width, extras.widest) + 1, 16), dtype, moments
+        )
+        width = width if guess is None else max(width, guess.shape[1] + PROBES)
+        del pilot
     krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed)
     del guess
     near_rounding, sketch = 0, None
@@ -89,7 +98,7 @@ def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> 
         values = krylov.values
         rounding = np.finfo(dtype).eps * (32 * values + 2 * values[0])
         unexplained = max(side.standardising.squares(moments).sum() - values.sum(), 0) + rounding.sum()
-        errors = np.minimum(krylov.errors, unexplained) + rounding
+        errors = np.minimum(krylov.errors, unexplained + krylov.raised.sum()) + rounding
         spectrum = goal.wanted(Spectrum(values, np.empty((0, count)), errors), moments, side.standardising)
         near_rounding += spectrum.relative_error(goal.tol) <= goal.tol
         if spectrum.relative_error() <= goal.tol or near_rounding == 2 or step == most_steps - 1:
@@ -117,15 +126,22 @@ def pilot_request(side: Side, lines: range) -> Request:
 
 
 def _pilot_vectors(
-    side: Side, lines: range, width: int, dtype: np.dtype, moments: Moments | None
-) -> Solver[Array | None]:
-    (values,) = yield [pilot_request(side, lines)]
+    side: Side, pilot: Values, goal: Goal, widths: range, dtype: np.dtype, moments: Moments | None
+) -> Array | None:
+    """The leading directions of the pilot's rows, to fill the block that they call for."""
     reduction = side.reduction(Stack(), dtype)
-    state = reduction.fold(None, Block.of(values, 0, 0, Workspace()))
+    state = reduction.fold(None, Block.of(pilot, 0, 0, Workspace()))
     if state is None:
         return None
     rows = side.adjust(side.total(reduction.finish(reduction.seal(state)), Stack()).T, moments).T
     # Scaled so that the products cannot overflow.
     rows /= max(rows.max(), -rows.min(), 1e-30)
-    values, left = leading_eigenpairs(rows @ rows.T, min(width, len(rows)))
-    return (left[:, values > np.finfo(rows.dtype).eps * values[0]].T @ rows).T.astype(FLOAT64)
+    values, left = leading_eigenpairs((rows @ rows.T).astype(FLOAT64), len(rows))
+    widths = (
+        widths[: (len(rows) // 4 - widths[0]) // widths.step + 1]
+        if len(rows) >= 4 * widths[0]
+        else widths[:1]
+    )
+    width = (len(widths) > 1 and width_for_one_step(values, goal.count, widths, goal.tol)) or widths[0]
+    kept = np.flatnonzero(values > np.finfo(rows.dtype).eps * values[0])[: width - PROBES]
+    return (left[:, kept].T.astype(rows.dtype) @ rows).T.astype(FLOAT64)

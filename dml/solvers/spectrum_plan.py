@@ -26,6 +26,7 @@ _STEP = 5e-3
 _DENSE_STEPS, _SPARSE_STEPS = 4, 8
 # An iteration's cost is a guess, so it must promise to be clearly cheaper.
 _ITERATION_RISK = 1.5
+_WIDTH_WORTH_A_PASS = 96
 _DEPTHS = (8, 4, 2)
 
 
@@ -161,11 +162,15 @@ def _fit_krylov(route: Route, count: int, budget: Budget) -> tuple[Route, tuple[
         if pilot := pilot_lines(side, width)[: budget.limit // (80 * side.size)]:
             memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
             extras = replace(extras, pilot=pilot)
-        # The sketch helps only a fit that is nearly done after two passes, and must not cost it threads.
+        # The sketch helps only a fit that is nearly done after a pass or two, and must not cost it threads.
         dense_rows = side.axis == 0 and side.matrix.form.density is None and side.standardising.centre
         if extras.pilot and dense_rows and 2 * memory <= budget.limit:
             memory = estimate(step_request(side, vectors, replace(extras, sketch=True), True), budget)[1]
             extras = replace(extras, sketch=True)
+        if extras.sketch and 4 * memory <= budget.limit:
+            widest = _unallocated(side.size, width + _WIDTH_WORTH_A_PASS, vectors.dtype)
+            memory = estimate(step_request(side, widest, extras, True), budget)[1]
+            extras = replace(extras, widest=widest.shape[1])
     return replace(route, extras=extras), (copies, memory)
 
 

@@ -244,7 +244,7 @@ def test_a_failed_fit_leaves_the_earlier_one():
     X = low_rank(50, 8)
     pca = PCA(2).fit(X)
     scores = pca.transform(X)
-    with pytest.raises(ValueError, match="sample_weight is -1.0 at row 0"):
+    with pytest.raises(ValueError, match=r"sample_weight is -1\.0 at row 0"):
         pca.fit(X[:, :4], sample_weight=-np.ones(50))
     np.testing.assert_array_equal(pca.transform(X), scores)
 

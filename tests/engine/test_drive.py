@@ -85,9 +85,9 @@ def test_a_scratch_copy_reads_the_store_once_and_is_removed_after_an_error(tmp_p
     X = low_rank(6000, 60)
     X[5000, 3] = np.nan
     stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (6000, 1)))
-    with dask.config.set(TIGHT | {"dml.scratch": tmp_path / "scratch"}):
-        with pytest.raises(ValueError, match="row 5,000, column 3"):
-            PCA(3).fit(stored)
+    settings = TIGHT | {"dml.scratch": tmp_path / "scratch"}
+    with dask.config.set(settings), pytest.raises(ValueError, match="row 5,000, column 3"):
+        PCA(3).fit(stored)
     assert set(reads.values()) == {1}
     assert list((tmp_path / "scratch").iterdir()) == []
 
@@ -141,7 +141,8 @@ def test_a_store_ten_times_a_hard_cap(tmp_path):
     script = """
 import sys, dml
 pca = dml.decomposition.PCA(1).fit(sys.argv[1])
-print(pca.report_.bytes_read, pca.explained_variance_[0], pca.transform(sys.argv[1]).var(dtype=float).compute())
+scores = pca.transform(sys.argv[1])
+print(pca.report_.bytes_read, pca.explained_variance_[0], scores.var(dtype=float).compute())
 """
     size, *variances = map(float, run_capped(script, path, cap=400_000_000).split())
     assert size == 10 * 400_000_000

@@ -99,6 +99,13 @@ def test_krylov_finds_a_component_that_the_first_rows_lack(strength, transpose):
     assert_right(PCA(5, svd_solver="randomized").fit(X), X)
 
 
+def test_krylov_stops_after_one_pass_when_a_wider_block_holds_the_signal():
+    X = low_rank(2400, 900, rank=40, noise=0.05, dtype="float32")
+    pca = PCA(5, svd_solver="randomized").fit(X)
+    assert pca.report_.bytes_read < 2.1 * X.nbytes
+    assert_right(pca, X)
+
+
 def test_krylov_restarts_within_a_small_memory_limit():
     X = np.random.default_rng(0).standard_normal((700, 600)) * np.linspace(1, 1.5, 600)
     with dask.config.set({"dml.memory-limit": "7MB"}):
