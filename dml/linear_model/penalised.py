@@ -42,7 +42,8 @@ class PenalisedRegressor(LinearRegressor):
         self._set_details(models, route)
         if not models.converged:
             warn_not_converged(type(self).__name__)
-        return Fitted(models.solver, models.error)
+        # A lasso on dependent columns has many solutions, and so no bound.
+        return Fitted(models.solver, None if models.error == np.inf else models.error)
 
     def _set_details(self, models: Models, route: Route) -> None:
         """Set the attributes that go with `coef_` and `intercept_`."""
@@ -77,7 +78,7 @@ class ValidatedPenalty(PenalisedRegressor):
         """Set the attributes of the search, and return the penalty chosen."""
 
     def _solve(self, X: Matrix, y: Array, sample: Sample, **options: Any) -> Solver[Fitted]:
-        folds = make_folds(self.cv, X.shape[0], y, sample, options.get("groups"))
+        folds = make_folds(self.cv, X, y, sample, options.get("groups"))
         route = self._choose(X, y, folds.everything, self._model_count(), len(folds)).route
         validation = Validation(route, folds)
         yield from validation.start()
@@ -88,7 +89,7 @@ class ValidatedPenalty(PenalisedRegressor):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         targets = self._planned_targets(X, y)
-        splits = getattr(self.cv, "n_splits", None) or len(make_folds(self.cv, X.shape[0], targets))
+        splits = getattr(self.cv, "n_splits", None) or len(make_folds(self.cv, X, targets))
         return self._choose(X, targets, ALL_ROWS, self._model_count(), splits).plan
 
 

@@ -8,6 +8,7 @@ import scipy.linalg
 from dml.numerics.arrays import Array
 
 _POWER_STEPS, _POWER_WIDTH = 3, 4
+_FEW_VALUES = 4096
 
 
 def cholesky(gram: Array, penalty: Array | float = 0.0) -> Array | None:
@@ -20,7 +21,14 @@ def cholesky(gram: Array, penalty: Array | float = 0.0) -> Array | None:
 
 def solve_factored(factor: Array, right: Array) -> Array:
     """Solve `factor.T @ factor @ x = right`."""
-    return scipy.linalg.lapack.dpotrs(factor, right)[0]
+    if right.ndim == 1 or right.size > _FEW_VALUES:
+        return scipy.linalg.lapack.dpotrs(factor, right)[0]
+    # The blocked routine starts SciPy's threads, which wait milliseconds for the cores that NumPy's hold.
+    solve, factor = scipy.linalg.blas.dtrsv, np.asfortranarray(factor)
+    solved = np.empty(right.shape)
+    for column in range(right.shape[1]):
+        solved[:, column] = solve(factor, solve(factor, right[:, column], trans=True))
+    return solved
 
 
 def magnification(solve: Callable[[Array], Array], energy: Array) -> float:

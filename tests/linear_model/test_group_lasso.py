@@ -17,8 +17,8 @@ def test_the_optimality_conditions_hold(shape, kind, tmp_path, monkeypatch):
     (X, y), weights = regression(*shape), counts(shape[0])
     labels = np.random.default_rng(0).integers(shape[1] // 3, size=shape[1])
     # A full set of dummies, which is singular once it is centred.
-    X[:, :3], labels[:3] = np.eye(3)[np.arange(len(y)) % 3], -1
-    y = y + 30 * X[:, 0]
+    X[:, :3], labels[:3] = 9 * np.eye(3)[np.arange(len(y)) % 3], -1
+    y = y + 3 * X[:, 0]
     model = GroupLasso(labels, 0.4).fit(as_storage(kind, X, (50, 150), tmp_path), y, weights)
     slopes = (weights * (y - model.predict(X))) @ X / weights.sum()
     used = 0
