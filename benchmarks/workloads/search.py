@@ -1,4 +1,4 @@
-"""GridSearchCV of ridge on the tall matrix: scored from moments, and scored from predictions."""
+"""GridSearchCV on the tall matrix, by a score that needs every held-out prediction."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,19 +10,17 @@ import numpy as np
 import zarr
 
 from benchmarks.data import TALL
-from benchmarks.definitions import BLAS_THREADS, Command, Results, Side, Workload
-from benchmarks.families import family
-from benchmarks.meter import Meter
+from benchmarks.definitions import Command, Results, Workload
 from benchmarks.stores import Store, spans
 
 FOLDS = 5
 ALPHAS = np.logspace(0, 5, 20).tolist()
-SQUARED, ABSOLUTE = "neg_mean_squared_error", "neg_mean_absolute_error"
+SCORING = "neg_mean_absolute_error"
 
 
-def _search(library: str, scoring: str) -> Any:
+def _search(library: str) -> Any:
     models, selection = (import_module(f"{library}.{name}") for name in ("linear_model", "model_selection"))
-    return selection.GridSearchCV(models.Ridge(), {"alpha": ALPHAS}, scoring=scoring, cv=FOLDS)
+    return selection.GridSearchCV(models.Ridge(), {"alpha": ALPHAS}, scoring=SCORING, cv=FOLDS)
 
 
 def _fit(search: Any, X: Any, y: Any) -> Results:
@@ -34,34 +32,11 @@ def _ridge_path(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
     return vectors @ ((vectors.T @ cross)[:, None] / (values[:, None] + np.array(ALPHAS, gram.dtype)))
 
 
-def _score(residuals: np.ndarray, scoring: str) -> np.ndarray:
-    return -(np.square if scoring == SQUARED else np.abs)(residuals).sum(axis=0, dtype="f8")
-
-
 def _folds(n: int) -> list[slice]:
     return [slice(rows[0], rows[-1] + 1) for rows in np.array_split(np.arange(n), FOLDS)]
 
 
-def _with_cvmatrix(scoring: str, store: Store, meter: Meter) -> Results:
-    """In float32, with one eigendecomposition for all the penalties of a fold."""
-    from cvmatrix import CVMatrix
-
-    with meter:
-        X, y = (np.asarray(zarr.open_array(path, mode="r")) for path in (store.X, store.y))
-        products = CVMatrix(scale_X=False, scale_Y=False, dtype=X.dtype.type, copy=False)
-        products.fit(X, y)
-        scores = np.zeros(len(ALPHAS))
-        for rows in _folds(len(y)):
-            (gram, cross), (x_mean, _, y_mean, _) = products.training_XTX_XTY(
-                np.arange(rows.start, rows.stop)
-            )
-            coef = _ridge_path(gram, cross[:, 0])
-            residuals = X[rows] @ coef + (y_mean - x_mean @ coef) - y[rows, None]
-            scores += _score(residuals, scoring) / (FOLDS * len(residuals))
-    return {"scores": scores}
-
-
-def _float64_scores(store: Store, scoring: str) -> np.ndarray:
+def _float64_scores(store: Store) -> np.ndarray:
     X, y = zarr.open_array(store.X, mode="r"), np.asarray(zarr.open_array(store.y, mode="r"), "f8")
 
     def blocks(fold: slice) -> Iterator[np.ndarray]:
@@ -75,14 +50,14 @@ def _float64_scores(store: Store, scoring: str) -> np.ndarray:
         mean = gram[-1, :-1] / gram[-1, -1]
         centred = gram[:-1, :-1] - gram[-1, -1] * np.outer(mean, mean)
         coef = np.vstack([_ridge_path(centred[:-1, :-1], centred[:-1, -1]), -np.ones(len(ALPHAS))])
-        total = sum(_score((block[:, :-1] - mean) @ coef, scoring) for block in blocks(fold))
-        scores += total / (FOLDS * own[-1, -1])
+        total = sum(np.abs((block[:, :-1] - mean) @ coef).sum(axis=0) for block in blocks(fold))
+        scores -= total / (FOLDS * own[-1, -1])
     return scores
 
 
-def _score_error(scoring: str, store: Store, results: Results) -> float:
+def _score_error(store: Store, results: Results) -> float:
     """The largest relative error among the candidates' mean scores."""
-    truth = store.cached(f"ridge-search-{scoring}", lambda: _float64_scores(store, scoring))
+    truth = store.cached("search-mae", lambda: _float64_scores(store))
     return float(np.abs(results["scores"] / truth - 1).max())
 
 
@@ -94,24 +69,22 @@ def _saved_scores(output: Path) -> Results:
     return {"scores": import_module("dml").load(output / "model.zarr").cv_results_["mean_test_score"]}
 
 
-def _workload(name: str, scoring: str) -> Workload:
-    options = ["--grid", f"alpha={','.join(map(str, ALPHAS))}", "--scoring", scoring]
-    return Workload(
-        name,
-        f"GridSearchCV of ridge on a tall matrix, {FOLDS} folds x {len(ALPHAS)} penalties, by {scoring}",
+_OPTIONS = "--grid", f"alpha={','.join(map(str, ALPHAS))}", "--scoring", SCORING
+
+BENCHMARKS = [
+    Workload(
+        "search-mae",
+        f"GridSearchCV of ridge on a tall matrix, {FOLDS} folds x {len(ALPHAS)} penalties, by absolute error",
         TALL,
-        partial(_search, "dml", scoring),
+        partial(_search, "dml"),
         _fit,
-        partial(_score_error, scoring),
+        _score_error,
         1e-4,
-        scikit_learn=partial(_search, "sklearn", scoring),
-        peers=[Side("cvmatrix", partial(_with_cvmatrix, scoring), BLAS_THREADS)],
+        scikit_learn=partial(_search, "sklearn"),
         command=Command(
-            lambda store, output: ["cv", "Ridge", store.X, store.y, *options, "-o", str(output)],
+            lambda store, output: ["cv", "Ridge", store.X, store.y, *_OPTIONS, "-o", str(output)],
             _save,
             _saved_scores,
         ),
     )
-
-
-BENCHMARKS = [_workload("ridge-search", SQUARED), family(_workload("ridge-search-mae", ABSOLUTE))[0]]
+]

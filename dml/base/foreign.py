@@ -102,7 +102,7 @@ class Foreign(Estimator):
             return as_labels(y, X)
         if is_regressor(self):
             return as_numbers(y, X, several=True)
-        return None if y is None else read_vector(y, "y", X.shape[0])
+        return None if y is None else read_vector(y, "y", X)
 
     def _request(self, X: Matrix, y: Any, sample: Sample, options: dict[str, Any]) -> Request:
         name = type(self.estimator).__name__

@@ -10,6 +10,7 @@ import dml
 from dml.cli.estimators import build_grid, build_model
 from dml.cli.fit import dry_run_result, model_arguments, open_data
 from dml.cli.options import dry_run_option, input_options, overwrite_option, prints_result, run_options
+from dml.cli.report import Page, report_option
 
 
 @click.command()
@@ -26,11 +27,12 @@ from dml.cli.options import dry_run_option, input_options, overwrite_option, pri
 @click.option("--folds", "--cv", "folds", type=click.IntRange(min=2), default=5, help="[default: 5]")
 @click.option("--shuffle", is_flag=True, help="Deal the rows to the folds at random.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For --shuffle. [default: 0]")
-@click.option("--groups", metavar="PATH", help="A Zarr array of labels: rows of one group stay in one fold.")
+@click.option("--groups", metavar="PATH", help="Labels, given like Y: rows of one group stay in one fold.")
 @click.option("--time-series", is_flag=True, help="Train only on rows before the held-out ones.")
 @click.option("-o", "--output", metavar="OUTPUT", help="Refit the best, and keep it and the scores here.")
 @overwrite_option
 @dry_run_option
+@report_option
 @input_options
 @run_options
 @prints_result
@@ -47,6 +49,7 @@ def cv(
     output: str | None,
     overwrite: bool,
     dry_run: bool,
+    page: Page,
     **splitting: Any,
 ) -> dict[str, Any]:
     """Cross-validate any estimator, and choose its parameters.
@@ -78,7 +81,7 @@ def cv(
             FlatModel(search).write(results.add_store(MODEL))
             results.add_table("cv.csv", _table(search.cv_results_, names, search.n_splits_))
     best = search.cv_results_[f"rank_test_{names[0]}"].argmin()
-    return {
+    result = {
         "shape": data.X.shape,
         "candidates": _table(search.cv_results_, names, 0),
         "best_params": _plain(search.cv_results_["params"][best]),
@@ -86,6 +89,7 @@ def cv(
         "report": asdict(search.report_),
         **({"output": output} if output else {}),
     }
+    return page.written(result, search)
 
 
 def _splitter(model: Any, grouped: bool, folds: int, shuffle: bool, seed: int, time_series: bool) -> Any:

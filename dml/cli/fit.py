@@ -1,14 +1,16 @@
 """`dml fit`, and what `dml cv` shares with it."""
 
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
 import dml
 from dml.cli.estimators import build_model
-from dml.cli.jobs import check_output, open_input
+from dml.cli.jobs import check_output
 from dml.cli.options import Command, input_options, output_options, prints_result, run_options, with_options
+from dml.cli.report import Page, report_option
+from dml.cli.vectors import Data, open_with_vectors, target_options
 
 
 def model_arguments(command: Command) -> Command:
@@ -17,19 +19,10 @@ def model_arguments(command: Command) -> Command:
         command,
         click.argument("model"),
         click.argument("source", metavar="X"),
-        click.argument("target", metavar="[Y]", required=False),
+        target_options,
         click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="A parameter of MODEL."),
-        click.option("--weights", metavar="PATH", help="A Zarr array with a weight for each row."),
+        click.option("--weights", metavar="PATH", help="A Zarr array or table with a weight for each row."),
     )
-
-
-class Data(NamedTuple):
-    X: Any
-    y: Any
-    # The other vectors that were given, as arguments of `fit`.
-    vectors: dict[str, Any]
-    # The stores that the output must leave alone.
-    inputs: set[str]
 
 
 def open_data(
@@ -37,18 +30,9 @@ def open_data(
 ) -> Data:
     from sklearn.utils import get_tags
 
-    from dml.base.targets import read_vector
-
     if target is None and get_tags(model).target_tags.required:
         raise click.UsageError("Missing argument 'Y': this model learns from targets.")
-    matrix, inputs = open_input(source, opening)
-    vectors = {}
-    for name, path in {"Y": target, **paths}.items():
-        if path is not None:
-            values = read_vector(path, name, matrix.shape[0])
-            vectors[name] = values[:, 0] if values.shape[1:] == (1,) else values
-            inputs.add(path)
-    return Data(matrix, vectors.pop("Y", None), vectors, inputs)
+    return open_with_vectors(source, opening, target, **paths)
 
 
 def dry_run_result(model: Any, data: Data, output: str | None, overwrite: bool) -> dict[str, Any]:
@@ -59,6 +43,7 @@ def dry_run_result(model: Any, data: Data, output: str | None, overwrite: bool) 
 @click.command()
 @model_arguments
 @output_options
+@report_option
 @input_options
 @run_options
 @prints_result
@@ -72,12 +57,13 @@ def fit(
     output: str,
     overwrite: bool,
     dry_run: bool,
+    page: Page,
 ) -> dict[str, Any]:
     """Fit any estimator.
 
     MODEL is a name such as Ridge, or names with commas for a pipeline: StandardScaler,PCA,Ridge, whose
-    parameters are like pca__n_components. Y is a Zarr array of numbers or labels. OUTPUT becomes a folder
-    that holds model.zarr.
+    parameters are like pca__n_components. Y is a Zarr array or a table of numbers or labels. OUTPUT becomes
+    a folder that holds model.zarr.
     """
     estimator = build_model(model, settings)
 
@@ -91,4 +77,5 @@ def fit(
         estimator.fit(data.X, data.y, **data.vectors)
         FlatModel(estimator).write(results.add_store(MODEL))
     name = type(estimator).__name__
-    return {"model": name, "shape": data.X.shape, "report": asdict(estimator.report_), "output": output}
+    result = {"model": name, "shape": data.X.shape, "report": asdict(estimator.report_), "output": output}
+    return page.written(result, estimator)

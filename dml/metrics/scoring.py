@@ -184,7 +184,7 @@ def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any
 def targets_for(estimator: Any, y: Any, X: Matrix) -> Any:
     """`y` as the estimator takes it. Where it takes none, a scorer or a splitter may still want it."""
     targets = estimator._targets(y, X)
-    return read_vector(y, "y", X.shape[0]) if targets is None and y is not None else targets
+    return read_vector(y, "y", X) if targets is None and y is not None else targets
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Search(MetaEstimatorMixin, Delegating):
         if not callable(self.scoring):
             self._deciding_score(list(scorings))
         parameters, candidates = self._candidates()
-        folds = make_folds(self.cv, X.shape[0], y, sample, groups)
+        folds = make_folds(self.cv, X, y, sample, groups)
         evaluation = Evaluation(
             X, y, folds, scorings, meter, self.error_score, options, train_scores=self.return_train_score
         )

@@ -34,7 +34,7 @@ def _problem(
     matrix, options = as_matrix(X), dict(params or {})
     targets = targets_for(adopt(estimator), y, matrix)
     weights = as_sample(options.pop("sample_weight", None), matrix)
-    folds = make_folds(cv, matrix.shape[0], targets, groups=groups)
+    folds = make_folds(cv, matrix, targets, groups=groups)
     return _Problem(matrix, targets, folds, with_samples(options, matrix), weights)
 
 

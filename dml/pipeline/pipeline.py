@@ -184,7 +184,6 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
         if (last := self._last()) is not None:
             steps = [get_tags(step) for _, step in self._adopted()]
             tags.target_tags.required = any(step.target_tags.required for step in steps)
-            tags.input_tags.allow_nan = steps[0].input_tags.allow_nan
             tags.transformer_tags = get_tags(last).transformer_tags
         return tags
 
