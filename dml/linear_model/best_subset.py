@@ -52,6 +52,9 @@ class BestSubsetRegression(SelectingRegressor):
     report_ : dml.Report
     """
 
+    subsets_: list[Array] | None
+    residual_path_: Any
+
     def __init__(
         self, n_features_to_select: int | None = None, *, criterion: str = "auto", fit_intercept: bool = True
     ) -> None:
