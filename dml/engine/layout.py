@@ -47,7 +47,9 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     states = [work.reduction.state_bytes(work.view.form) for work in works]
     held = sum(work.held_bytes + 2 * work.reduction.gathered_bytes(work.view.form) for work in works)
     swept = [work.reduction.fold_bytes(work.view.form) for work in works]
-    slab_bytes = max(np.clip(16 * sum(swept), *_SLAB_BYTES), 4 * max(swept))
+    steps = (pair for work in works for pair in zip(work.view.transforms, work.view.forms, strict=False))
+    fixed = sum(swept) + sum(step.apply_bytes(form) for step, form in steps)
+    slab_bytes = max(np.clip(16 * fixed, *_SLAB_BYTES), 4 * max(swept))
     holders = {signature(step): step for work in works for step in work.view.transforms if step.held_bytes}
     held += sum(step.held_bytes for step in holders.values())
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)

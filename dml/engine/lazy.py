@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 import scipy.sparse
 
+from dml.engine.blas import blas_shared_by
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.collect import Collect
 from dml.engine.graph import Graph
@@ -35,6 +36,13 @@ class _Chunks(Job):
 
     # The transforms that must wait for a sum over column tiles.
     after: tuple[Transform, ...]
+
+    def fold(
+        self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
+    ) -> Partial:
+        # The user computes these tasks, so there is no pass around them that could share out the cores.
+        with blas_shared_by(workspaces.count):
+            return super().fold(workspaces, regions, delivered)
 
     def make(
         self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
@@ -115,7 +123,7 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
             else:
                 graph.call(
                     _Chunks.chunk,
-                    graph.tree(Job.merge, [graph.read(Job.fold, run) for run in parts]),
+                    graph.tree(Job.merge, [graph.read(_Chunks.fold, run) for run in parts]),
                     key=key,
                 )
             rows.append(part)

@@ -57,6 +57,10 @@ class Transform(ABC):
         """Memory that a process keeps for this transform during a pass, if it is worth planning for."""
         return 0
 
+    def apply_bytes(self, form: Form) -> int:
+        """Like `Reduction.fold_bytes`: what each `apply` sweeps or makes, however few rows its block has."""
+        return 0
+
     def names(self, names: Array | None) -> Array | None:
         """The output's column names."""
         return names if self.reach is Reach.TILE else None

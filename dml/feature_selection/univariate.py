@@ -136,7 +136,7 @@ class SelectKBest(Selector):
 def _plain_targets(y: Any, X: Matrix) -> Array | None:
     if isinstance(y, Labels):
         return y.classes[y.codes]
-    return None if y is None else read_vector(y, "y", X.shape[0])
+    return None if y is None else read_vector(y, "y", X)
 
 
 def _by_panels(function: Callable[..., Any], X: Matrix, y: Array | None, sample: Sample) -> Solver[Scores]:

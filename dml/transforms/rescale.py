@@ -23,10 +23,14 @@ class ScaleColumns(Transform):
         values = block.stored
         out = np.empty_like(values, result_dtype(values.dtype))
         if self.centre is not None:
-            # In float64, so that a large mean costs no digits.
-            values = np.subtract(values, block.beside_stored(self.centre), out=out, casting="same_kind")
+            centre = block.beside_stored(self.centre)
+            rounded = centre.astype(out.dtype)
+            values = np.subtract(values, rounded, out=out)
+            if out.dtype != centre.dtype:
+                # The rest of the centre, so that a large mean costs no digits.
+                out -= (centre - rounded).astype(out.dtype)
         if self.scale is not None:
-            values = np.divide(values, block.beside_stored(self.scale), out=out, dtype=out.dtype)
+            values = np.divide(values, block.beside_stored(self.scale).astype(out.dtype, copy=False), out=out)
         if values is not out:
             out[...] = values
         return block.storing(out)

@@ -53,6 +53,9 @@ class SeededProduct(Transform):
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.width), self.dtype)
 
+    def apply_bytes(self, form: Form) -> int:
+        return 16 * form.shape[1] * self.row_entries
+
     def _pieces(self, count: int) -> list[slice]:
         step = max(_PIECE_ENTRIES // self.row_entries, 1)
         return [slice(start, start + step) for start in range(0, max(count, 1), step)]

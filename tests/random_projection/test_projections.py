@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+from functools import partial
 
 import dask
 import numpy as np
@@ -18,16 +19,12 @@ from dml.random_projection import (
 )
 from dml.transforms import seeded_product
 from tests.support import as_storage, counted, to_zarr
+from tests.support.parity import dense
 
 every_kind = pytest.mark.parametrize(
     "kind", [GaussianRandomProjection, SparseRandomProjection, OrthogonalRandomProjection]
 )
 X = np.random.default_rng(0).poisson(0.5, (70, 150)).astype(float)
-
-
-def dense(values):
-    (values,) = dask.compute(values)
-    return values.toarray() if sp.issparse(values) else values
 
 
 def digest(values, dtype):
@@ -127,6 +124,9 @@ def test_distortion_equals_a_direct_calculation(tmp_path):
 @every_kind
 def test_verify_draws_again_on_one_pass(kind, tmp_path):
     stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (30, 100)))
+    if kind is SparseRandomProjection:
+        # Otherwise the first draw would depend on eps.
+        kind = partial(kind, density=0.2)
     first, seed = max(
         (kind(80, eps=0.99, verify=True, random_state=seed).fit(X).distortion_.max, seed) for seed in range(3)
     )
