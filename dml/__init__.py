@@ -10,6 +10,7 @@ _HOMES = {
     "Matrix": "dml.engine.matrix",
     "Plan": "dml.engine.report",
     "Report": "dml.engine.report",
+    "convert": "dml.io.converting",
     "load": "dml.io.models",
     "open": "dml.io.opening",
     "plan": "dml.base.estimator",
@@ -17,9 +18,11 @@ _HOMES = {
     "write": "dml.io.writing",
 }
 _MODULES = (
+    "climate",
     "decomposition",
     "ensemble",
     "feature_selection",
+    "genomics",
     "impute",
     "linalg",
     "linear_model",
@@ -28,6 +31,7 @@ _MODULES = (
     "pipeline",
     "preprocessing",
     "random_projection",
+    "single_cell",
     "tree",
 )
 

@@ -1,5 +1,6 @@
 """Turn any `cv` argument into training and held-out samples. No fold is copied."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -16,6 +17,7 @@ from sklearn.model_selection import (
 
 from dml.base.parameters import check_number
 from dml.base.targets import Labels, read_vector
+from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Groups, Sample, Weights
 from dml.numerics.arrays import Array
 
@@ -43,12 +45,16 @@ class Folds:
         return len(self.splits)
 
 
-def make_folds(cv: Any, length: int, y: Any = None, sample: Sample = ALL_ROWS, groups: Any = None) -> Folds:
+def make_folds(
+    cv: Any, rows: int | Matrix, y: Any = None, sample: Sample = ALL_ROWS, groups: Any = None
+) -> Folds:
     """Split the rows of `sample`, whose weights carry over to every training and held-out sample.
 
     `y` is as `_solve` takes it: with `Labels`, an integer `cv` is stratified. A splitter sees only the rows
-    that have a weight. Index pairs and `PredefinedSplit` number all `length` rows.
+    that have a weight. Index pairs and `PredefinedSplit` number all rows.
     """
+    length = rows.shape[0] if isinstance(rows, Matrix) else rows
+    groups = read_vector(groups, "groups", rows) if isinstance(groups, str | os.PathLike) else groups
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
     # Flags are already in the labels. Other weights stay in one piece, lest they multiply the parts.
@@ -57,7 +63,7 @@ def make_folds(cv: Any, length: int, y: Any = None, sample: Sample = ALL_ROWS, g
     partitions = [_Partition(length, present)]
     places: list[Split | tuple[_Partition, int]] = []
     for number, pair in enumerate(_index_pairs(cv, length, y, groups, present)):
-        train, test = (_counts(rows, length, present, number) for rows in pair)
+        train, test = (_counts(side, length, present, number) for side in pair)
         for counts, role in ((train, "training"), (test, "held-out")):
             if not counts.any():
                 raise ValueError(f"Fold {number} of cv has no {role} rows")

@@ -11,8 +11,10 @@ from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import ask
+from dml.io.matching import table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.storage.files.locating import find_file
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -52,6 +54,8 @@ def as_weights(values: Any, length: int, name: str, unit: str) -> Array:
 def as_sample(sample_weight: Any, matrix: Matrix) -> Sample:
     if sample_weight is None:
         return ALL_ROWS
+    if (file := find_file(sample_weight)) is not None and file.is_table:
+        sample_weight = table_column(file, matrix)
     return Weights(as_weights(sample_weight, matrix.shape[0], "sample_weight", "row"))
 
 

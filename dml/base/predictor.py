@@ -93,7 +93,7 @@ class Classifier(ClassifierMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows labelled correctly, in one pass."""
         matrix = self._open_like_fit(X)
-        truth, weights = read_vector(y, "y", matrix.shape[0]), _score_weights(sample_weight, matrix)
+        truth, weights = read_vector(y, "y", matrix), _score_weights(sample_weight, matrix)
         predicted = self.classes_[in_memory(self._prediction(matrix))[:, 0]]
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 

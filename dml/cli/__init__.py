@@ -6,6 +6,7 @@ Commands import the library when they run, which keeps --help quick.
 import click
 
 import dml
+from dml.cli.convert import convert
 from dml.cli.cv import cv
 from dml.cli.demo import demo
 from dml.cli.errors import PlainErrors
@@ -21,7 +22,7 @@ from dml.cli.transform import transform
 @click.group(
     "dml",
     cls=PlainErrors,
-    commands=[cv, demo, fit, info, pca, predict, project, select, transform],
+    commands=[convert, cv, demo, fit, info, pca, predict, project, select, transform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(dml.__version__, message="dml %(version)s")

@@ -38,10 +38,10 @@ def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
             return {"kind": "output", **manifest, **members}
         if model_header(folder):
             return _model(path)
-    return _matrix(path, opening)
+    return describe_matrix(path, opening)
 
 
-def _matrix(path: str, opening: dict[str, Any]) -> dict[str, Any]:
+def describe_matrix(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     import numpy as np
 
     matrix = dml.open(path, **opening)

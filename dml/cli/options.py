@@ -14,6 +14,7 @@ Command: TypeAlias = Callable[..., Any]
 
 _LOCAL_SCHEDULERS = ("threads", "synchronous")
 _CONNECT_SECONDS = 10
+_TABLE_OPTIONS = ("name_column", "drop", "header", "separator", "decimal", "encoding")
 
 
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
@@ -28,8 +29,12 @@ def input_options(command: Command) -> Command:
     @functools.wraps(command)
     def run(**options: Any) -> Any:
         names = ("array", "rows", "transpose", "missing_value", "absent_chunks")
+        table = {name: options.pop(name) for name in _TABLE_OPTIONS}
         given = {name: options.pop(name) for name in names}
         opening = {name: value for name, value in given.items() if value is not None and value is not False}
+        opening |= {name: value for name, value in table.items() if value not in (None, ())}
+        if opening.get("name_column") == "":
+            opening["name_column"] = False
         return command(opening=opening, **options)
 
     return with_options(
@@ -48,6 +53,16 @@ def input_options(command: Command) -> Command:
             type=click.Choice(["auto", "fill", "raise"]),
             help="Whether a chunk that is not stored reads as the fill value. [default: auto]",
         ),
+        click.option("--name-column", metavar="COLUMN", help="A table's column of row names; '' for none."),
+        click.option(
+            "--drop", metavar="COLUMN", multiple=True, help="A table's column to leave out; * is a wildcard."
+        ),
+        click.option("--header/--no-header", default=None, help="Whether a text table names its columns."),
+        click.option(
+            "--separator", metavar="CHARACTER", help="Between a text table's cells, or 'tab' or 'space'."
+        ),
+        click.option("--decimal", type=click.Choice([".", ","]), help="A text table's decimal mark."),
+        click.option("--encoding", metavar="NAME", help="Of a text table, such as cp1252. [default: UTF-8]"),
     )
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-_SIZES = frozenset({"bytes", "bytes_read", "memory"})
-_SHAPES = frozenset({"shape", "chunks", "output_shape"})
+from dml.engine.display import cell_text
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
@@ -46,27 +45,14 @@ def _lines(result: Mapping[str, Any]) -> list[str]:
         elif isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
             lines += ["", *_table(value), ""]
         else:
-            lines.append(f"{key:{width}}  {_cell(key, value)}")
+            lines.append(f"{key:{width}}  {cell_text(key, value)}")
     return lines
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     columns = []
     for key, first in rows[0].items():
-        cells = [key, *(_cell(key, row[key]) for row in rows)]
+        cells = [key, *(cell_text(key, row[key]) for row in rows)]
         width = max(map(len, cells))
         columns.append([cell.ljust(width) if isinstance(first, str) else cell.rjust(width) for cell in cells])
     return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-
-
-def _cell(key: str, value: Any) -> str:
-    if value is None:
-        return "-"
-    if key in _SIZES and isinstance(value, int):
-        power = min((len(str(value)) - 1) // 3, 4)
-        return f"{value / 1000**power:.4g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-    if isinstance(value, list):
-        return (" x " if key in _SHAPES else ", ").join(_cell("", item) for item in value)
-    if isinstance(value, float):
-        return f"{value:.2f}" if key == "seconds" else f"{value:.6g}"
-    return f"{value:,}" if type(value) is int else str(value)

@@ -9,15 +9,17 @@ from typing import Any
 import click
 
 import dml
-from dml.cli.jobs import check_output, open_input
+from dml.cli.jobs import check_output
 from dml.cli.options import dry_run_option, input_options, overwrite_option, prints_result, run_options
+from dml.cli.report import Page, report_option
+from dml.cli.vectors import open_with_vectors, target_options
 
 _METHODS = "omp", "mp", "forward", "backward", "best"
 
 
 @click.command()
 @click.argument("source", metavar="X")
-@click.argument("target", metavar="Y")
+@target_options
 @click.option(
     "-k",
     "--count",
@@ -45,46 +47,61 @@ _METHODS = "omp", "mp", "forward", "backward", "best"
 @click.option("-o", "--output", metavar="OUTPUT", help="Path or URL at which to keep the model and tables.")
 @overwrite_option
 @dry_run_option
+@report_option
 @input_options
 @run_options
 @prints_result
 def select(
     source: str,
-    target: str,
+    target: str | None,
     opening: dict[str, Any],
     output: str | None,
     overwrite: bool,
     dry_run: bool,
+    page: Page,
     **choices: Any,
 ) -> dict[str, Any]:
     """The columns of X that explain Y, ranked.
 
-    Y is a Zarr array with one value, or one row of targets, for each row of X. OUTPUT becomes a folder that
-    holds model.zarr, selected.csv and, with --cv, cv.csv.
+    Y is a Zarr array or a table with a number, one of two labels, or a row of targets for each row of X.
+    OUTPUT becomes a folder that holds model.zarr, selected.csv and, with --cv, cv.csv.
     """
     model = _estimator(**choices)
+    if target is None:
+        raise click.UsageError("Missing argument 'Y', or --target.")
 
-    from dml.base.targets import read_vector
     from dml.io.models import FlatModel
     from dml.io.results import MODEL, publish_results
 
-    (matrix, inputs), (targets, more) = open_input(source, opening), open_input(target, {})
-    y = read_vector(targets, "Y", matrix.shape[0])
-    y = y[:, 0] if y.shape[1:] == (1,) else y
+    matrix, y, _, inputs = open_with_vectors(source, opening, target)
+    y, coding = _as_numbers(y)
     if dry_run:
-        check_output(output, overwrite, inputs | more)
+        check_output(output, overwrite, inputs)
         return {"shape": matrix.shape, **asdict(dml.plan(model, matrix, y))}
     with ExitStack() as stack:
-        publishing = output and publish_results(output, "select", overwrite=overwrite, inputs=inputs | more)
+        publishing = output and publish_results(output, "select", overwrite=overwrite, inputs=inputs)
         results = stack.enter_context(publishing) if publishing else None
-        tables = _tables(model.fit(matrix, y), targets.feature_names)
+        tables = _tables(model.fit(matrix, y), dml.open(target).feature_names if y.ndim == 2 else None)
         if results is not None:
             FlatModel(model).write(results.add_store(MODEL))
             for name, rows in tables.items():
                 results.add_table(f"{name}.csv", rows)
     summary = {"intercept": model.intercept_, "criterion": model.criterion_, "report": asdict(model.report_)}
     counted = {"shape": matrix.shape, "count": len(tables["selected"])}
-    return {**counted, **tables, **summary, **({"output": output} if output else {})}
+    result = {**counted, **coding, **tables, **summary, **({"output": output} if output else {})}
+    return page.written(result, model)
+
+
+def _as_numbers(y: Any) -> tuple[Any, dict[str, str]]:
+    """Two classes become 0 and 1, which ranks columns as linear discriminant analysis would."""
+    if y.dtype.kind not in "OSU":
+        return y, {}
+    classes = sorted(set(y.ravel().tolist()))
+    if len(classes) != 2:
+        raise ValueError(
+            f"Y must hold numbers or two classes, not {len(classes):,} labels such as {classes[-1]!r}."
+        )
+    return (y == classes[1]).astype(float), {"target": f"{classes[0]} = 0, {classes[1]} = 1"}
 
 
 def _estimator(

@@ -46,7 +46,15 @@ class Budget:
     @staticmethod
     def of(source: Source) -> "Budget":
         """The budget of the processes that will read `source`: the smallest worker's, or this one's."""
-        client = cluster_for(source)
+        return Budget._of_cluster(cluster_for(source))
+
+    @staticmethod
+    def here() -> "Budget":
+        """The budget of this process, whatever cluster there is."""
+        return Budget._of_cluster(None)
+
+    @staticmethod
+    def _of_cluster(client: Any) -> "Budget":
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
         allowed = min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=_allowed_here())
         default = max(int(_DEFAULT_SHARE * (allowed - _LIBRARIES)), _LEAST_DEFAULT)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import dask.array as da
 import numpy as np
 
+from dml.engine.display import facts_html
 from dml.engine.lazy import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
@@ -75,9 +76,27 @@ class Matrix:
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError("A dml.Matrix is not loaded whole by accident; call .to_dask().compute() to load it")
 
+    def _repr_html_(self) -> str:
+        density = self.form.density
+        facts = {
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "filled": None if density is None else f"{density:.2%}",
+            "bytes": int(self.form.nbytes),
+            "chunks": [int(np.diff(edges).max(initial=0)) for edges in self.source.edges],
+            "steps": [type(transform).__name__ for transform in self.transforms] or None,
+            "rows": _first(self.row_names),
+            "features": _first(self.feature_names),
+        }
+        return facts_html("dml.Matrix", facts)
+
     def __repr__(self) -> str:
         kind = "" if self.form.density is None else " sparse"
         return f"<dml.Matrix {self.shape[0]:,} x {self.shape[1]:,}{kind} {self.dtype}>"
+
+
+def _first(names: Array | None) -> list[str] | None:
+    return None if names is None else [*names[:5], *["…"][: len(names) > 5]]
 
 
 def _resolve(names: Names) -> Array | None:

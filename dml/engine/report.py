@@ -2,7 +2,9 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+
+from dml.engine.display import facts_html
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,9 @@ class Plan:
     solver: str
     passes: int
     memory: int
+
+    def _repr_html_(self) -> str:
+        return facts_html("dml.Plan", asdict(self))
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,9 @@ class Report:
     seconds: float
     error_estimate: float | None = None
     absent_chunks: int = 0
+
+    def _repr_html_(self) -> str:
+        return facts_html("dml.Report", asdict(self))
 
 
 @dataclass(frozen=True)

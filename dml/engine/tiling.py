@@ -21,6 +21,11 @@ def for_each_tile(matrix: Matrix, edges: Grid, action: Callable[[Block], None], 
     execute(*Tiling(source, edges, action).graph(Budget.of(source)), label)
 
 
+def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:
+    """Whether the tiles that one task of `for_each_tile` loads for this grid fit in memory."""
+    return Tiling(source, edges, lambda _: None).task_bytes() <= budget.limit
+
+
 def natural_chunks(matrix: Matrix) -> tuple[int, int]:
     """A regular chunk shape of a few megabytes that follows the matrix's own tiles."""
     source = _plain_source(matrix)

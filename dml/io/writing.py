@@ -18,9 +18,16 @@ from dml.storage.block import Block
 from dml.storage.names import as_names, given_names
 from dml.storage.publish import Draft, publish
 from dml.storage.source import regular_edges
-from dml.storage.written import FORMAT, TEXT, ChunkWriter, create_array, create_group, is_plain, put_array
-
-_DIMENSIONS = ("row", "feature")
+from dml.storage.written import (
+    DIMENSIONS,
+    FORMAT,
+    TEXT,
+    ChunkWriter,
+    create_array,
+    create_group,
+    is_plain,
+    put_array,
+)
 
 
 def write(
@@ -69,7 +76,15 @@ def inputs_of(source: Any, matrix: Matrix) -> set[str]:
 class NamedArray:
     """What is to be written, checked but not yet read."""
 
-    def __init__(self, array: Any, feature_names: Any = None, row_names: Any = None) -> None:
+    def __init__(
+        self,
+        array: Any,
+        feature_names: Any = None,
+        row_names: Any = None,
+        *,
+        dtype: np.dtype | None = None,
+        chunks: Sequence[int] | None = None,
+    ) -> None:
         if isinstance(array, list | tuple):
             array = np.asarray(array)
         self._labels = None
@@ -80,25 +95,22 @@ class NamedArray:
         self._matrix = matrix = open_matrix(array)
         if not is_plain(matrix.dtype):
             raise TypeError(f"Cannot write {matrix.dtype}, which Zarr lacks. Convert it to float64.")
+        self._dtype, self._chunks = matrix.dtype if dtype is None else dtype, chunks
         is_vector = matrix.source.stored_ndim == 1 and matrix.shape[1] == 1
         self.shape = matrix.shape[: 1 if is_vector and feature_names is None else 2]
         self.inputs = inputs_of(array, matrix)
         self._names = {}
-        for dimension, given, length in zip(
-            _DIMENSIONS, (row_names, feature_names), self.shape, strict=False
-        ):
+        for dimension, given, length in zip(DIMENSIONS, (row_names, feature_names), self.shape, strict=False):
             argument = f"{dimension}_names"
             names = getattr(matrix, argument) if given is None else given_names(given, length, argument)
             if names is not None:
                 self._names[dimension] = np.asarray(names, TEXT)
 
     def write(self, draft: Draft) -> None:
-        place, dimensions = (draft / "X" if self._names else draft), _DIMENSIONS[: len(self.shape)]
+        place, dimensions = (draft / "X" if self._names else draft), DIMENSIONS[: len(self.shape)]
         if self._labels is None:
-            chunks = natural_chunks(self._matrix)
-            writer = create_array(
-                place, self.shape, self._matrix.dtype, chunks[: len(self.shape)], dimensions
-            )
+            chunks = self._chunks or natural_chunks(self._matrix)
+            writer = create_array(place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions)
             rows, columns = map(regular_edges, self._matrix.shape, chunks)
             for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write")
         else:

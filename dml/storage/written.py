@@ -19,6 +19,7 @@ from dml.storage.publish import Draft, Stage
 from dml.storage.targets import Target
 
 FORMAT = 1
+DIMENSIONS = ("row", "feature")
 TEXT = np.dtypes.StringDType()
 
 # Level 1 saves 8% on measured floats and takes ten times as long. Counts and zeros shrink at either.
@@ -60,6 +61,7 @@ def create_array(
     dtype: np.dtype,
     chunks: Sequence[int],
     dimensions: Sequence[str] | None = None,
+    attributes: Mapping[str, Any] | None = None,
 ) -> ChunkWriter:
     """Describe an array of plain numbers or `TEXT`. The caller must write each of its chunks."""
     is_text = dtype == TEXT
@@ -79,7 +81,7 @@ def create_array(
             {"name": "zstd", "configuration": {"level": _LEVEL, "checksum": False}},
             {"name": "crc32c"},
         ],
-        "attributes": {"dml": {"format": FORMAT}},
+        "attributes": {**(attributes or {}), "dml": {"format": FORMAT}},
     }
     if dimensions:
         metadata["dimension_names"] = list(dimensions)

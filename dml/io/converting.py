@@ -1,0 +1,119 @@
+"""`dml.convert`: a file, or Zarr in awkward chunks, as well-chunked Zarr."""
+
+import os
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.matrix import Matrix
+from dml.engine.rechunk import Rechunked
+from dml.engine.tiling import fits_tiling
+from dml.io.files import is_streamed, table_options, write_file
+from dml.io.opening import open as open_matrix
+from dml.io.writing import NamedArray, inputs_of
+from dml.numerics.arrays import Values
+from dml.storage.anndata_writing import write_sparse
+from dml.storage.appending import chunk_shape
+from dml.storage.files.locating import find_file
+from dml.storage.files.tables import TableOptions
+from dml.storage.publish import Draft, publish
+from dml.storage.source import Reading, Source, regular_edges
+
+_TABLE_OPTIONS = vars(TableOptions())
+
+
+def convert(
+    source: Any,
+    output: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    dtype: Any = None,
+    chunks: Sequence[int] | None = None,
+    overwrite: bool = False,
+    **opening: Any,
+) -> None:
+    """Write a file or a store as Zarr in chunks of a few megabytes, with its names. Sparse data stays sparse.
+
+    A file takes one pass within the memory limit, in this process. The output appears whole or not at all.
+
+    Parameters
+    ----------
+    source : anything that `dml.open` takes
+    output : path or URL
+    target : str, optional
+        A table's column to store as the vector `y`, beside `X`.
+    dtype : "float32" or "float64", optional
+        By default that of the source; text is read as float64.
+    chunks : (rows, columns), optional
+        For a dense matrix; -1 spans a side. A table then takes a second pass, from scratch space.
+    overwrite : bool
+        As in `dml.write`.
+    **opening
+        The options of `dml.open`, such as `transpose`, `array`, `name_column` and `drop`.
+    """
+    dtype = None if dtype is None else np.dtype(dtype)
+    if dtype is not None and dtype not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
+    if chunks is not None and not (
+        len(chunks) == 2 and all(isinstance(step, Integral) and (step > 0 or step == -1) for step in chunks)
+    ):
+        raise ValueError(f"chunks must be two lengths, or -1 for a whole side, not {chunks!r}.")
+    file = find_file(source, opening.get("storage_options"))
+    options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
+    transpose = bool(opening.get("transpose"))
+    direct = not chunks and set(opening) <= {*_TABLE_OPTIONS, "transpose", "storage_options"}
+    if target is not None and not (file and file.is_table and direct and not transpose):
+        raise ValueError(
+            "target is a column of a table, and goes with only dtype and the options for tables."
+        )
+    if file is not None and is_streamed(file):
+        if file.format in ("h5ad", "hdf5") and (transpose or dtype is not None or file.member):
+            direct = False
+        with publish(output, overwrite=overwrite, inputs=[str(file)]) as draft:
+            if direct:
+                write_file(file, draft, options, target, dtype, transpose)
+            else:
+                _write_matrix(open_matrix(source, **opening), draft, dtype, chunks)
+        return
+    matrix = open_matrix(source, **opening)
+    with publish(output, overwrite=overwrite, inputs=inputs_of(source, matrix)) as draft:
+        _write_matrix(matrix, draft, dtype, chunks)
+
+
+def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: Sequence[int] | None) -> None:
+    dtype = matrix.dtype if dtype is None else dtype
+    source, names = matrix.source, (matrix.row_names, matrix.feature_names)
+    if source.density is not None and not matrix.transforms and not source.streamed:
+        if chunks is not None:
+            raise ValueError("chunks applies to dense matrices, and this one is sparse.")
+        axis = int(len(source.edges[1]) > 2)
+        write_sparse(draft, _panels(source, axis), ("csr", "csc")[axis], matrix.shape, dtype, names)
+        return
+    budget = Budget.of(source)
+    if chunks is None:
+        # Whole lines along the shorter side, where there is room: solvers read panels that way.
+        order = 1 if matrix.shape[0] >= matrix.shape[1] else -1
+        chunks = chunk_shape(min(matrix.shape), dtype, budget.limit // 8)[::order]
+    steps = [
+        length if step == -1 else min(step, length) for step, length in zip(chunks, matrix.shape, strict=True)
+    ]
+    rows, columns = map(regular_edges, matrix.shape, steps)
+    if matrix.transforms or fits_tiling(source, (rows, columns), budget):
+        NamedArray(matrix, dtype=dtype, chunks=steps).write(draft)
+        return
+    # The old chunks run across the new ones, so they are first cut into pieces on disk.
+    pieces = Rechunked(source, int(len(columns) > len(rows)), budget)
+    try:
+        pieces.fill("rechunk")
+        NamedArray(Matrix(pieces), *names[::-1], dtype=dtype, chunks=steps).write(draft)
+    finally:
+        pieces.folder.remove()
+
+
+def _panels(source: Source, axis: int) -> Iterator[Values]:
+    reading = Reading()
+    for number in np.flatnonzero(np.diff(source.edges[axis])).tolist():
+        yield from source.load([(0, number) if axis else (number, 0)], reading)

@@ -1,0 +1,97 @@
+"""Files that cannot be read by tile: streamed to Zarr, for `dml.convert` or in scratch space."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml.engine import settings
+from dml.engine.budget import Budget
+from dml.engine.matrix import Matrix
+from dml.storage.files.h5ad import is_single_cell, write_single_cell
+from dml.storage.files.locating import File
+from dml.storage.files.tables import TableOptions, open_table
+from dml.storage.publish import Draft, publish
+from dml.storage.scratch import ScratchFolder
+from dml.storage.targets import Target
+
+
+@dataclass(frozen=True)
+class _Copy:
+    file: File
+    options: TableOptions
+    stamp: Any
+    folder: ScratchFolder
+
+    @property
+    def url(self) -> str:
+        return str(Target.parse(f"{self.folder.url}/copy.zarr"))
+
+
+# Kept until exit: lazy results read them, and a fit followed by a transform parses the file once.
+_copies: list[_Copy] = []
+
+
+def is_streamed(file: File) -> bool:
+    return file.format != "npy" and (file.format != "hdf5" or is_single_cell(file))
+
+
+def table_options(given: dict[str, Any], file: File | None) -> TableOptions:
+    options = TableOptions.of(given)
+    if options != TableOptions() and not (file and file.is_table):
+        raise ValueError(f"{', '.join(given)}: only a CSV, TSV or Parquet table takes this.")
+    return options
+
+
+def write_file(
+    file: File,
+    draft: Draft,
+    options: TableOptions,
+    target: str | None = None,
+    dtype: np.dtype | None = None,
+    transpose: bool = False,
+) -> None:
+    """One pass, in this process. A single-cell file is copied as it is."""
+    budget = Budget.here()
+    if file.member is not None and file.format not in ("h5ad", "hdf5"):
+        raise ValueError(f"{file}/{file.member}: a column can be a target, but a matrix is the whole file.")
+    if file.is_table:
+        table = open_table(file, options, target)
+
+        from dml.storage.files.table_writing import write_table
+
+        write_table(
+            table, table.roles(options, target), draft, dtype, transpose, budget.limit, budget.threads
+        )
+    elif file.format == "mtx":
+        from dml.storage.files.matrix_market import write_matrix_market
+
+        write_matrix_market(file, draft, dtype, transpose, budget.limit, budget.threads, settings.scratch())
+    else:
+        write_single_cell(file, draft, budget.limit, budget.threads)
+
+
+def scratch_copy(file: File, options: TableOptions) -> str:
+    """The place of the file's content as Zarr, converted unless it already is and has not changed since."""
+    stamp, scratch = (file.stamp(), settings.scratch()), settings.scratch()
+    for copy in _copies:
+        same = (str(copy.file), copy.options, copy.stamp) == (str(file), options, stamp)
+        if same and not (file.is_table and file.member) and Target.parse(copy.url).names():
+            return copy.url
+    copy = _Copy(file, options, stamp, ScratchFolder(scratch))
+    copy.folder.create()
+    try:
+        with publish(copy.url) as draft:
+            write_file(file, draft, options)
+    except BaseException:
+        copy.folder.remove()
+        raise
+    _copies.append(copy)
+    return copy.url
+
+
+def options_if_read_from(matrix: Matrix, file: File) -> TableOptions | None:
+    """How `matrix` was opened, if it came from `file`."""
+    places = matrix.source.locations()
+    ours = (copy for copy in _copies if copy.file.is_same(file))
+    return next((copy.options for copy in ours if any(place.startswith(copy.url) for place in places)), None)

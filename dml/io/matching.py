@@ -1,0 +1,128 @@
+"""Targets, groups and weights from a table's column, put in the order of a matrix's rows."""
+
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import zarr
+
+from dml.engine.budget import Budget
+from dml.engine.matrix import Matrix
+from dml.io.files import options_if_read_from
+from dml.numerics.arrays import Array
+from dml.storage.files.locating import File
+from dml.storage.files.tables import Table, TableOptions, is_identifier, listing, open_table
+from dml.storage.zarr_array import written_by_dml
+from dml.storage.zarr_groups import find_matrix
+from dml.storage.zarr_location import locate
+from dml.storage.zarr_names import dimension_names, label_loader
+
+_MOST_KEYS = 8
+
+
+def table_column(file: File, X: Matrix | None) -> Array:
+    """The column `file.member`, or the only one beside the names. Matched by name where there are names."""
+    own = None if X is None else options_if_read_from(X, file)
+    if (
+        X is not None
+        and own is not None
+        and X.feature_names is not None
+        and file.member in set(X.feature_names)
+    ):
+        raise ValueError(
+            f"The column {file.member!r} of {file} is also a feature of X, which would give the answer away. "
+            f"Open X with dml.open(path, drop={file.member!r})."
+        )
+    table = open_table(file, own or TableOptions(), file.member)
+
+    from dml.storage.files.cells import pa, to_names, to_target
+    from dml.storage.files.table_writing import complete_labels
+
+    columns = [column for column in range(len(table.columns)) if column not in table.empty]
+    chosen = _only_column(table, columns) if file.member is None else table.find(file.member)
+    names = None if X is None or own is not None else X.row_names
+    keys = [] if names is None else _possible_keys(table, [column for column in columns if column != chosen])
+    budget = Budget.here()
+    batches = [
+        batch.others for batch in table.batches([], [*keys, chosen], budget.limit // 2, budget.threads)
+    ]
+    if not batches:
+        raise ValueError(f"{file} has no rows.")
+    *labels, cells = map(pa.chunked_array, zip(*batches, strict=True))
+    where = f"The column {table.columns[chosen]!r} of {file}"
+    values = to_target(cells.combine_chunks(), table.decimal, where)
+    if names is not None and keys:
+        wanted, found = set(map(_key, names)), list(map(to_names, labels))
+        shared = [len(wanted.intersection(map(_key, column))) for column in found]
+        best = int(np.argmax(shared))
+        # With nothing in common, only a column that plainly holds names shows that something is wrong.
+        if shared[best] == len(wanted) or _holds_names(table, keys[best], found[best]):
+            place = f"the column {table.columns[keys[best]]!r} of {file}"
+            return complete_labels(values[positions(names, found[best], place)], where, names)
+    return complete_labels(values, where)
+
+
+def stored_row_names(path: Any) -> Array | None:
+    """Those of a Zarr vector or matrix, whether it holds numbers or text."""
+    place, stored = find_matrix(locate(path), None)
+    if not isinstance(stored, zarr.Array) or not stored.ndim:
+        return None
+    load = label_loader(place, dimension_names(stored)[0], stored.shape[0], written_by_dml(place, stored))
+    return None if load is None else load()
+
+
+def positions(names: Array, known: Array, place: str) -> Any:
+    """Where each of a matrix's row names stands among `known`, which may hold more."""
+    if np.array_equal(names, known):
+        return slice(None)
+    names, known = (np.array(list(map(_key, labels)), object) for labels in (names, known))
+    rows: dict[str, int] = {}
+    repeated = {name for row, name in enumerate(known) if rows.setdefault(name, row) != row}
+    if absent := [name for name in names if name not in rows]:
+        raise ValueError(
+            f"Rows are matched by name, and {len(absent):,} of the {len(names):,} rows of X are not in "
+            f"{place}: {listing(absent)}. It has {listing(known)}."
+        )
+    if twice := sorted(repeated.intersection(names)):
+        raise ValueError(f"Rows are matched by name, but {place} repeats {listing(twice)}.")
+    return np.array([rows[name] for name in names])
+
+
+def _key(name: str) -> str:
+    """Neither the encoding of an accent nor a whole number's ".0" makes another name."""
+    if not name.isascii():
+        return normalize("NFC", name)
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
+
+
+def _only_column(table: Table, columns: list[int]) -> int:
+    if len(columns) == 2:
+        # A column's title outweighs its place.
+        ranked = sorted(columns, key=lambda column: not is_identifier(table.columns[column]))
+        first = np.array(table.sample(ranked[0]), object)
+        key = ranked[0] if _holds_names(table, ranked[0], first) else table.name_column(columns)
+        columns = [column for column in columns if column != key]
+    if len(columns) != 1:
+        raise ValueError(
+            f"{table.file} has the columns {listing(table.columns)}. Choose one by adding it to the path, "
+            f"as in {table.file.path.rpartition('/')[2]}/{table.columns[-1]}, or with --target."
+        )
+    return columns[0]
+
+
+def _possible_keys(table: Table, columns: list[int]) -> list[int]:
+    """The likeliest first."""
+    if not columns:
+        return []
+    likely = [column for column in columns if table.is_text[column] or is_identifier(table.columns[column])]
+    keys = dict.fromkeys([table.name_column(columns), columns[0], *likely])
+    return [column for column in keys if column is not None][:_MOST_KEYS]
+
+
+def _holds_names(table: Table, column: int, cells: Array) -> bool:
+    plain = table.is_text[column] or all(_key(cell).isdecimal() for cell in cells)
+    return (
+        column == table.index
+        or (plain and 10 * len(set(cells)) >= 9 * len(cells))
+        or table.name_column([column]) is not None
+    )

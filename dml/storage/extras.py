@@ -1,0 +1,25 @@
+"""Libraries that only some users need."""
+
+from importlib import import_module
+from typing import Any
+
+_EXTRAS = {
+    "pyarrow": "tables",
+    "h5py": "hdf5",
+    "matplotlib": "plots",
+    "anndata": "single-cell",
+    "xarray": "climate",
+}
+
+
+def require(module: str, purpose: str) -> Any:
+    """Import `module`, or say what to install."""
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        raise ImportError(
+            f"{purpose} needs {package}: pip install {package} (it is in dml's extra '{_EXTRAS[package]}')."
+        ) from None

@@ -1,0 +1,104 @@
+"""From the text of cells to numbers."""
+
+import warnings
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from dml.numerics.arrays import Array
+from dml.storage.extras import require
+
+pa, pc = (require(module, "Reading a table") for module in ("pyarrow", "pyarrow.compute"))
+
+MISSING_LABELS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
+MISSING = [*MISSING_LABELS, "na", "NAN", "Null", "None", "none", ".", "-", "?", r"\N"]
+_FLAGS = {"1": ["TRUE", "True", "true"], "0": ["FALSE", "False", "false"]}
+
+
+def is_in(cells: Any, words: list[str]) -> Array:
+    return pc.is_in(cells, pa.array(words, cells.type)).to_numpy(zero_copy_only=False)
+
+
+def matches(cells: Any, pattern: str) -> Array:
+    return pc.match_substring_regex(cells, f"^(?i:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def is_number(cells: Any, decimals: str = ".,") -> Array:
+    """For trimmed cells, with any of these decimal marks."""
+    digits = rf"(\d+[{decimals}]?\d*|[{decimals}]\d+)(e[-+]?\d+)?"
+    return matches(cells, f"[-+\u2212]?({digits}|inf|infinity|nan)|true|false")
+
+
+def to_numbers(cells: Any, decimal: str) -> Array:
+    """float64, with NaN for missing cells. Raises `BadCell` for the first that is neither."""
+    for prepare in (None, _without_missing, _tidied):
+        if decimal != "." and prepare is not _tidied:
+            continue
+        try:
+            plain = cells if prepare is None else prepare(cells, decimal)
+            # A cast goes on to the end after a failure, slowly, so a few cells go first.
+            pc.cast(plain[:1000], pa.float64())
+            return pc.cast(plain, pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            continue
+    trimmed = pc.utf8_trim_whitespace(cells)
+    raise BadCell(int(np.argmin(is_number(trimmed, decimal) | is_in(trimmed, MISSING))))
+
+
+class BadCell(Exception):
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+def _without_missing(cells: Any, decimal: str) -> Any:
+    return pc.if_else(is_in(cells, MISSING), pa.scalar(None, cells.type), cells)
+
+
+def _tidied(cells: Any, decimal: str) -> Any:
+    cells = pc.replace_substring(_without_missing(pc.utf8_trim_whitespace(cells), decimal), "\u2212", "-")
+    if decimal != ".":
+        # A point may then separate thousands, so it must fail.
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), decimal, ".")
+    for digit, words in _FLAGS.items():
+        if (flagged := is_in(cells, words)).any():
+            cells = pc.if_else(flagged, pa.scalar(digit, cells.type), cells)
+    return cells
+
+
+def to_names(cells: Any) -> Array:
+    """Any Arrow column as an object array of str."""
+    return pc.fill_null(pc.cast(cells, pa.large_string()), "").to_numpy(zero_copy_only=False)
+
+
+def to_target(cells: Any, decimal: str, where: str) -> Array:
+    """Numbers if all cells are, and otherwise labels, of which the missing ones are None."""
+    if pa.types.is_dictionary(cells.type):
+        cells = pc.cast(cells, cells.type.value_type)
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        return cells.to_numpy(zero_copy_only=False)
+    cells = pc.fill_null(pc.cast(cells, pa.large_string()), "")
+    numeric = is_number(cells, decimal)
+    if not (numeric | is_in(cells, MISSING)).all() or not numeric.any():
+        if (numeric & matches(cells, r".*\d[.,]\d.*")).sum() > len(cells) / 2:
+            row = int(np.argmin(numeric | is_in(cells, MISSING)))
+            raise ValueError(
+                f"{where} holds numbers, but {cells[row].as_py()!r} in row {row + 1:,} of its data."
+            )
+        return _labels(cells, where)
+    if matches(cells, r"-?\d{1,18}").all():
+        return pc.cast(cells, pa.int64()).to_numpy()
+    return to_numbers(cells, decimal)
+
+
+def _labels(cells: Any, where: str) -> Array:
+    """An accent counts the same however it is encoded. Labels that look like slips are pointed out."""
+    distinct = pc.unique(cells)
+    labels = np.array([normalize("NFC", label) for label in distinct.to_pylist()], object)
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (twin := seen.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)) != label:
+            warnings.warn(f"{where} has {twin!r} and {label!r}, which count as two labels.", stacklevel=2)
+            break
+    labels[is_in(distinct, MISSING_LABELS)] = None
+    return labels[pc.index_in(cells, distinct).to_numpy()]

@@ -1,0 +1,133 @@
+"""Tell a file's format from its name, and open it as bytes or text."""
+
+import io
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from dml.storage.extras import require
+from dml.storage.zarr_location import without_secrets
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "text"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], "hdf5"),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "workbook"),
+    ".h5ad": "h5ad",
+    ".mtx": "mtx",
+    ".npy": "npy",
+}
+_COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
+_DAMAGE = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
+
+
+@dataclass(frozen=True)
+class File:
+    """A file of a known format. `member` is what followed its name in the path: a column or a dataset."""
+
+    fs: fsspec.AbstractFileSystem = field(repr=False)
+    path: str
+    format: str
+    compression: str | None = None
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def is_table(self) -> bool:
+        return self.format in ("text", "parquet")
+
+    def is_same(self, other: "File") -> bool:
+        places = {os.path.realpath(file.path) if file.is_local else str(file) for file in (self, other)}
+        return len(places) == 1
+
+    def stamp(self) -> tuple[Any, ...]:
+        """Changes when the content does."""
+        self.fs.invalidate_cache()
+        return tuple(map(self.fs.ukey, self.fs.find(self.path) if self.fs.isdir(self.path) else [self.path]))
+
+    def local_path(self) -> str:
+        if not self.is_local:
+            raise ValueError(f"{self} must be on a local or mounted disk. Download it first.")
+        return self.path
+
+    @contextmanager
+    def text(self, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+        """Decompressed, with every line ending in a newline alone."""
+        with ExitStack() as stack:
+            stream = stack.enter_context(self.fs.open(self.path, "rb"))
+            try:
+                yield stack.enter_context(io.TextIOWrapper(self._unpacked(stream), encoding or "utf-8-sig"))
+            except UnicodeError as error:
+                raise ValueError(
+                    f"{self} is not {encoding or 'UTF-8'} text ({getattr(error, 'reason', error)}). Save "
+                    "it as UTF-8, or give its encoding (--encoding), such as cp1252 or utf-16."
+                ) from None
+            except LookupError as error:
+                if type(error) is not LookupError:
+                    raise
+                raise ValueError(f"There is no text encoding {encoding!r}.") from None
+            except _DAMAGE as error:
+                raise OSError(f"Cannot read {self}: {without_secrets(str(error))}") from None
+
+    def _unpacked(self, stream: Any) -> Any:
+        if self.compression == "zstd":
+            return require("pyarrow", "Reading .zst").CompressedInputStream(stream, "zstd")
+        if self.compression != "zip":
+            return (
+                fsspec.compression.compr[self.compression](stream, mode="rb") if self.compression else stream
+            )
+        archive = zipfile.ZipFile(stream)
+        names = [name for name in archive.namelist() if name[-1] != "/" and not name.startswith("__MACOSX/")]
+        if len(names) != 1:
+            raise ValueError(f"{self} holds {len(names)} files, not one. Unpack it first.")
+        return archive.open(names[0])
+
+
+def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> File | None:
+    """The file that a path or URL names or leads into; None for Zarr and for anything that is no path."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    text = str(source) if hasattr(source, "protocol") else os.fsdecode(source)
+    is_url = "://" in text
+    path, mark, query = text.partition("?") if text.startswith(("http://", "https://")) else (text, "", "")
+    parts = (path if is_url else path.replace(os.sep, "/")).split("/")
+    for end in range(3 if is_url else 0, len(parts)):
+        stem, suffix = os.path.splitext(parts[end].lower())
+        compression = _COMPRESSIONS.get(suffix)
+        kind = _FORMATS.get(os.path.splitext(stem)[1] if compression else suffix)
+        if kind is None:
+            continue
+        options = storage_options or getattr(source, "storage_options", {})
+        fs, found = fsspec.url_to_fs("/".join(parts[: end + 1]) + mark + query, **options)
+        file = File(fs, found, kind, compression, "/".join(parts[end + 1 :]) or None)
+        if fs.isfile(found) or (kind == "parquet" and _is_parquet_folder(file)):
+            return _supported(file)
+        if not fs.exists(found):
+            raise FileNotFoundError(f"No such file or directory: {file}")
+    return None
+
+
+def _is_parquet_folder(file: File) -> bool:
+    return file.fs.isdir(file.path) and not (file.member and file.fs.exists(f"{file.path}/{file.member}"))
+
+
+def _supported(file: File) -> File:
+    if file.format == "workbook":
+        raise ValueError(f"{file} is a workbook, which dml does not read. Save the sheet as CSV.")
+    if file.compression and file.format not in ("text", "mtx"):
+        raise ValueError(f"{file} must be decompressed first: its format is not read from start to end.")
+    return file

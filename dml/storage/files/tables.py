@@ -1,0 +1,175 @@
+"""What text and Parquet tables share: their options, and the part that each column plays."""
+
+import fnmatch
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.numerics.arrays import FLOAT64, Array
+from dml.storage.files.locating import File
+
+_IDENTIFIER = re.compile(
+    r"|unnamed: 0|index|__index_level_\d+__|row[._ ]?names?|(.*[ _.-])?id"
+    r"|(sample|patient|subject|gene|cell|row)(id|[ _.]?(name|no|number))?",
+    re.IGNORECASE,
+)
+_QUANTITY = re.compile(r"[(\-\u2212]?[$€£¥]?\s?-?\d[\d.,'\s]*(%|-|\)|[$€£¥]|\s[^\W\d]{1,4})?")
+_LISTED = 8
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """As in `dml.convert`."""
+
+    name_column: str | bool | None = None
+    drop: str | Sequence[str] = ()
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "TableOptions":
+        known = [option.name for option in fields(cls)]
+        if unknown := [name for name in given if name not in known]:
+            raise TypeError(f"Unexpected keyword argument {unknown[0]!r}. A table's options are {known}.")
+        drop = given.get("drop") or ()
+        return cls(**given | {"drop": (drop,) if isinstance(drop, str) else tuple(drop)})
+
+
+class Batch(NamedTuple):
+    """Consecutive rows: a matrix of the columns read as numbers, and an Arrow array for each other."""
+
+    values: Array
+    others: list[Any]
+
+
+class Roles(NamedTuple):
+    """Positions of columns."""
+
+    features: list[int]
+    names: int | None
+    target: int | None
+
+
+class Table(ABC):
+    file: File
+    # A name for every column: x0, x1 and so on where the file has none.
+    columns: list[str]
+    has_header: bool = True
+    is_text: Array
+    # Spacers, with neither a name nor values.
+    empty: frozenset[int] = frozenset()
+    # The column that the file itself marks as row names.
+    index: int | None = None
+    decimal = "."
+
+    @abstractmethod
+    def sample(self, column: int) -> list[str]:
+        """A column's first cells."""
+
+    @abstractmethod
+    def batches(self, numbers: list[int], others: list[int], limit: int, threads: int) -> Iterator[Batch]:
+        """All rows in order, using about `limit` bytes."""
+
+    def dtype(self, numbers: list[int]) -> np.dtype:
+        return FLOAT64
+
+    def columns_at_once(self, limit: int) -> int:
+        return len(self.columns)
+
+    def find(self, name: str) -> int:
+        found = [column for column, known in enumerate(self.columns) if known == name]
+        if len(found) != 1:
+            problem = f"has {len(found)} columns named" if found else "has no column"
+            raise ValueError(f"{self.file} {problem} {name!r}. Its columns are {listing(self.columns)}.")
+        return found[0]
+
+    def roles(self, options: TableOptions, target: str | None = None) -> Roles:
+        """Text is never dropped unasked: a column of it names the rows, is the target, or is refused."""
+        chosen = None if target is None else self.find(target)
+        names = self.find(options.name_column) if isinstance(options.name_column, str) else None
+        unused = {chosen, names, *self.empty}.union(*map(self._matching, options.drop))
+        left = [column for column in range(len(self.columns)) if column not in unused]
+        if names is None and options.name_column is not False:
+            names = self.name_column(left)
+            left = [column for column in left if column != names]
+        if text := list(dict.fromkeys(self.columns[column] for column in left if self.is_text[column])):
+            example = next((cell for cell in self.sample(self.columns.index(text[0])) if cell), "")
+            raise ValueError(
+                f"{self.file} has text such as {example!r} in the column{'s' * (len(text) > 1)} "
+                f"{listing(text)}. Make each plain numbers, the row names (--name-column) or the target "
+                "(--target), or leave it out (--drop)."
+            )
+        if not left:
+            raise ValueError(
+                f"{self.file} has no column of numbers left; its columns are {listing(self.columns)}."
+            )
+        if names is None and options.name_column is None and self.has_header and self._counts(left[0], 10):
+            warnings.warn(
+                f"The column {self.columns[left[0]]!r} of {self.file} seems to number the rows, and is "
+                "used as a feature. If it is none, pass it as name_column (--name-column).",
+                stacklevel=2,
+            )
+        return Roles(left, names, chosen)
+
+    def name_column(self, among: list[int]) -> int | None:
+        """The column that plainly names the rows, if there is one."""
+        if self.index in among:
+            return self.index
+        text = [column for column in among if self.is_text[column]]
+        for column in among[:1] + (text if len(text) == 1 else []):
+            if self._names_rows(column):
+                return column
+        titled = (column for column in among if _IDENTIFIER.fullmatch(self.columns[column]))
+        return next(filter(self._names_rows, titled), None)
+
+    def _names_rows(self, column: int) -> bool:
+        titled = is_identifier(self.columns[column])
+        if not (titled or self.is_text[column]):
+            return False
+        cells = [cell for cell in self.sample(column) if cell]
+        varied = 2 * len(set(cells)) > len(cells)
+        if not self.is_text[column]:
+            return varied and all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
+        # Amounts with units, and a few repeated categories, are features that need attention.
+        return titled or (varied and not any(map(_QUANTITY.fullmatch, cells)))
+
+    def _counts(self, column: int, least: int) -> bool:
+        cells = self.sample(column)
+        whole = len(cells) >= least and all(cell.isdecimal() for cell in cells)
+        return whole and all(b - a == 1 for a, b in pairwise(map(int, cells)))
+
+    def _matching(self, pattern: str) -> list[int]:
+        exact = [column for column, name in enumerate(self.columns) if name == pattern]
+        matches = re.compile(fnmatch.translate(pattern)).match
+        found = exact or [column for column, name in enumerate(self.columns) if matches(name)]
+        return found or [self.find(pattern)]
+
+
+def is_identifier(title: str) -> bool:
+    return _IDENTIFIER.fullmatch(title) is not None
+
+
+def listing(names: Sequence[Any] | Array) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(repr(str(name)[:60]) for name in names[:_LISTED]) + more
+
+
+def open_table(file: File, options: TableOptions, named: str | None = None) -> Table:
+    """`named` is a column that the caller will ask for, which shows where the header is."""
+    if file.format == "text":
+        from dml.storage.files.text_table import TextTable
+
+        return TextTable.open(file, options, named)
+    if options != TableOptions(options.name_column, options.drop):
+        raise ValueError(f"header, separator, decimal and encoding apply to text files, not to {file}.")
+    from dml.storage.files.parquet import ParquetTable
+
+    return ParquetTable(file)

@@ -1,0 +1,218 @@
+"""Read CSV and its relatives in blocks of whole lines, on several threads.
+
+Arrow parses a block that is plainly regular. Any other goes row by row, which finds the line at fault.
+"""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dml.numerics.arrays import Array
+from dml.storage.extras import require
+from dml.storage.files.cells import MISSING, BadCell, pa, pc, to_numbers
+from dml.storage.files.locating import File
+from dml.storage.files.tables import Batch, Table, TableOptions
+from dml.storage.files.text_layout import Layout, find_layout, read_line, records
+
+arrow_csv = require("pyarrow.csv", "Reading a table")
+
+_BLOCK_LETTERS = 4_000_000
+# The memory that parsing takes for each letter, when cells are single digits.
+_BYTES_A_LETTER = 16
+# Arrow's reader pays for each column of each block. Beyond this, splitting lines is quicker.
+_MOST_ARROW_COLUMNS = 2_000
+_MOST_LINES_IN_A_CELL = 100
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+
+
+class TextTable(Table):
+    def __init__(self, file: File, layout: Layout, encoding: str | None = None) -> None:
+        self.file, self.layout, self._encoding = file, layout, encoding
+        self.is_text, self.empty, self.decimal = layout.is_text, layout.empty, layout.decimal
+        self.has_header = layout.header is not None
+        titles = layout.header or [""] * len(layout.is_text)
+        self.columns = [title or f"x{column}" for column, title in enumerate(titles)]
+        first = next((column for column in range(len(titles)) if column not in self.empty), 0)
+        if self.has_header and not titles[first]:
+            self.index = first
+
+    @classmethod
+    def open(cls, file: File, options: TableOptions, named: str | None) -> "TextTable":
+        return cls(file, find_layout(file, options, named), options.encoding)
+
+    def sample(self, column: int) -> list[str]:
+        return self.layout.sample[:, column].tolist()
+
+    def batches(self, numbers: list[int], others: list[int], limit: int, threads: int) -> Iterator[Batch]:
+        parser = _Parser(self, numbers, others)
+        threads = max(min(threads, limit // (_BYTES_A_LETTER * _BLOCK_LETTERS)), 1)
+        letters = min(_BLOCK_LETTERS, max(limit // (_BYTES_A_LETTER * (threads + 1)), 1000))
+        pending: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(threads, "dml") as pool:
+            for block in self._blocks(letters):
+                pending.append(pool.submit(parser.parse, *block))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def _blocks(self, letters: int) -> Iterator[tuple[bytes, int, int]]:
+        """Whole rows as UTF-8, the number of their first line, and how many lines there are."""
+        line = self.layout.first_line
+        with self.file.text(self._encoding) as stream:
+            for _ in range(line - 1):
+                read_line(stream, self.file)
+            while text := stream.read(letters):
+                parts = [text, read_line(stream, self.file)]
+                quotes = sum(part.count('"') for part in parts if '"' in part)
+                while quotes % 2 and len(parts) < _MOST_LINES_IN_A_CELL and len(parts[-1]) < letters:
+                    parts.append(read_line(stream, self.file))
+                    quotes += parts[-1].count('"')
+                block = b"".join(map(str.encode, parts))
+                count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10)) + (block[-1] != 10)
+                yield block, line, count
+                line += count
+
+
+@dataclass(frozen=True)
+class _Parser:
+    table: TextTable
+    numbers: list[int]
+    others: list[int]
+
+    def parse(self, block: bytes, line: int, count: int) -> Batch:
+        quick = self._by_columns if self._width <= _MOST_ARROW_COLUMNS else self._by_splitting
+        try:
+            batch = quick(block)
+        except (pa.ArrowInvalid, BadCell):
+            batch = None
+        if batch is not None and len(batch.values) == count and self._is_plain(batch):
+            return batch
+        # In parts, because Python's strings are large.
+        batches, rows, held = [], [], 0
+        for row in records(io.StringIO(block.decode()), self.table.layout.separator, line, self.table.file):
+            if row.cells[0].startswith("#") and not (len(row.cells) == self._width and any(row.cells[1:])):
+                continue
+            rows.append(row)
+            if (held := held + self._width) > 100_000:
+                batches, rows, held = [*batches, self._by_rows(rows)], [], 0
+        values, others = zip(*batches, self._by_rows(rows), strict=True)
+        return Batch(np.concatenate(values), list(map(pa.concat_arrays, zip(*others, strict=True))))
+
+    @cached_property
+    def _width(self) -> int:
+        return len(self.table.columns)
+
+    @cached_property
+    def _arrow_options(self) -> tuple[Any, Any]:
+        layout = self.table.layout
+        types = {f"f{column}": pa.float64() for column in self.numbers}
+        types |= {f"f{column}": pa.large_string() for column in (*self.others, *layout.empty)}
+        missing = [word for word in MISSING if word or layout.separator != " "]
+        return arrow_csv.ParseOptions(delimiter=layout.separator), arrow_csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=missing, decimal_point=layout.decimal
+        )
+
+    def _by_columns(self, block: bytes) -> Batch | None:
+        names = [f"f{column}" for column in range(self._width)]
+        reading = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1)
+        read = arrow_csv.read_csv(pa.BufferReader(block), reading, *self._arrow_options).combine_chunks()
+        if not len(read) or any(_holds_text(read[f"f{column}"]) for column in self.table.empty):
+            return None
+        (columns,) = read.to_batches()
+        values = np.empty((len(read), 0))
+        if self.numbers:
+            values = columns.select(range(len(self.numbers))).to_tensor(null_to_nan=True).to_numpy()
+        return Batch(values, [pc.utf8_trim_whitespace(columns[f"f{column}"]) for column in self.others])
+
+    def _by_splitting(self, block: bytes) -> Batch | None:
+        lines = pa.array(block.removesuffix(b"\n").split(b"\n"), pa.large_string())
+        rows = pc.split_pattern(lines, self.table.layout.separator)
+        if (np.diff(rows.offsets) != self._width).any():
+            return None
+        cells = rows.flatten()
+        if _holds_text(self._take(cells, sorted(self.table.empty))):
+            return None
+        values, others = self._from_cells(cells)
+        return Batch(
+            values, [pc.replace_substring_regex(text, r'^"\s*([^"]*?)\s*"$', r"\1") for text in others]
+        )
+
+    def _is_plain(self, batch: Batch) -> bool:
+        """Whether nothing is left to the reading by rows: stray quotes, comments, totals and empty rows."""
+        odd = f'^["#]|^(?i:{_TOTAL.pattern})$'
+        if any(pc.any(pc.match_substring_regex(text, odd)).as_py() for text in batch.others):
+            return False
+        maybe_empty = np.isnan(batch.values[:, :1]).all(axis=1)
+        for text in batch.others:
+            maybe_empty &= pc.equal(text, "").to_numpy(zero_copy_only=False)
+        return not np.isnan(batch.values[maybe_empty]).all(axis=1).any()
+
+    def _by_rows(self, rows: list[Any]) -> Batch:
+        table, width = self.table, self._width
+        flat: list[str] = []
+        for line, cells in rows:
+            if len(cells) != width:
+                if any(map(str.strip, cells[width:])) or not table.empty.issuperset(range(len(cells), width)):
+                    raise ValueError(
+                        f"{table.file}, line {line:,}: there are {len(cells):,} cells, where other lines "
+                        f"have {width:,}. It starts {table.layout.separator.join(cells)[:40]!r}."
+                    )
+                cells = cells[:width] + [""] * (width - len(cells))
+            if filled := [column for column in table.empty if cells[column].strip()]:
+                raise ValueError(
+                    f"{table.file}, line {line:,}: {cells[filled[0]]!r} stands in column {filled[0] + 1}, "
+                    "which has no name and was empty above."
+                )
+            # Where the row's name would be.
+            if self.others and _TOTAL.fullmatch(name := cells[self.others[0]].strip()):
+                raise ValueError(
+                    f"{table.file}, line {line:,}: the row {name!r} seems to sum others. Remove or rename it."
+                )
+            flat += cells
+        try:
+            return self._from_cells(pa.array(flat, pa.large_string()))
+        except BadCell as error:
+            row, column = divmod(error.position, len(self.numbers))
+            raise self._not_a_number(*rows[row], self.numbers[column]) from None
+
+    def _not_a_number(self, line: int, cells: list[str], column: int) -> ValueError:
+        cell, hint = (
+            cells[column].strip(),
+            "Correct it, leave the cell empty, or leave out the column (--drop).",
+        )
+        if re.fullmatch(r"-?\d[\d.,'\s]*", cell):
+            hint = (
+                f"The decimal mark is {self.table.decimal!r} (--decimal), and thousands may not be separated."
+            )
+        elif line == self.table.layout.first_line and self.table.has_header:
+            hint += " A header has one line."
+        place = f"{self.table.file}, line {line:,}, column {self.table.columns[column]!r}"
+        return ValueError(f"{place}: {cell[:60]!r} is not a number. {hint}")
+
+    def _from_cells(self, cells: Any) -> Batch:
+        values = to_numbers(self._take(cells, self._number_positions), self.table.decimal)
+        others = [pc.utf8_trim_whitespace(self._take(cells, [column])) for column in self.others]
+        return Batch(values.reshape(len(cells) // self._width, len(self.numbers)), others)
+
+    @cached_property
+    def _number_positions(self) -> Array:
+        return np.array(self.numbers, np.intp)
+
+    def _take(self, cells: Any, columns: Any) -> Any:
+        """Row by row."""
+        if len(columns) == self._width:
+            return cells
+        starts = np.arange(0, len(cells), self._width)
+        return cells.take(np.add.outer(starts, np.asarray(columns, np.intp)).ravel())
+
+
+def _holds_text(cells: Any) -> bool:
+    return bool(pc.any(pc.not_equal(cells, "")).as_py())
