@@ -185,28 +185,30 @@ class LogisticRegression(ProbabilisticClassifier):
             return
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    def _scores(self, X: Matrix) -> Matrix:
+    def _decision(self, X: Matrix) -> Matrix:
         # Stored columns that the model does not use are not read. In memory they are checked for NaN too.
         columns = np.flatnonzero(self.coef_.any(axis=0) | X.source.in_memory)
         weights = np.ascontiguousarray(self.coef_[:, columns].T, FLOAT64)
         return X.then(LinearCombination(columns, weights, self.intercept_))
 
     def _probabilities(self, X: Matrix) -> Matrix:
-        return self._scores(X).then(Softmax(result_dtype(X.dtype)))
+        return self._decision(X).then(Softmax(result_dtype(X.dtype)))
 
     def _class_scores(self, X: Matrix) -> Matrix:
-        return self._scores(X).then(Softmax(FLOAT64, log=True)) if len(self.coef_) == 1 else self._scores(X)
+        return (
+            self._decision(X).then(Softmax(FLOAT64, log=True)) if len(self.coef_) == 1 else self._decision(X)
+        )
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""
         matrix = self._open_like_fit(X)
-        scores = output(self._scores(matrix)).astype(result_dtype(matrix.dtype))
+        scores = output(self._decision(matrix)).astype(result_dtype(matrix.dtype))
         return scores[:, 0] if len(self.coef_) == 1 else scores
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`, finite even where that underflows."""
         matrix = self._open_like_fit(X)
-        return output(self._scores(matrix).then(Softmax(result_dtype(matrix.dtype), log=True)))
+        return output(self._decision(matrix).then(Softmax(result_dtype(matrix.dtype), log=True)))
 
 
 def _for_all_classes(model: Model, present: Array, classes: int) -> tuple[Array, Array]:

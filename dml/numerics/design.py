@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -51,6 +52,8 @@ class Design(ABC):
 
 class _Dense(Design):
     def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
+        if len(coefficients) == 1:
+            return self._sweep_one(coefficients[0], link, norms)[None]
         step = min(max(_CACHED_CELLS // self.width, 4 * len(coefficients)), len(self.rows))
         buffer, ones, total = np.empty((step, self.width)), np.ones(step), 0.0
         norms = np.empty(len(self.rows)) if norms is None else norms
@@ -60,9 +63,23 @@ class _Dense(Design):
             total += link(part, rows @ coefficients.T).T @ rows
         return np.asarray(total)
 
+    def _sweep_one(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
+        """For one vector, writing the standardised rows would cost more than the products."""
+        width, step = len(self.centre), max(2 * _CACHED_CELLS // self.width, 1)
+        slopes, offset = coefficients[:width] * self.multipliers, coefficients[width:].sum()
+        norms, total = np.empty(0) if norms is None else norms, np.zeros(width + 1)
+        for top in range(0, len(self.rows), step):
+            part = slice(top, top + step)
+            values, rows = self._readable(self.rows[part])
+            scores = _times(values, rows, self.centre, self.multipliers, slopes, offset, norms[part])
+            _add_combination(values, rows, self.centre, link(part, scores), total)
+        total[:width] *= self.multipliers
+        return total[: self.width]
+
     def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
         step = min(max(_GRAM_CELLS // self.width, 2 * self.width), len(positions))
-        buffer, norms, total = np.empty((step, self.width), dtype), np.empty(step), 0.0
+        buffer, norms = np.empty((step, self.width), dtype), np.empty(step)
+        total: Any = 0.0
         for top in range(0, len(positions), step):
             part = slice(top, top + step)
             rows = self._standardised(self.rows[positions[part]], np.sqrt(weights[part]), buffer, norms)
@@ -70,14 +87,47 @@ class _Dense(Design):
         return np.asarray(total)
 
     def _standardised(self, rows: Array, factors: Array, buffer: Array, norms: Array) -> Array:
-        values, out = self.values, buffer[: len(rows)]
+        out = buffer[: len(rows)]
+        _standardise(*self._readable(rows), factors, self.centre, self.multipliers, out, norms)
+        return out
+
+    def _readable(self, rows: Array) -> tuple[Array, Array]:
+        """Values of a kind that the kernels are compiled for, and where those rows are in them."""
+        values = self.values
         if not (values.flags.c_contiguous and values.flags.aligned and values.dtype.char in "fd"):
             values, rows = np.ascontiguousarray(values[rows], exact_dtype(values.dtype)), np.arange(len(rows))
-        # One compiled form serves arrays that may be written to and those that may not.
         values = values.view()
         values.flags.writeable = False
-        _standardise(values, rows, factors, self.centre, self.multipliers, out, norms)
-        return out
+        return values, rows
+
+
+@kernel
+def _times(
+    values: Array, rows: Array, centre: Array, multipliers: Array, slopes: Array, offset: float, norms: Array
+) -> Array:
+    scores = np.empty((len(rows), 1))
+    for i in range(len(rows)):
+        row, score, norm = values[rows[i]], offset, 1.0
+        for j in range(len(centre)):
+            score += (row[j] - centre[j]) * slopes[j]
+        scores[i, 0] = score
+        if len(norms):
+            for j in range(len(centre)):
+                norm += ((row[j] - centre[j]) * multipliers[j]) ** 2
+            norms[i] = norm
+    return scores
+
+
+@kernel
+def _add_combination(values: Array, rows: Array, centre: Array, residuals: Array, total: Array) -> None:
+    """Two rows at a time, which halves the stores. The last entry of `total` is for the column of ones."""
+    for i in range(0, len(rows), 2):
+        other = min(i + 1, len(rows) - 1)
+        first, second = values[rows[i]], values[rows[other]]
+        a, b = residuals[i, 0], residuals[other, 0] * (other > i)
+        for j in range(len(centre)):
+            total[j] += a * (first[j] - centre[j]) + b * (second[j] - centre[j])
+        total[len(centre)] += a + b
 
 
 @kernel

@@ -9,7 +9,7 @@ from dml.numerics.jit import kernel
 
 
 def score_count(classes: int) -> int:
-    return 1 if classes == 2 else classes
+    return 1 if classes <= 2 else classes
 
 
 @kernel

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import block_diag, cho_solve
 
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
@@ -11,7 +11,7 @@ from dml.numerics.jit import kernel
 _SECANTS = 12
 _SWEEPS, _ROUNDS = 12, 60
 # Up to this many non-zeros, a step with an L1 penalty is finished by solving for them exactly.
-_LARGEST_SUPPORT = 2500
+_LARGEST_SUPPORT, _MOST_HELD = 2500, 200
 
 
 class Quadratic:
@@ -78,7 +78,7 @@ class Quadratic:
             slopes, along = gradient + self._size * self._times_blocks(moved), signs * (moved @ vectors)
             gain, last = _descend(self._blocks, self._size, vectors, signs, slopes, along, l1, target)
             gained += gain
-            if last <= 1e-9 * gained:
+            if last <= 1e-8 * gained:
                 break
             if exact and np.count_nonzero(target) <= _LARGEST_SUPPORT:
                 self._solve_support(target, slopes + vectors @ along, l1, vectors, signs)
@@ -88,24 +88,38 @@ class Quadratic:
         """Coordinate descent crawls on correlated columns; with the signs fixed, one solve ends it."""
         support = np.flatnonzero((target != 0) | (l1 == 0))
         block, place = np.divmod(support, self._blocks.shape[1])
-        matrix = self._blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
+        matrix = block_diag(
+            *(
+                self._blocks[one].take(place[block == one], 0).take(place[block == one], 1)
+                for one in np.unique(block)
+            )
+        )
         matrix += (vectors[support] * signs) @ vectors[support].T
         values, penalised = target[support], l1[support] > 0
         try:
-            inverse = np.linalg.inv(matrix)
+            factor = np.linalg.cholesky(matrix).T, False
         except np.linalg.LinAlgError:
             return
         slopes, start = slopes[support], values.copy()
-        step = -inverse @ (slopes + l1[support] * np.sign(values))
-        while len(crossing := np.flatnonzero(penalised & (values * (values + step) < 0))):
-            # Stop where the first value reaches zero, hold it there, and go on with the others.
+        step = -cho_solve(factor, slopes + l1[support] * np.sign(values), check_finite=False)
+        # Stop where the first value reaches zero, hold it there, and go on with the others.
+        # Each held value takes the square of one row of `held` from the matrix's inverse.
+        held = np.empty((min(len(support), _MOST_HELD), len(support)))
+        for count in range(len(held) + 1):
+            crossing = np.flatnonzero(penalised & (values * (values + step) < 0))
+            if not len(crossing):
+                break
             shares = -values[crossing] / step[crossing]
             first, share = crossing[shares.argmin()], shares.min()
             values += share * step
-            values[first], column = 0.0, inverse[first] / inverse[first, first]
-            step = (1 - share) * (step - step[first] * column)
-            inverse -= np.outer(column, inverse[first])
-            inverse[first] = inverse[:, first] = step[first] = 0.0
+            column = cho_solve(factor, np.eye(1, len(support), first)[0], check_finite=False)
+            column -= held[:count, first] @ held[:count]
+            if count == len(held) or column[first] <= 0:
+                step[:] = 0.0
+                break
+            held[count], values[first] = column / np.sqrt(column[first]), 0.0
+            step = (1 - share) * (step - step[first] / column[first] * column)
+            step[penalised & (values == 0)] = 0.0
         values += step
         moved = values - start
         if moved @ (slopes + matrix @ moved / 2) + l1[support] @ (np.abs(values) - np.abs(start)) < 0:

@@ -47,6 +47,10 @@ class Columns:
     def origin(self) -> Array:
         return self.centre if self.shift is None else self.centre + self.shift
 
+    def select(self, columns: Array) -> "Columns":
+        shift = None if self.shift is None else self.shift[columns]
+        return Columns(self.centre[columns], self.multipliers[columns], self.intercept, shift)
+
     def design(self, block: Block, weights: Array) -> Design:
         values, rows = block.values, np.flatnonzero(weights)
         if self.shift is not None:
@@ -73,8 +77,6 @@ class Evaluation:
     gradient: Array
     # For each class, the weighted sum of p (1 - p).
     variances: Array
-    # The sum of the chances at a rate of one.
-    importance: float
     grams: Array
     # The least margin at the point; the least and the most that the watched step added to a margin.
     least_margin: float = -np.inf
@@ -108,7 +110,9 @@ class LogLoss(Reduction[Evaluation]):
             return state
         design, kept = self.columns.design(block, weights), np.flatnonzero(weights)
         codes, weights, classes = codes[kept], weights[kept], len(self.class_weights)
-        probabilities, norms = np.empty((len(kept), classes)), np.empty(len(kept))
+        shape = self.curvature.structure.grams(classes), design.width, design.width
+        grams = np.zeros(shape) if state is None else state.grams
+        probabilities, norms = np.empty((len(kept), classes)), np.empty(len(kept)) if len(grams) else None
         losses, margins, count = [], [], score_count(classes)
 
         def link(part: slice, scores: Array) -> Array:
@@ -121,13 +125,9 @@ class LogLoss(Reduction[Evaluation]):
 
         stacked = self.point if self.watched is None else np.vstack([self.point, self.watched])
         gradient = design.sweep(stacked, link, norms)
-        variances = probabilities * (1 - probabilities)
-        norms *= weights
-        shape = self.curvature.structure.grams(classes), design.width, design.width
-        grams = np.zeros(shape) if state is None else state.grams
-        if len(grams):
-            self._add_grams(grams, design, probabilities, weights, norms, block.row_start + kept)
-        found = Evaluation(sum(losses), gradient, weights @ variances, (norms @ variances).sum() / 2, grams)
+        if norms is not None:
+            self._add_grams(grams, design, probabilities, weights, weights * norms, block.row_start + kept)
+        found = Evaluation(sum(losses), gradient, weights @ (probabilities * (1 - probabilities)), grams)
         if margins:
             least, most = np.min(margins, axis=0), np.max(margins, axis=0)
             found = replace(found, least_margin=least[0], least_gain=least[1], most_gain=most[2])
@@ -155,10 +155,12 @@ class LogLoss(Reduction[Evaluation]):
 
     def state_bytes(self, form: Form) -> int:
         grams = self.curvature.structure.grams(len(self.class_weights))
-        return 8 * (2 * self.point.size + (grams + (grams > 0)) * self.columns.width**2)
+        return 8 * (2 * self.point.size + grams * self.columns.width**2)
 
     def line_bytes(self, length: int, form: Form) -> float:
-        return super().line_bytes(length, form) + 48 * len(self.class_weights) + 96
+        # Dense rows are copied a few at a time, or at most once if they are drawn for a Gram.
+        cell = 8 * bool(self.curvature.structure) if form.density is None else 32 * form.density
+        return cell * length + 32 * len(self.class_weights) + 64
 
 
 def _added(first: Evaluation, second: Evaluation, grams: Array) -> Evaluation:
@@ -166,7 +168,6 @@ def _added(first: Evaluation, second: Evaluation, grams: Array) -> Evaluation:
         first.loss + second.loss,
         first.gradient + second.gradient,
         first.variances + second.variances,
-        first.importance + second.importance,
         grams,
         min(first.least_margin, second.least_margin),
         min(first.least_gain, second.least_gain),

@@ -15,6 +15,7 @@ from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
 from dml.reductions.log_loss import Columns, LogLoss, Structure
 from dml.reductions.moments import ColumnMoments
+from dml.solvers.logistic_active import minimise_active
 from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
 from dml.solvers.logistic_problem import Model, Problem, Rows, Solution, standard_columns
@@ -25,6 +26,8 @@ _DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
 # A matrix this small is drawn whole, and fitted in one pass.
 _SMALL_BYTES = 4_000_000
 _ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
+# Of the scores, in the prior that tames the start.
+_PRIOR_VARIANCE = 25
 
 
 def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Solver[Solution]:
@@ -42,10 +45,10 @@ def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Sol
     moments, *values = yield requests
     columns = standard_columns(moments, problem.intercept, X.form.density is not None)
     if whole:
-        return (yield from minimise(problem, Rows(values[0]), columns, start))
+        return (yield from minimise_active(problem, Rows(values[0]), columns, start))
     if values:
         start = yield from _start(problem, columns, values.pop(), drawn, chances)
-    return (yield from minimise(problem, Rows(X), columns, start))
+    return (yield from minimise_active(problem, Rows(X), columns, start))
 
 
 def plan_logistic(X: Matrix, problem: Problem) -> Plan:
@@ -96,7 +99,9 @@ def _start(
     codes = problem.codes[drawn]
     weights = problem.weights(drawn) / chances[codes]
     totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
-    if not totals.all():
+    costs = Costs(problem, Rows(values).form._replace(shape=(problem.rows, values.shape[1])), stored=True)
+    # A start with too many columns in it would only enlarge the working set.
+    if not totals.all() or (problem.l1 and costs.structure(0) is not Structure.FULL):
         return None
     part = replace(
         problem,
@@ -106,8 +111,9 @@ def _start(
         totals=totals,
         rows=rows,
         l1=problem.l1 * np.sqrt(problem.rows / rows),
-        tol=0.03,
+        tol=0.1,
         max_iter=min(problem.max_iter, 20),
     )
-    # So few rows may be separable. A unit prior on each standardised coefficient keeps their fit sane.
-    return (yield from minimise(part, Rows(values), columns, ridge=totals.sum() / rows)).model
+    # So few rows overfit, and Newton's method overshoots from a model that is too sure of itself.
+    ridge = totals.sum() / rows * columns.width / _PRIOR_VARIANCE
+    return (yield from minimise(part, Rows(values), columns, ridge=ridge)).model

@@ -11,11 +11,12 @@ from dml.reductions.log_loss import Curvature, Evaluation, Structure
 from dml.solvers.logistic_problem import Problem
 
 # Costs are in multiplications of a float32 Gram. These are for one cell of a pass, and for one call.
-_STORED_CELL, _MEMORY_CELL, _SCORE_CELL, _SPARSE_CELL = 400, 100, 20, 500
-_SPARSE_PRODUCT, _SPARSE_GRAM_CELL, _FACTORING, _CALL = 40, 2000, 1.5, 5e6
+_STORED_CELL, _MEMORY_CELL, _SCORE_CELL, _SPARSE_CELL, _SCORE = 1100, 200, 55, 600, 5000
+_SPARSE_PRODUCT, _SPARSE_GRAM_CELL, _FACTORING, _CALL = 100, 2000, 3, 5e6
 # A Hessian may cost this many passes at first, and twice as many after each `_PATIENCE` iterations.
-_FIRST_ALLOWANCE, _PATIENCE = 8, 8
-_ROWS_PER_UNKNOWN = 20
+_FIRST_ALLOWANCE, _PATIENCE = 16, 8
+# A Newton step divides the distance to the minimum by about the number of rows for each unknown.
+_FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN = 20, 500
 _NEGLIGIBLE = 2e8
 
 
@@ -31,10 +32,10 @@ class Costs:
 
     @property
     def of_pass(self) -> float:
-        cell = (_STORED_CELL if self.stored else _MEMORY_CELL) + _SCORE_CELL * self.problem.scores
+        cell: float = (_STORED_CELL if self.stored else _MEMORY_CELL) + _SCORE_CELL * self.problem.scores
         if self.form.density is not None:
             cell = self.form.density * (cell + _SPARSE_CELL * self.problem.scores)
-        return 10 * _CALL + self.problem.rows * (cell * self.width + 4000 * self.problem.scores)
+        return 10 * _CALL + self.problem.rows * (cell * self.width + _SCORE * self.problem.scores)
 
     def structure(self, iteration: int) -> Structure:
         """The richest that fits in memory, and that slow progress so far has paid for."""
@@ -47,8 +48,12 @@ class Costs:
 
     def rows(self, structure: Structure) -> float:
         """How many rows enter the Grams, all told."""
-        unknowns = self.width * self.problem.scores
-        return max(_ROWS_PER_UNKNOWN * unknowns, max(self.of_pass / 2, _NEGLIGIBLE) / self._of_row)
+        # Blocks leave out so much that more rows would not help them.
+        unknowns = self.width * self.problem.scores / (2 if structure is Structure.BLOCKS else 1)
+        affordable = np.clip(
+            self.of_pass / 4 / self._of_row / unknowns, _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN
+        )
+        return max(affordable * unknowns, _NEGLIGIBLE / self._of_row)
 
     def of_hessian(self, structure: Structure) -> float:
         grams, (count, size) = structure.grams(self.problem.classes), self._blocks(structure)
@@ -57,10 +62,10 @@ class Costs:
         each += 0 if self.form.density is None else _SPARSE_GRAM_CELL * self.width**2
         return products + grams * each + _FACTORING * count * size**3
 
-    def curvature(self, structure: Structure, importance: float, effort: float, precise: bool) -> Curvature:
-        """`effort` multiplies the number of rows; `precise` asks for float64 products."""
+    def curvature(self, structure: Structure, variance: float, effort: float, precise: bool) -> Curvature:
+        """`variance` is the expected weighted sum of p (1 - p); `effort` multiplies the number of rows."""
         rows, every = effort * self.rows(structure), structure.grams(self.problem.classes) * self.problem.rows
-        importance *= 2 if structure is Structure.BLOCKS else 1
+        importance = variance * self.width / (1 if structure is Structure.BLOCKS else 2)
         rate = rows / importance if rows < every and importance > 0 else np.inf
         small = min(rows, every) * self._of_row <= _NEGLIGIBLE / 4
         dtype = FLOAT64 if precise or small or self.form.density is not None else FLOAT32
@@ -79,7 +84,7 @@ class Costs:
     @property
     def _of_row(self) -> float:
         if self.form.density is None:
-            return self.width * (self.width + 2 * _MEMORY_CELL)
+            return self.width * (self.width + _MEMORY_CELL)
         entries = 1 + self.form.density * self.width
         return entries * (_SPARSE_PRODUCT * entries + 2 * _SPARSE_CELL)
 

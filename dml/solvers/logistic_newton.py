@@ -17,8 +17,8 @@ from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 # The objective's own rounding error, relative to it.
 _NOISE = 1e-14
 _MOST_HALVINGS = 25
-# The root mean square change of the scores after which a Hessian is out of date.
-_DRIFT = 0.1
+# The root mean square change of the scores that dates a Hessian, and that a last long step makes.
+_DRIFT, _NEAR = 0.15, 0.75
 
 
 class _Visit(NamedTuple):
@@ -86,14 +86,14 @@ class _Newton:
         shares = (
             problem.totals / weight if problem.intercept else np.full(problem.classes, 1 / problem.classes)
         )
-        importance = weight * (1 - shares @ shares) / 2 * columns.width
+        variance = weight * (1 - shares @ shares)
         if start is not None:
-            # A fitted model has less curvature than the null model: about half its loss.
-            curvature = self.costs.curvature(self.structure, importance / 2, 1, False)
+            # A fitted model has less curvature than the null model.
+            curvature = self.costs.curvature(self.structure, variance / 2, 1, False)
             visit = yield from self._visit(self._balanced(start.point(columns)), curvature)
             if visit.objective <= -problem.totals @ np.log(shares):
                 return visit
-        return (yield from self._visit(null, self.costs.curvature(self.structure, importance, 1, False)))
+        return (yield from self._visit(null, self.costs.curvature(self.structure, variance, 1, False)))
 
     def _visit(self, point: Array, curvature: Curvature, step: Array | None = None) -> Solver[_Visit]:
         problem = self.problem
@@ -161,17 +161,21 @@ class _Newton:
         """A new Hessian if the old one has had its cost's worth of passes, and no longer serves."""
         costs, structure = self.costs, max(self.costs.structure(iteration), self.structure)
         self.age += 1
-        self.drift += np.sqrt(self.decrements[-1] / max(here.evaluation.variances.sum() / 2, 1e-300))
-        slow = len(self.decrements) > 1 and self.decrements[-1] > 0.05 * self.decrements[-2]
+        variance = here.evaluation.variances.sum()
+        stride = np.sqrt(self.decrements[-1] / max(variance / 2, 1e-300))
+        self.drift += stride
+        slow = len(self.decrements) > 1 and self.decrements[-1] > 0.1 * self.decrements[-2]
         price = costs.of_hessian(structure) / costs.of_pass
         if structure is self.structure and self.trusted:
             full = structure is Structure.FULL
             stale = self.drift > _DRIFT or (slow and full) or (price < 1 and self.rows.local)
-            if not stale or self.age < price / (4 if full else 1):
+            if not stale or self.age < price / (4 if full else 1.5):
                 return Curvature()
             if slow and full and self.drift < _DRIFT:
                 self.effort *= 2
-        return costs.curvature(structure, here.evaluation.importance, self.effort, self.precise)
+        # Near the minimum a Hessian serves to the end, so it is worth more rows.
+        last = structure is Structure.FULL and stride < _NEAR
+        return costs.curvature(structure, variance, self.effort * (4 if last else 1), self.precise)
 
     def _search(self, here: _Visit, step: Array, decrement: float, how: Curvature) -> Solver[_Visit | None]:
         """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
@@ -182,7 +186,11 @@ class _Newton:
             if change <= _NOISE * here.objective - 1e-4 * size * decrement:
                 return there
             parabola = size * decrement / (2 * (change + size * decrement))
-            size *= float(np.clip(np.nan_to_num(parabola), 0.1, 0.5))
+            # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
+            slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
+            corner = (slope - change) / (slope + size * decrement)
+            self.effort *= 2 if size == 1 and self.structure is Structure.FULL else 1
+            size *= float(np.clip(np.nan_to_num(min(parabola, 2 * corner)), 1e-3, 0.5))
             del there
         return None
 

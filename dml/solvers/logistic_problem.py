@@ -16,6 +16,7 @@ from dml.reductions.log_loss import Columns, Evaluation, LogLoss
 from dml.reductions.moments import Moments
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
+from dml.transforms.columns import select_columns
 
 # A sparse column whose mean is this many deviations from zero is shifted before any product.
 _FAR = 30
@@ -54,6 +55,11 @@ class Problem:
     def unpenalised(self) -> bool:
         return self.l1 == self.l2 == 0
 
+    @property
+    def entry(self) -> float:
+        """The slope above which a column joins an L1 model: the penalty, and a margin for inexact fits."""
+        return self.l1 * (1 + self.tol / 10)
+
     def weights(self, rows: Array | slice = slice(None)) -> Array:
         given = self.sample.weights(slice(0, len(self.codes)))
         return self.class_weights[self.codes[rows]] * (1.0 if given is None else given[rows])
@@ -62,7 +68,7 @@ class Problem:
         """The best model that looks at no column."""
         logs = np.log(self.totals) * self.intercept
         return Model(
-            np.zeros((self.scores, width)), np.diff(logs) if self.scores == 1 else logs - logs.mean()
+            np.zeros((self.scores, width)), np.diff(logs) if self.classes == 2 else logs - logs.mean()
         )
 
 
@@ -77,6 +83,12 @@ class Model(NamedTuple):
         if not columns.intercept:
             return slopes
         return np.column_stack([slopes, self.intercept + self.coef @ columns.origin])
+
+    def widened(self, columns: Array, width: int) -> "Model":
+        """The model of a matrix in which its columns are those, with zeros for the others."""
+        coef = np.zeros((len(self.coef), width))
+        coef[:, columns] = self.coef
+        return Model(coef, self.intercept)
 
     @staticmethod
     def at(point: Array, columns: Columns) -> "Model":
@@ -124,11 +136,16 @@ class Rows:
 
     @property
     def form(self) -> Form:
-        if not self.local:
+        if isinstance(self.data, Matrix):
             return self.data.form
         shape = self.data.shape
         density = self.data.nnz / (shape[0] * shape[1]) if scipy.sparse.issparse(self.data) else None
         return Form(shape, self.data.dtype, density)
+
+    def select(self, columns: Array) -> "Rows":
+        if not self.local:
+            return Rows(select_columns(self.data, columns))
+        return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns))
 
     def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[Evaluation]:
         if not self.local:

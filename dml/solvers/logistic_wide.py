@@ -12,24 +12,27 @@ from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.column_scores import Probe, centred
+from dml.numerics.column_scores import Probe
 from dml.numerics.log_loss import log_loss
 from dml.numerics.summaries import Gram
 from dml.reductions.log_loss import Columns
+from dml.reductions.moments import ColumnMoments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
 from dml.solvers.column_search import ColumnSearch
+from dml.solvers.logistic_active import minimise_active
 from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
-from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
+from dml.solvers.logistic_problem import Model, Problem, Rows, Solution, standard_columns
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
 from dml.solvers.sides import RowSide
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
 
 # The products among rows must cost less than this many passes of the general solver.
 _WORTH_PASSES = 30
-_FEWEST_CANDIDATES, _FIRST_WORKING_SET = 64, 64
-# A column joins the working set if its gradient exceeds the L1 penalty by this many times `tol`.
-_SLACK = 0.1
+_FEWEST_CANDIDATES = 64
+_SLAB_CELLS = 100_000
 
 
 def wide_plan(X: Matrix, problem: Problem) -> Plan | None:
@@ -138,8 +141,9 @@ def by_working_set(X: Matrix, problem: Problem, start: Model | None) -> Solver[t
     while True:
         residuals = np.zeros((problem.scores, X.shape[0]))
         residuals[:, kept] = _residuals(local, solution.model, pool)
-        floor = problem.l1 * (1 + _SLACK * problem.tol)
-        probe = Probe(residuals, present, problem.intercept, unit_length=False, floor=floor, ignored=held)
+        probe = Probe(
+            residuals, present, problem.intercept, unit_length=False, floor=problem.entry, ignored=held
+        )
         found = yield from search.find(probe, min(_pool_bytes(problem), 3 * X.form.nbytes))
         scans += 1
         if (found.winners < 0).all():
@@ -150,7 +154,7 @@ def by_working_set(X: Matrix, problem: Problem, start: Model | None) -> Solver[t
         new = ~np.isin(found.columns, held)
         held = np.concatenate([held, found.columns[new]])
         pool = np.concatenate([pool, found.values[new][:, kept]])
-        coef = np.pad(solution.model.coef, ((0, 0), (0, new.sum())))
+        coef = np.pad(solution.model.coef, ((0, 0), (0, int(new.sum()))))
         del found
         solution = yield from _fit_pool(local, pool, solution.model._replace(coef=coef))
         if len(held) == X.shape[1]:
@@ -158,9 +162,7 @@ def by_working_set(X: Matrix, problem: Problem, start: Model | None) -> Solver[t
         used = solution.model.coef.any(axis=0)
         held, pool = held[used], pool[used]
         solution = solution._replace(model=solution.model._replace(coef=solution.model.coef[:, used]))
-    coef = np.zeros((problem.scores, X.shape[1]))
-    coef[:, held] = solution.model.coef
-    model = solution.model._replace(coef=coef)
+    model = solution.model.widened(held, X.shape[1])
     return solution._replace(model=model, solver="working-set", iterations=scans), finished
 
 
@@ -173,35 +175,11 @@ def _residuals(problem: Problem, model: Model, pool: Array) -> Array:
     return (residuals - problem.intercept * residuals.mean(axis=0)).T
 
 
-def _fit_pool(problem: Problem, pool: np.ndarray, model: Model) -> Solver[Solution]:
-    """The same search in memory, so that Hessians are hardly larger than the model."""
-    solution, rough = Solution(model, "", 0, 0.0, True), True
-    for _ in range(problem.max_iter):
-        coef, residuals = solution.model.coef, _residuals(problem, solution.model, pool)
-        slopes = np.concatenate([np.abs(part @ residuals.T).max(axis=1) for part in _slabs(pool)])
-        used = coef.any(axis=0)
-        wanting = np.flatnonzero(~used & (slopes > problem.l1 * (1 + _SLACK * problem.tol)))
-        if not rough and not (len(wanting) and solution.converged):
-            return solution
-        # Accuracy is wasted while many columns have yet to join.
-        rough = len(wanting) > used.sum() // 20
-        best = wanting[np.argsort(-slopes[wanting], kind="stable")[: max(used.sum(), _FIRST_WORKING_SET)]]
-        active = np.union1d(np.flatnonzero(used), best)
-        if not len(active):
-            return solution
-        _, means, squares = centred(pool[active], None, problem.intercept)
-        columns = Columns(
-            means, np.where(squares > 0, squares / problem.rows, 1.0) ** -0.5, problem.intercept
-        )
-        part = replace(problem, tol=max(problem.tol, 0.03) if rough else problem.tol / 10)
-        start = solution.model._replace(coef=coef[:, active])
-        solution = yield from minimise(part, Rows(np.ascontiguousarray(pool[active].T)), columns, start)
-        coef = np.zeros_like(coef)
-        coef[:, active] = solution.model.coef
-        solution = solution._replace(model=solution.model._replace(coef=coef))
-    return solution._replace(converged=False)
-
-
-def _slabs(pool: Array) -> list[Array]:
-    """Pieces whose float64 copies stay in cache."""
-    return np.array_split(pool, 1 + pool.size // 100_000)
+def _fit_pool(problem: Problem, pool: Array, model: Model) -> Solver[Solution]:
+    values, moments = np.ascontiguousarray(pool.T), ColumnMoments()
+    state = None
+    for rows in np.array_split(values, min(1 + values.size // _SLAB_CELLS, len(values))):
+        state = moments.fold(state, Block.of(rows, 0, 0, Workspace()))
+    assert state is not None
+    columns = standard_columns(moments.finish(moments.seal(state)), problem.intercept, sparse=False)
+    return minimise_active(replace(problem, tol=problem.tol / 10), Rows(values), columns, model)
