@@ -23,6 +23,8 @@ class Partial(NamedTuple):
 
 
 def reads_of(source: Source, regions: Sequence[Region], reading: Reading) -> Reads:
+    if not source.counted:
+        return Reads()
     cells = sum(len(region.rows) * len(region.columns) for region in regions)
     return Reads(cells / (source.shape[0] * source.shape[1]), reading.bytes_read, reading.absent_chunks)
 

@@ -21,6 +21,8 @@ class Reading:
     workspace: Workspace = field(default_factory=Workspace)
     # The results of the tasks that `Source.upstream` names.
     delivered: Mapping[Hashable, Any] = field(default_factory=dict)
+    # What a source keeps from one of the task's loads for the next.
+    kept: dict[Hashable, Any] = field(default_factory=dict)
     bytes_read: int = 0
     absent_chunks: int = 0
 
@@ -36,6 +38,8 @@ class Source(ABC):
     density: float | None = None
     # The data is in this process: results are in memory too, and no cluster is used.
     in_memory: bool = False
+    # Whether reading it counts in a report. A small result that a fit keeps for itself does not.
+    counted: bool = True
     # Tiles are results of other Dask tasks, so a task holds all of its tiles at once.
     streamed: bool = False
     # Bytes that `load` needs beyond the tiles that it returns.

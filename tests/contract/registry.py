@@ -24,18 +24,28 @@ RESAMPLED_ROWS = {
     for kind in ("dense", "sparse")
 }
 
+CLASSIFIERS = [("a", dml.linear_model.LogisticRegression()), ("b", dml.linear_model.LogisticRegression(C=0.1))]
+REGRESSORS = [("a", dml.linear_model.Ridge()), ("b", dml.linear_model.Ridge(10.0))]
+
 CASES = [
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
     Case(dml.ensemble.AdaBoostClassifier(n_estimators=5, random_state=0)),
     Case(dml.ensemble.AdaBoostRegressor(n_estimators=5, random_state=0), RESAMPLED_ROWS),
+    Case(dml.ensemble.BaggingClassifier(n_estimators=3, random_state=0), RESAMPLED_ROWS),
+    Case(dml.ensemble.BaggingRegressor(dml.linear_model.Ridge(), 3, random_state=0), RESAMPLED_ROWS),
     Case(dml.ensemble.RandomForestClassifier(5, random_state=0), RESAMPLED_ROWS),
     Case(dml.ensemble.RandomForestRegressor(5, random_state=0), RESAMPLED_ROWS),
+    Case(dml.ensemble.StackingClassifier([("logistic", dml.linear_model.LogisticRegression())], cv=2)),
+    Case(dml.ensemble.StackingRegressor(REGRESSORS[:1], dml.linear_model.Ridge(), cv=2)),
+    Case(dml.ensemble.VotingClassifier(CLASSIFIERS, voting="soft")),
+    Case(dml.ensemble.VotingRegressor(REGRESSORS)),
     Case(
         dml.feature_selection.SelectFromModel(dml.linear_model.OrthogonalMatchingPursuit(n_nonzero_coefs=1))
     ),
     Case(dml.feature_selection.SelectKBest(k=1)),
     Case(dml.feature_selection.VarianceThreshold()),
+    Case(dml.genomics.GenotypeScaler(ploidy=1000), prepare=np.round),
     Case(dml.impute.SimpleImputer()),
     Case(dml.linear_model.BestSubsetRegression()),
     Case(dml.linear_model.ElasticNet(0.1)),
@@ -74,6 +84,9 @@ CASES = [
     Case(dml.random_projection.GaussianRandomProjection(2, random_state=0)),
     Case(dml.random_projection.OrthogonalRandomProjection(2, random_state=0)),
     Case(dml.random_projection.SparseRandomProjection(2, random_state=0)),
+    Case(dml.single_cell.HighlyVariableGenes(3), prepare=np.log1p),
+    Case(dml.single_cell.LogNormalizer()),
+    Case(dml.single_cell.SelectGenes([0])),
     Case(dml.tree.DecisionTreeClassifier(random_state=0)),
     Case(dml.tree.DecisionTreeRegressor(random_state=0)),
     # Keep the order of the modules in `dml._MODULES`.

@@ -1,0 +1,240 @@
+"""Fit a final model to the out-of-fold predictions of others."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.delegation import Delegating, inner_has
+from dml.base.estimator import Fitted
+from dml.base.folds import make_folds
+from dml.base.foreign import Foreign, unwrapped
+from dml.base.parameters import check_choice, check_flag
+from dml.base.predictor import Classifier, Regressor
+from dml.base.targets import Labels
+from dml.engine.budget import Budget
+from dml.engine.collect import Collect
+from dml.engine.matrix import Matrix
+from dml.engine.report import Meter, Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.ensemble.members import answer, in_lockstep, lockstep_plan
+from dml.ensemble.named import NamedMembers
+from dml.linear_model import LogisticRegression, RidgeCV
+from dml.model_selection.evaluation import fit_any, fresh
+from dml.model_selection.out_of_fold import out_of_fold
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.pipeline.pipeline import adopt
+from dml.storage.memory import MemorySource
+from dml.transforms.branches import Given, side_by_side
+from dml.transforms.columns import select_columns
+
+_METHODS = "predict_proba", "decision_function", "predict"
+
+
+class _Predictions(MemorySource):
+    counted = False
+
+
+class _Stacking(Delegating, NamedMembers):
+    final_estimator: Any
+    cv: Any
+    passthrough: bool
+
+    # They give the final model's input, not its output.
+    transform, fit_transform = NamedMembers.transform, NamedMembers.fit_transform
+
+    def _final_template(self) -> Any:
+        if self.final_estimator is not None:
+            return self.final_estimator
+        return LogisticRegression() if is_classifier(self) else RidgeCV()
+
+    def _new_member(self, template: Any, name: str) -> Any:
+        # A regressor's predictions of the classes' positions may serve a classifier.
+        return fresh(template) if is_regressor(adopt(template)) else super()._new_member(template, name)
+
+    def _methods(self, members: list[Any]) -> list[str]:
+        check_flag(self.passthrough, "passthrough")
+        wanted = getattr(self, "stack_method", "predict")
+        check_choice(wanted, "stack_method", ("auto", *_METHODS))
+        methods = []
+        for name, member in zip(self._names(), members, strict=True):
+            found = [method for method in _METHODS if wanted in ("auto", method) and hasattr(member, method)]
+            if not found:
+                raise ValueError(f"The member {name!r} has no {wanted}")
+            methods.append(found[0])
+        return methods
+
+    def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
+        members, meter = self._new_members(), options["fit_meter"]
+        final = super()._new_member(self._final_template(), "final_estimator")
+        self.stack_method_ = self._methods(members)
+        self._labels = y.classes if isinstance(y, Labels) else None
+        width = len(members) * (len(y.classes) if isinstance(y, Labels) and len(y.classes) > 2 else 1)
+        Budget.of(X.source).require(16 * X.shape[0] * width, "Holding the members' predictions of every row")
+        if self._prefit:
+            for template in self._templates():
+                check_is_fitted(template)
+            self._keep([adopt(template) for template in self._templates()])
+            answers = self._answers(X)
+            self._widths = [view.shape[1] for view in answers]
+            values = yield from ask(side_by_side(X, answers), Collect())
+        else:
+            columns = yield from self._out_of_fold(members, X, y, sample, meter)
+            self._keep(members)
+            self._widths, values = [part.shape[1] for part in columns], np.hstack(columns)
+            del columns
+        values = values.astype(FLOAT64, copy=False)
+        inputs = (
+            side_by_side(X, [X.then(Given(values)), X]) if self.passthrough else Matrix(_Predictions(values))
+        )
+        yield from fit_any(final, inputs, y, sample, meter, {})
+        self.final_estimator_ = unwrapped(final)
+        self._final_adapter = final if isinstance(final, Foreign) else None
+        if isinstance(y, Labels):
+            self.classes_ = final.classes_
+        return Fitted("stacking")
+
+    @property
+    def _prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    def _out_of_fold(
+        self, members: list[Any], X: Matrix, y: Any, sample: Sample, meter: Meter
+    ) -> Solver[Any]:
+        """Each member's columns for the final model. Its fit to all the rows shares the folds' passes."""
+        folds = make_folds(self.cv, X, y, sample)
+        numbers = y.codes.astype(FLOAT64) if isinstance(y, Labels) else y
+
+        def fit_and_predict(member: Any, method: str) -> list[Solver[Any]]:
+            targets = y if is_classifier(member) else numbers
+            return [
+                out_of_fold(member, X, targets, folds, meter, method),
+                fit_any(member, X, targets, folds.everything, meter, {}),
+            ]
+
+        pairs = list(zip(members, self.stack_method_, strict=True))
+        found = yield from in_lockstep((solver for pair in pairs for solver in fit_and_predict(*pair)), X)
+        columns = []
+        for (member, method), values in zip(pairs, found[::2], strict=True):
+            if is_classifier(member) and method == "predict":
+                values = _positions(values, y.classes, sample)
+            values = values.reshape(len(values), -1)
+            columns.append(values[:, 1:] if method == "predict_proba" and values.shape[1] == 2 else values)
+        return columns
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        members, targets = self._new_members(), None if y is None else self._targets(y, X)
+        folds = 0 if self._prefit else len(make_folds(self.cv, X, targets))
+        plans = [
+            member._plan(X, y if is_classifier(member) == is_classifier(self) else None) for member in members
+        ]
+        foreign = [isinstance(member, Foreign) for member in members]
+        plan = lockstep_plan("stacking", plans * (folds + 1), foreign * (folds + 1), X)
+        final = adopt(self._final_template())._plan(X, y).passes if self.passthrough else 0
+        return replace(plan, passes=plan.passes * bool(folds) + 1 + final)
+
+    def _answers(self, X: Matrix) -> list[Matrix]:
+        answers = []
+        for member, method in zip(self._members(), self.stack_method_, strict=True):
+            view = answer(member, X, method, self._labels if is_classifier(member) else None)
+            # Of two probabilities, one says it all.
+            answers.append(
+                select_columns(view, [1]) if method == "predict_proba" and view.shape[1] == 2 else view
+            )
+        return answers
+
+    def _view(self, X: Matrix) -> Matrix:
+        return side_by_side(X, self._answers(X) + [X] * self.passthrough)
+
+    def _names_out(self, names: Array) -> Array:
+        return np.array(
+            [*self._column_names(self._widths), *(names if self.passthrough else [])], dtype=object
+        )
+
+    def _last(self) -> Any:
+        final = getattr(self, "final_estimator_", None)
+        if final is not None and unwrapped(self._final_adapter) is final:
+            return self._final_adapter
+        try:
+            return adopt(self._final_template() if final is None else final)
+        except TypeError:
+            return None  # `fit` says what is wrong with it.
+
+    def _inner(self, X: Matrix) -> tuple[Any, Matrix]:
+        return self._last(), self._view(X)
+
+
+def _positions(labels: Array, classes: Array, sample: Sample) -> Array:
+    """Rows with no weight hold no label."""
+    weights = sample.weights(slice(0, len(labels)))
+    return np.searchsorted(classes, labels if weights is None else np.where(weights > 0, labels, classes[:1]))
+
+
+class StackingClassifier(_Stacking, Classifier):
+    """A final classifier, fitted to what the members predict for rows that they did not see.
+
+    All members and folds share their passes: fitting takes those of the slowest, and one to predict. The
+    final model then learns from memory, where those predictions must fit. Predicting takes one pass.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator or "drop")
+    final_estimator : classifier, optional
+        The default is `LogisticRegression()`.
+    cv : int, splitter, iterable of splits, "prefit" or None
+        Each row must be held out once. None means 5 stratified folds. With "prefit" the members are used
+        as they are, so fit on rows that they have not seen.
+    stack_method : {"auto", "predict_proba", "decision_function", "predict"}
+        "auto" takes the first of those that a member has.
+    passthrough : bool
+        The final model also gets the columns of `X`, and so makes passes of its own.
+
+    Attributes
+    ----------
+    estimators_, named_estimators_, final_estimator_, stack_method_, classes_, report_
+    """
+
+    def __init__(
+        self,
+        estimators: Any,
+        final_estimator: Any = None,
+        *,
+        cv: Any = None,
+        stack_method: str = "auto",
+        passthrough: bool = False,
+    ) -> None:
+        self.estimators = estimators
+        self.final_estimator = final_estimator
+        self.cv = cv
+        self.stack_method = stack_method
+        self.passthrough = passthrough
+
+    @available_if(inner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        """Probabilities of shape (n_samples, n_classes): lazy, unless `X` is in memory."""
+        matrix = self._open_like_fit(X)
+        return super().predict_proba(matrix).astype(result_dtype(matrix.dtype))
+
+
+class StackingRegressor(_Stacking, Regressor):
+    """A final regressor, by default `RidgeCV()`, fitted to the members' out-of-fold predictions.
+
+    Its passes, parameters and attributes are those of `StackingClassifier`, without the classes.
+    """
+
+    def __init__(
+        self, estimators: Any, final_estimator: Any = None, *, cv: Any = None, passthrough: bool = False
+    ) -> None:
+        self.estimators = estimators
+        self.final_estimator = final_estimator
+        self.cv = cv
+        self.passthrough = passthrough
+
+    def predict(self, X: Any) -> Any:
+        """Predictions of shape (n_samples,): lazy, unless `X` is in memory."""
+        matrix = self._open_like_fit(X)
+        return super().predict(matrix).astype(result_dtype(matrix.dtype))
