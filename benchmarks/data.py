@@ -97,15 +97,21 @@ def _write_regression(dataset: Dataset, folder: Path, values: Values, true_colum
     np.save(folder / "coef.npy", coef)
 
 
-def _write_forest(dataset: Dataset, folder: Path) -> None:
-    """Gaussian columns, and two classes from a noisy nonlinear rule on the first 20."""
-    X = _write_dense(dataset, folder, _noise)
-    y = zarr.create_array(folder / "y.zarr", shape=X.shape[:1], chunks=X.chunks[:1], dtype="i1")
-    rng = np.random.default_rng(TARGET)
-    for rows in spans(0, X.shape[0], X.chunks[0]):
-        a, b, c, d = np.split(np.asarray(X[rows, :20]), 4, axis=1)
-        rule = (np.sin(2 * a) + b * (c > 0) + np.abs(d) - np.sqrt(2 / np.pi)) @ 0.7 ** np.arange(5)
-        y[rows] = rule + 0.5 * rng.standard_normal(len(rule)) > 0
+def forest_signal(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A noisy nonlinear rule on the first 20 columns."""
+    a, b, c, d = np.split(np.asarray(X[:, :20]), 4, axis=1)
+    rule = (np.sin(2 * a) + b * (c > 0) + np.abs(d) - np.sqrt(2 / np.pi)) @ 0.7 ** np.arange(5)
+    return rule + 0.5 * rng.standard_normal(len(rule))
+
+
+def write_forest(
+    dataset: Dataset, folder: Path, target: Callable[[np.ndarray], np.ndarray] | None = None
+) -> None:
+    """Gaussian columns, and y as a `target` of `forest_signal`: by default two classes, from its sign."""
+    X, rng = _write_dense(dataset, folder, _noise), np.random.default_rng(TARGET)
+    signal = np.concatenate([forest_signal(X[rows, :20], rng) for rows in spans(0, X.shape[0], X.chunks[0])])
+    y = target(signal) if target else (signal > 0).astype("i1")
+    zarr.create_array(folder / "y.zarr", data=y, chunks=X.chunks[:1])
 
 
 def _write_sparse(dataset: Dataset, folder: Path) -> None:
@@ -138,4 +144,4 @@ TALL = Dataset("tall", (400_000, 1_000), (10_000, 1_000), _write_tall)
 SQUARE = Dataset("square", (20_000, 20_000), (2_000, 5_000), write_low_rank)
 SPARSE = Dataset("sparse", (400_000, 2_000), (10_000, None), _write_sparse)
 WIDE = Dataset("wide", (2_000, 200_000), (2_000, 5_000), _write_wide, long_axis=1)
-FOREST = Dataset("forest", (500_000, 50), (50_000, 50), _write_forest)
+FOREST = Dataset("forest", (500_000, 50), (50_000, 50), write_forest)

@@ -250,8 +250,8 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
         return super()._member()
 
     def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
-        rates, counts = weights * np.count_nonzero(weights), np.zeros(0)
-        while not counts.any():
+        rates, counts = weights * np.count_nonzero(weights), None
+        while counts is None or not counts.any():
             counts = generator.poisson(rates)
         return counts
 

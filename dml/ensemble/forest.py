@@ -2,14 +2,12 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,27 +16,26 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.collect import Collect
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
+from dml.ensemble.bags import draw_bags
+from dml.ensemble.out_of_bag import OutOfBagScoring
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 from dml.numerics.trees.tree import Tree
-from dml.reductions.tree_rows import TreeRows
 from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from dml.tree.fitting import TreeMember, fit_trees, is_empty, plan_trees, training_rows
+from dml.tree.fitting import TreeMember, fit_trees, plan_trees, training_rows
 from dml.tree.parameters import GROWTH_PARAMETERS
 
 
-class _Forest(Predictor):
+class _Forest(OutOfBagScoring, Predictor):
     _kind: Callable[..., DecisionTree]
     n_estimators: int
     bootstrap: bool
-    oob_score: Any
     max_samples: float | None
     random_state: Any
 
@@ -67,39 +64,17 @@ class _Forest(Predictor):
         rate = float(self._rate(rows.count))
         states = (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
         trees = [self._new_tree(random_state=state, **each_bag) for state in states]
-        bags = tuple(_bag(rows, seed, number, rate) for number in range(len(trees))) if self.bootstrap else ()
+        bags = tuple(draw_bags(seed, len(trees), rate, True, y, rows.present()) if self.bootstrap else ())
         members = [TreeMember(tree, bag) for tree, bag in itertools.zip_longest(trees, bags)]
         fitted = yield from fit_trees(X, y, sample, members, rows)
         self.estimators_, self.n_outputs_ = trees, 1
         if isinstance(y, Labels):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
-        for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
-            self.__dict__.pop(name, None)
+        self._forget_out_of_bag()
         if self.oob_score:
             means = yield from ask(X.then(OutOfBagAverage(self._trees, bags)), Collect())
             self._score_out_of_bag(means.copy(), y, sample.weights(slice(0, X.shape[0])))
         return fitted
-
-    def _score_out_of_bag(self, means: Array, y: Any, weights: Array | None) -> None:
-        present = np.ones(len(means), bool) if weights is None else weights > 0
-        means[~present] = np.nan
-        scored = ~np.isnan(means[:, 0])
-        if unscored := np.count_nonzero(present & ~scored):
-            message = f"{unscored:,} rows are in every tree's bootstrap, and have no out-of-bag prediction"
-            warnings.warn(f"{message}; use more trees", stacklevel=2)
-        if isinstance(y, Labels):
-            self.oob_decision_function_, metric = means, accuracy_score
-            pair = y.codes[scored], means[scored].argmax(axis=1)
-            pair = (y.classes[pair[0]], y.classes[pair[1]]) if callable(self.oob_score) else pair
-        else:
-            self.oob_prediction_, metric = means[:, 0], r2_score
-            pair = y[scored], means[scored, 0]
-        if not scored.any():
-            self.oob_score_ = math.nan
-        elif callable(self.oob_score):
-            self.oob_score_ = self.oob_score(*pair)
-        else:
-            self.oob_score_ = float(metric(*pair, sample_weight=None if weights is None else weights[scored]))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         share = -math.expm1(-self._rate(X.shape[0]))
@@ -125,12 +100,6 @@ class _Forest(Predictor):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _bag(rows: TreeRows, seed: int, number: int, rate: float) -> Bootstrap:
-    """A Poisson bootstrap of very few rows may be empty, and is then drawn again."""
-    bags = (Bootstrap(seed, number + (attempt << 32), rate) for attempt in itertools.count())
-    return next(bag for bag in bags if not is_empty(replace(rows, bag=bag)))
 
 
 class RandomForestClassifier(_Forest, ProbabilisticClassifier):

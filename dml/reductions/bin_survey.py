@@ -47,7 +47,7 @@ class SurveyBins(Reduction[Bins]):
         if weights is None or (weights == np.rint(weights)).all():
             size = int(min(size, total))
         else:
-            size = min(size, 4 * np.count_nonzero(weights))
+            size = min(size, 4 * int(np.count_nonzero(weights)))
         places = (np.arange(size) + 0.999 * random_uniform(0, np.arange(size))) * (total / size)
         return (
             places.astype(np.int64) if weights is None else np.cumsum(weights).searchsorted(places, "right")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.engine.bootstrap import Bootstrap
+from dml.engine.kept_rows import rows_of
 from dml.engine.layout import even_parts
 from dml.engine.sample import Sample
 from dml.numerics.arrays import FLOAT64, Array
@@ -59,6 +60,11 @@ class TreeRows:
         target_scale = _power_below(total / spread) if spread else 1.0
         return TreeRows(y, sample, count, weight_scale, target_scale, float(centre))
 
+    def present(self) -> Array:
+        """The numbers of the rows that count."""
+        rows = rows_of(self.sample * self.bag if self.bag else self.sample, len(self.y))
+        return rows if self.class_factors is None else rows[self.class_factors[self.y[rows]] > 0]
+
     def write(self, rows: range, first_row: int, entries: Array) -> int:
         """Entries for those of the global `rows` that count, which are rows `first_row` on of the codes."""
         filled = 0
@@ -82,12 +88,12 @@ class TreeRows:
         self, codes: Array, row_start: int, nodes: Array, wanted: Collection[int], workspace: Workspace
     ) -> Iterator[tuple[int, Array]]:
         """The entries of a block of codes that reach each wanted leaf of `nodes`, valid until the next."""
-        entries = workspace.array("routed", (2 * len(codes) + 1,), ENTRY)
+        entries = workspace.array("routed", (2 * len(codes),), ENTRY)
         half = self.write(range(row_start, row_start + len(codes)), 0, entries)
         on_the_way, codes, nodes = (
             _with_ancestors(nodes, wanted),
             read_only(codes),
-            np.require(nodes, None, "CAW"),
+            np.require(nodes, requirements=["C", "A", "W"]),
         )
         waiting = [(0, 0, half)]
         while waiting:

@@ -20,7 +20,7 @@ from dml.engine.spread import fold_here
 from dml.numerics.arrays import Array
 from dml.numerics.trees.bins import Bins
 from dml.numerics.trees.machine import read_only
-from dml.reductions.bin_survey import SurveyBins, SurveyBinsByColumns
+from dml.reductions.bin_survey import SurveyBins, SurveyBinsByColumns, bins_bytes
 from dml.reductions.tree_rows import ROWS_TOGETHER
 from dml.storage.scratch import ScratchFolder
 from dml.transforms.tree_inputs import BinCodes
@@ -56,6 +56,7 @@ def scratch_folder() -> Iterator[ScratchFolder]:
 
 def survey(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> Request:
     """The request for the bins. Column panels may need a scratch copy, so they come second."""
+    held_bytes -= bins_bytes(X.form)  # They are this request's result.
     request = Request(X, SurveyBins(sample, X.form), held_bytes=held_bytes)
     try:
         if request.work.result_bytes > budget.limit / 100:
@@ -68,10 +69,13 @@ def survey(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> Reques
 def binned(
     X: Matrix, sample: Sample, resident: bool, held_bytes: int, folder: ScratchFolder
 ) -> Solver[Binned]:
-    """Two passes. Only the rows of `sample` shape the bins, but every row gets codes."""
+    """Two passes. Only the rows of `sample` shape the bins, but every row gets codes.
+
+    `held_bytes` includes `bins_bytes`.
+    """
     bins: Any
     (bins,) = yield [survey(X, sample, Budget.of(X.source), held_bytes)]
-    codes, held_bytes = X.then(BinCodes(bins)), held_bytes + bins.uppers.nbytes
+    codes = X.then(BinCodes(bins))
     if resident:
         values = yield from ask(codes, Collect(), held_bytes=held_bytes)
         return Binned(X, bins, resident=read_only(values, np.uint8))

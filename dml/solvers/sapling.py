@@ -68,7 +68,7 @@ class Sapling:
 
     def consider(self, node: int, features: Array, found: NodeHistograms) -> None:
         """Take in those histograms. Splits or closes the node once its search is over."""
-        cells, search = np.require(found.cells, None, "CAW"), self.open[node]
+        cells, search = np.require(found.cells, requirements=["C", "A", "W"]), self.open[node]
         assert search is not None
         if node == 0:
             *self.nodes[0, TOTALS:], self.nodes[0, ROWS] = cells[0].sum(axis=0)

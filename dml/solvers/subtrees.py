@@ -28,7 +28,7 @@ class GrowTree:
     most_nodes: int
 
     def __call__(self, seed: Seed, workspace: Workspace) -> Tree | None:
-        entries = workspace.array("entries", (2 * seed.rows.count + 1,), ENTRY)
+        entries = workspace.array("entries", (2 * seed.rows.count,), ENTRY)
         (root,) = root_node(seed.key, seed.rules)
         root[ROWS] = count = seed.rows.write(range(len(self.codes)), 0, entries)
         add_totals(entries[:count], seed.rules, root[TOTALS:])

@@ -155,7 +155,9 @@ class _Growth:
         for tree, sapling in enumerate(batch):
             rules = sapling.seed.rules
             for node in sorted(sapling.open, key=sapling.nodes[:, ROWS].__getitem__, reverse=True):
-                size = most_possible_nodes(*sapling.nodes[node, [ROWS, DEPTH]].astype(int).tolist(), rules)
+                size = most_possible_nodes(
+                    int(sapling.nodes[node, ROWS]), int(sapling.nodes[node, DEPTH]), rules
+                )
                 needed = min(size, self.room.most_nodes) * table_bytes(rules) // 2
                 if needed > left and len(wave) >= self.room.threads:
                     yield wave

@@ -20,12 +20,19 @@ def _checked_pieces(block: Block) -> Iterator[tuple[slice, Array]]:
 
 
 @dataclass(frozen=True)
-class TreeAverage(Transform):
-    """The mean value of the leaves that a row falls into."""
-
+class _OfTrees(Transform):
     trees: tuple[Tree, ...]
 
     reach = Reach.ROWS
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(tree.nbytes for tree in self.trees)
+
+
+@dataclass(frozen=True)
+class TreeAverage(_OfTrees):
+    """The mean value of the leaves that a row falls into."""
 
     def apply(self, block: Block) -> Block:
         totals = np.zeros((block.shape[0], self.trees[0].value.shape[2]))
@@ -40,13 +47,10 @@ class TreeAverage(Transform):
 
 
 @dataclass(frozen=True)
-class OutOfBagAverage(Transform):
+class OutOfBagAverage(_OfTrees):
     """The mean over the trees whose bag left a row out. NaN if there are none."""
 
-    trees: tuple[Tree, ...]
     bags: tuple[Bootstrap, ...]
-
-    reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
         totals, voters = np.zeros((block.shape[0], self.trees[0].value.shape[2])), np.zeros(block.shape[0])
@@ -64,12 +68,8 @@ class OutOfBagAverage(Transform):
 
 
 @dataclass(frozen=True)
-class TreeLeaves(Transform):
+class TreeLeaves(_OfTrees):
     """For each tree, the position of the leaf that a row falls into."""
-
-    trees: tuple[Tree, ...]
-
-    reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
         leaves = np.empty((block.shape[0], len(self.trees)), np.int64)
@@ -87,13 +87,10 @@ def _predictions(tree: Tree, classifies: bool) -> Array:
 
 
 @dataclass(frozen=True)
-class TreePredictions(Transform):
+class TreePredictions(_OfTrees):
     """For each tree, the value of a row's leaf, or the position of its largest class."""
 
-    trees: tuple[Tree, ...]
     classifies: bool
-
-    reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
         tables = [_predictions(tree, self.classifies) for tree in self.trees]

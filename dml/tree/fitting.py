@@ -87,19 +87,12 @@ def seeds_of(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int) 
             )
             if getattr(tree, "class_weight", None) == "balanced":
                 own = replace(own, class_factors=_factors(y, rows.sample * bag, "balanced"))
-            if is_empty(own):
+            # Beyond 50 expected rows, the chance of none is nil.
+            if bag.rate * rows.count <= 50 and not len(own.present()):
                 raise ValueError("A tree's bootstrap drew no row; raise max_samples")
         key = int(random_bits(as_seed(tree.random_state), np.zeros(1))[0])
         seeds.append(Seed(own, rules, key, float(tree.ccp_alpha), features))
     return seeds
-
-
-def is_empty(rows: TreeRows) -> bool:
-    """Whether the bag holds no row that has a weight. Beyond 50 expected rows, the chance is nil."""
-    if rows.bag is None or rows.bag.rate * rows.count > 50:
-        return False
-    weights = (rows.sample * rows.bag).weights(slice(0, len(rows.y)))
-    return not np.any(weights if rows.class_factors is None else weights * rows.class_factors[rows.y])
 
 
 def plan_trees(

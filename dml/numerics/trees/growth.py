@@ -1,6 +1,7 @@
 """Grow a whole subtree whose rows are in memory."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 
@@ -73,9 +74,9 @@ def _grow(codes: Array, entries: Array, nodes: Array, features: Array, rules: Ru
     marks = np.zeros((sets.shape[1], WORDS), np.uint64)
     no_marks, left_totals, spare = marks[:0], sums[0], sets[0]
     # Nodes to split, each with the set that holds its histograms, or 0.
-    waiting = [(np.int64(0), np.int64(0))]
+    waiting: list[Any] = [(np.int64(0), np.int64(0))]
     # Under a leaf limit: split nodes whose children wait for their turn.
-    candidates = [(0.0, 0.0, np.int64(0)) for _ in range(0)]
+    candidates: list[Any] = [(0.0, 0.0, np.int64(0)) for _ in range(0)]
     count, leaves, sets_used = 1, 1, 0
     while len(waiting) or (len(candidates) and leaves + 1 < rules.max_leaves):
         if len(waiting) == 0:

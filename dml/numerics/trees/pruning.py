@@ -1,6 +1,7 @@
 """Cut a table of nodes down to its final tree, in an order that does not depend on how it grew."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ def keep_best(nodes: Array, max_leaves: int) -> Array:
     """Keep the splits that growing best first makes before it has `max_leaves`. Marks the nodes that stay."""
     kept = np.zeros(len(nodes), np.bool_)
     kept[0] = True
-    candidates = [(-nodes[0, GAIN], nodes[0, KEY], np.int64(0))]
+    candidates: list[Any] = [(-nodes[0, GAIN], nodes[0, KEY], np.int64(0))]
     leaves = 1
     while len(candidates):
         node = heapq.heappop(candidates)[2]

@@ -1,5 +1,7 @@
 """Draw a node's features, and find the best split in their histograms."""
 
+from typing import Any
+
 import numpy as np
 
 from dml.numerics.arrays import Array
@@ -7,7 +9,7 @@ from dml.numerics.jit import exact_kernel
 from dml.numerics.resampling import scramble
 from dml.numerics.trees.bins import MISSING
 from dml.numerics.trees.histograms import BINS, WORDS
-from dml.numerics.trees.machine import lowest_bit
+from dml.numerics.trees.machine import choose, lowest_bit
 from dml.numerics.trees.nodes import (
     ENTROPY,
     FEATURE,
@@ -98,8 +100,18 @@ def improve_split(
             for cell in range(cells):
                 has_missing |= histograms[j, MISSING, cell] != 0
 
-        best, best_place, best_side = -1.0, np.uint64(0), 0
-        for side in range(1 + has_missing):  # NaN goes right, and then left.
+        best, best_side = -1.0, 0
+        best_place: Any = np.uint64(0)
+        is_plain = paired and not (limited or has_missing)
+        if is_plain:  # The loop below, less all that the usual case does not need.
+            left, left_sum = 0.0, 0.0
+            for place in range(length):
+                code = lists[place]
+                left += histograms[j, code, first] + both * histograms[j, code, second]
+                left_sum += histograms[j, code, second]
+                gain = _spread(left, left_sum, weight, total) / (left * (weight - left))
+                best, best_place = choose(gain > best, gain, best), choose(gain > best, place, best_place)
+        for side in range(0 if is_plain else 1 + has_missing):  # NaN goes right, and then left.
             left_rows = side * histograms[j, MISSING, last]
             left_sum = side * histograms[j, MISSING, second]
             left = side * histograms[j, MISSING, first] + both * left_sum
@@ -114,8 +126,7 @@ def improve_split(
                 if paired:
                     left += histograms[j, code, first] + both * histograms[j, code, second]
                     left_sum += histograms[j, code, second]
-                    spread = left_sum * (weight - left) - (total - left_sum) * left
-                    gain = spread * spread / (left * (weight - left))
+                    gain = _spread(left, left_sum, weight, total) / (left * (weight - left))
                 else:
                     gain, added = 0.0, 0.0
                     for c in range(np.uint64(present)):
@@ -132,8 +143,7 @@ def improve_split(
                                 whole - part, weight - left, whole, weight
                             )
                         else:
-                            spread = part * (weight - left) - (whole - part) * left
-                            gain += spread * spread
+                            gain += _spread(left, part, weight, whole)
                     if rules.criterion == ENTROPY:
                         gain = max(gain, 0.0) if left < weight else -1.0
                     else:
@@ -188,6 +198,13 @@ def improve_split(
             for code in range(BINS):
                 for cell in range(cells):
                     histograms[j, code, cell] = 0
+
+
+@exact_kernel
+def _spread(left: float, left_sum: float, weight: float, total: float) -> float:
+    """The squared difference of the two sides' means, times both their weights squared."""
+    difference = left_sum * (weight - left) - (total - left_sum) * left
+    return difference * difference
 
 
 @exact_kernel

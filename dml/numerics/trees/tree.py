@@ -7,7 +7,7 @@ import numpy as np
 from dml.numerics.arrays import Array
 from dml.numerics.jit import exact_kernel
 from dml.numerics.trees.bins import MISSING
-from dml.numerics.trees.machine import read_only
+from dml.numerics.trees.machine import choose, read_only
 from dml.numerics.trees.nodes import LEAF
 
 # All that a step down the tree reads, in one cache line. The right child follows the left.
@@ -86,7 +86,15 @@ class Tree:
         if self.node_count > 1 and len(found):
             missing = float(MISSING) if values.dtype == np.uint8 else np.nan
             splits, sides = read_only(self.splits, SPLIT), read_only(self.missing_go_to_left, bool)
-            _descend(read_only(values), _ALL if rows is None else rows, splits, sides, missing, found)
+            _descend(
+                read_only(values),
+                _ALL if rows is None else rows,
+                splits,
+                sides,
+                missing,
+                self.max_depth,
+                found,
+            )
         return found
 
     def add_values(self, leaves: Array, totals: Array, rows: Array | None = None) -> None:
@@ -102,28 +110,38 @@ def node_bytes(outputs: int) -> int:
 
 @exact_kernel
 def _descend(
-    values: Array, rows: Array, splits: Array, missing_left: Array, missing: float, found: Array
+    values: Array, rows: Array, splits: Array, missing_left: Array, missing: float, depth: int, found: Array
 ) -> None:
-    """Many rows take a step in turn, so that their loads overlap and no branch waits for one."""
-    moving, places = np.empty(_ROWS_TOGETHER, np.uint32), np.empty(_ROWS_TOGETHER, np.uint64)
+    """Many rows take a step in turn, so that their loads overlap. Those that have arrived wait a while."""
+    at, slots = np.empty(_ROWS_TOGETHER, np.uint32), np.empty(_ROWS_TOGETHER, np.uint64)
+    places = np.empty(_ROWS_TOGETHER, np.uint64)
     for top in range(0, len(found), _ROWS_TOGETHER):
-        count, reached = np.uint64(min(_ROWS_TOGETHER, len(found) - top)), found[top:]
+        count = np.uint64(min(_ROWS_TOGETHER, len(found) - top))
         for i in range(count):
-            moving[i], places[i] = i, rows[np.uint64(top) + i] if len(rows) else top + np.int64(i)
-        while count:
-            still = np.uint64(0)
+            at[i], slots[i] = 0, np.uint64(top) + i
+            places[i] = rows[slots[i]] if len(rows) else top + np.int64(i)
+        for step in range(len(splits)):
+            arrived = np.uint64(0)
             for i in range(count):
-                row = moving[i]
-                node = reached[row]
+                node = at[i]
                 split = splits[node]
-                value = np.float64(values[places[row], np.uint32(split.feature)])
+                value = np.float64(values[places[i], np.uint32(max(split.feature, 0))])
                 right = value > split.threshold
                 if (value != value) | (value == missing):
                     right = not missing_left[node]
-                child = np.uint32(split.child + right)
-                reached[row], moving[still] = child, row
-                still += np.uint64(splits[child].child != LEAF)
-            count = still
+                at[i] = choose(split.child == LEAF, node, np.uint32(split.child + right))
+                arrived += np.uint64(split.child == LEAF)
+            if arrived == count or step + 1 == depth:
+                break
+            if np.uint64(2) * arrived > count:
+                moving = np.uint64(0)
+                for i in range(count):
+                    node, slot, place = at[i], slots[i], places[i]
+                    found[slot], at[moving], slots[moving], places[moving] = node, node, slot, place
+                    moving += np.uint64(splits[node].child != LEAF)
+                count = moving
+        for i in range(count):
+            found[slots[i]] = at[i]
 
 
 @exact_kernel
