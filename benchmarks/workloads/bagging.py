@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import TALL
-from benchmarks.definitions import Results, Workload
-from benchmarks.stores import Store
+from benchmarks.definitions import BLAS_THREADS, CORES, Results, Side, Workload
+from benchmarks.meter import Meter
+from benchmarks.stores import Store, load
 
 RIDGES = 50
 
@@ -19,11 +20,17 @@ def _ridges() -> Any:
     return BaggingRegressor(Ridge(), RIDGES, random_state=0)
 
 
-def _scikit_learn_ridges() -> Any:
+def _scikit_learn_ridges(jobs: int = 1) -> Any:
     from sklearn.ensemble import BaggingRegressor
     from sklearn.linear_model import Ridge
 
-    return BaggingRegressor(Ridge(), RIDGES, random_state=0)
+    return BaggingRegressor(Ridge(), RIDGES, n_jobs=jobs, random_state=0)
+
+
+def _in_parallel(store: Store, meter: Meter) -> Results:
+    bagging = _scikit_learn_ridges(CORES)
+    with meter:
+        return _fit_ridges(bagging, load(store.X), load(str(store.y)))
 
 
 def _fit_ridges(bagging: Any, X: Any, y: Any) -> Results:
@@ -46,5 +53,6 @@ BENCHMARKS = [
         _coefficient_error,
         0.5,
         scikit_learn=_scikit_learn_ridges,
+        peers=[Side("scikit-learn-parallel", _in_parallel, BLAS_THREADS[-1:])],
     ),
 ]

@@ -24,7 +24,10 @@ RESAMPLED_ROWS = {
     for kind in ("dense", "sparse")
 }
 
-CLASSIFIERS = [("a", dml.linear_model.LogisticRegression()), ("b", dml.linear_model.LogisticRegression(C=0.1))]
+CLASSIFIERS = [
+    ("a", dml.linear_model.LogisticRegression()),
+    ("b", dml.linear_model.LogisticRegression(C=0.1)),
+]
 REGRESSORS = [("a", dml.linear_model.Ridge()), ("b", dml.linear_model.Ridge(10.0))]
 
 CASES = [
