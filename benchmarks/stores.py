@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import zarr
 
+# In a block of lazy CSR.
+SPARSE_ROWS = 25_000
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -92,12 +95,23 @@ def load(path: str) -> Any:
     return csr_array(parts, shape=tuple(node.attrs["shape"]))
 
 
-def dask_opener() -> Callable[[str], Any]:
-    """`dask.array.from_zarr`, with the imports done that Dask puts off until its first computation."""
+def dask_opener(sparse: bool = False) -> Callable[[str], Any]:
+    """`dask.array.from_zarr`, with the imports done that Dask puts off until its first computation.
+
+    With `sparse`, anndata's reader of lazy CSR.
+    """
     import dask.array as da
 
     da.ones(2, chunks=1).sum().compute()
-    return da.from_zarr
+    if not sparse:
+        return da.from_zarr
+    from anndata.experimental import read_elem_lazy
+
+    def open_sparse(path: str) -> Any:
+        group = zarr.open_group(path, mode="r")
+        return read_elem_lazy(group, chunks=(SPARSE_ROWS, group.attrs["shape"][1]))
+
+    return open_sparse
 
 
 def spans(start: int, stop: int, step: int) -> list[slice]:

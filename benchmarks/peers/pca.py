@@ -10,10 +10,10 @@ from benchmarks.meter import Meter
 from benchmarks.stores import Store, dask_opener, spans
 
 
-def scikit_learn(k: int) -> Any:
+def scikit_learn(k: int, **options: Any) -> Any:
     from sklearn.decomposition import PCA
 
-    return PCA(k, copy=False, random_state=0)
+    return PCA(k, copy=False, random_state=0, **options)
 
 
 def incremental(k: int, store: Store, meter: Meter) -> Results:
@@ -55,3 +55,16 @@ def dask_covariance(k: int, store: Store, meter: Meter) -> Results:
         with pools.limit(limits=CORES):
             variances, _ = eigh((gram - np.outer(sums, sums) / n) / (n - 1), subset_by_index=(p - k, p - 1))
     return {"variances": variances[::-1]}
+
+
+def scanpy_lazy(k: int, store: Store, meter: Meter) -> Results:
+    """Its out-of-core route. The scores stay lazy, and a small fit beforehand compiles its kernels."""
+    import scanpy
+
+    def variances(X: Any) -> np.ndarray:
+        return scanpy.pp.pca(X, n_comps=k, svd_solver="covariance_eigh", return_info=True)[3]
+
+    from_zarr = dask_opener(sparse=True)
+    variances(from_zarr(store.X)[:200, : k + 1])
+    with meter:
+        return {"variances": variances(from_zarr(store.X))}

@@ -26,7 +26,7 @@ def _estimator() -> Any:
     return PCA(K)
 
 
-def _fit(pca: Any, X: Any, y: Any) -> Results:
+def fit_variances(pca: Any, X: Any, y: Any) -> Results:
     return {"variances": pca.fit(X).explained_variance_}
 
 
@@ -36,14 +36,14 @@ def _variance_error(store: Store, results: Results) -> float:
     return float(np.max(np.abs(results["variances"] / truth - 1)))
 
 
-def _save_model_and_scores(pca: Any, store: Store, output: Path) -> None:
+def save_model_and_scores(pca: Any, store: Store, output: Path) -> None:
     import dml
 
     dml.save(pca.fit(store.X), output / "model.zarr")
     dml.write(pca.transform(store.X), output / "scores.zarr")
 
 
-def _saved_variances(output: Path) -> Results:
+def saved_variances(output: Path) -> Results:
     import dml
 
     return {"variances": dml.load(output / "model.zarr").explained_variance_}
@@ -87,7 +87,7 @@ _tall = Workload(
     f"PCA of a tall matrix, k={K}",
     TALL,
     _estimator,
-    _fit,
+    fit_variances,
     _variance_error,
     TOLERANCE,
     scikit_learn=partial(peers.scikit_learn, K),
@@ -98,8 +98,8 @@ _tall = Workload(
     ],
     command=Command(
         lambda store, output: ["pca", store.X, "-k", str(K), "-o", str(output)],
-        _save_model_and_scores,
-        _saved_variances,
+        save_model_and_scores,
+        saved_variances,
     ),
 )
 _randomized = partial(peers.dask_ml, K, svd_solver="randomized")

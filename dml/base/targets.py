@@ -14,9 +14,14 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from dml.base.inputs import in_memory
 from dml.engine.matrix import Matrix
+from dml.io.files import is_streamed, scratch_copy
+from dml.io.matching import positions, stored_row_names, table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
-from dml.storage.zarr_groups import find_array
+from dml.storage.anndata_layout import is_coded_column, read_column
+from dml.storage.files.locating import find_file
+from dml.storage.files.tables import TableOptions
+from dml.storage.zarr_groups import find_matrix
 from dml.storage.zarr_location import locate
 
 
@@ -28,15 +33,37 @@ class Labels:
     codes: Array
 
 
-def read_vector(values: Any, name: str, length: int | None = None) -> Array:
-    """Numbers or text of shape (length,) or (length, n_targets). A wrong length is refused before reading."""
+def read_vector(values: Any, name: str, rows: int | Matrix | None = None) -> Array:
+    """Numbers or text of shape (length,) or (length, n_targets). A wrong length is refused before reading.
+
+    Given the matrix as `rows`, a path that has row names too is put in the order of the matrix's.
+    """
+    if not isinstance(values, str | os.PathLike):
+        return _read(values, name, rows.shape[0] if isinstance(rows, Matrix) else rows)
+    X, length = (rows, rows.shape[0]) if isinstance(rows, Matrix) else (None, rows)
+    file = find_file(values)
+    if file is not None and file.is_table:
+        return _read(table_column(file, X), name, length)
+    if file is not None and is_streamed(file):
+        values = f"{scratch_copy(file, TableOptions())}/{file.member or ''}"
+    elif file is not None:
+        return _read(open_matrix(values), name, length)
+    if X is None or (known := stored_row_names(values)) is None or X.row_names is None:
+        return _read(values, name, length)
+    return _read(values, name, None)[positions(X.row_names, known, f"the row names of {name}")]
+
+
+def _read(values: Any, name: str, length: int | None) -> Array:
     if isinstance(values, Labels):
         values = values.classes[values.codes]
     if isinstance(values, str | os.PathLike | zarr.Array | zarr.Group):
         node = values if isinstance(values, zarr.Array | zarr.Group) else None
-        stored = find_array(locate(values, None), None, node)[1]
-        values = stored if stored.dtype.kind in "OSUT" else open_matrix(values)
-    if scipy.sparse.issparse(values):
+        place, stored = find_matrix(locate(values, None), None, node)
+        if is_coded_column(stored):
+            values = read_column(place, stored)
+        else:
+            values = stored if getattr(stored, "dtype", FLOAT64).kind in "OSUT" else open_matrix(values)
+    if scipy.sparse.issparse(values) or (isinstance(values, Matrix) and values.form.density is not None):
         raise TypeError(f"Sparse data was passed for {name}, but dense data is required")
     shape = getattr(values, "shape", ())
     if shape and isinstance(shape[0], int):
@@ -100,7 +127,7 @@ def labels_of(values: Array) -> Labels:
 def _read_target(y: Any, X: Matrix, several: bool) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
-    values = read_vector(y, "y", X.shape[0])
+    values = read_vector(y, "y", X)
     if values.ndim == 1 or several:
         return values
     if values.shape[1] != 1:

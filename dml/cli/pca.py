@@ -6,8 +6,11 @@ from typing import Any
 
 import click
 
-from dml.cli.jobs import check_output, open_input, output_names, plan_fit, write_transformed
+from dml.cli.jobs import check_output, output_names, plan_fit, write_transformed
 from dml.cli.options import input_options, number, output_options, prints_result, run_options
+from dml.cli.report import Page, report_option
+from dml.cli.vectors import open_with_vectors
+from dml.cli.workflows import Workflow, workflow_options
 
 
 def _count_or_share(text: str) -> int | float:
@@ -43,12 +46,25 @@ def _count_or_share(text: str) -> int | float:
     type=click.IntRange(0, 2**32 - 1),
     help="For the randomized solver. [default: 0]",
 )
+@workflow_options
 @output_options
+@report_option
+@click.option(
+    "--color", metavar="PATH", help="Labels or numbers, given like Y, that colour the report's scores."
+)
 @input_options
 @run_options
 @prints_result
 def pca(
-    source: str, opening: dict[str, Any], output: str, overwrite: bool, dry_run: bool, **parameters: Any
+    source: str,
+    opening: dict[str, Any],
+    workflow: Workflow,
+    output: str,
+    overwrite: bool,
+    dry_run: bool,
+    page: Page,
+    color: str | None,
+    **parameters: Any,
 ) -> dict[str, Any]:
     """Principal components of a matrix.
 
@@ -56,29 +72,47 @@ def pca(
     """
     from dml.decomposition import PCA
 
-    matrix, inputs = open_input(source, opening)
-    model = PCA(**{name: value for name, value in parameters.items() if value is not None})
+    if color is not None and page.path is None:
+        raise click.UsageError("--color goes with --report.")
+    matrix, _, colors, inputs = open_with_vectors(source, opening, None, color=color)
+    model = workflow.model(PCA(**{name: value for name, value in parameters.items() if value is not None}))
+    fit_parameters = workflow.checked_parameters(model, source, matrix, overwrite)
     if dry_run:
         check_output(output, overwrite, inputs)
         return plan_fit(model, matrix)
-    return {**run_pca(model, matrix, inputs, output, overwrite), "output": output}
+    result = run_pca(model, matrix, inputs, output, overwrite, workflow, **fit_parameters)
+    workflow.finish(model, source, matrix, output, overwrite)
+    return page.written(
+        {**result, "output": output}, model, scores=f"{output.rstrip('/')}/scores.zarr", **colors
+    )
 
 
-def run_pca(model: Any, matrix: Any, inputs: set[str], output: str, overwrite: bool) -> dict[str, Any]:
+def run_pca(
+    model: Any,
+    matrix: Any,
+    inputs: set[str],
+    output: str,
+    overwrite: bool,
+    workflow: Workflow | None = None,
+    **fit_parameters: Any,
+) -> dict[str, Any]:
     """Fit, and publish the model, the scores and the variances together."""
     from dml.io.models import FlatModel
     from dml.io.results import MODEL, publish_results
 
     with publish_results(output, "pca", overwrite=overwrite, inputs=inputs) as results:
-        report = model.fit(matrix).report_
+        report = model.fit(matrix, **fit_parameters).report_
         variances = _variance_table(model)
         FlatModel(model).write(results.add_store(MODEL))
         write_transformed(results.add_store("scores.zarr"), model, matrix)
         results.add_table("variance.csv", variances)
+        if workflow is not None:
+            workflow.add_results(results, model, matrix)
     return {"shape": matrix.shape, "components": variances, "report": asdict(report)}
 
 
 def _variance_table(model: Any) -> list[dict[str, Any]]:
+    model = model[-1] if hasattr(model, "steps") else model
     ratios = model.explained_variance_ratio_.tolist()
     columns = {
         "component": output_names(model),

@@ -2,32 +2,45 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
+import zarr
 
+from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
+from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf, rows_first, stored_variable
+from dml.io.files import is_streamed, scratch_copy, table_options
+from dml.storage.anndata_layout import anndata_names, is_coded_column, read_column
 from dml.storage.checks import check_not_empty, row_axis
 from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding, markers
+from dml.storage.files.arrays import open_array
+from dml.storage.files.locating import File, find_file
+from dml.storage.files.tables import TableOptions
 from dml.storage.memory import MemorySource, as_numbers
 from dml.storage.names import Names, as_names, column_names, flattened_names, given_names, index_names
 from dml.storage.source import Source
 from dml.storage.tiles import frame_values
+from dml.storage.vcf_layout import dosage_source, is_genotypes, vcf_names
 from dml.storage.wrappers import Decoded, Transposed
 from dml.storage.zarr_array import written_by_dml, zarr_source
-from dml.storage.zarr_groups import find_array
-from dml.storage.zarr_location import locate
+from dml.storage.zarr_groups import find_matrix
+from dml.storage.zarr_location import Place, locate
 from dml.storage.zarr_names import dimension_names, label_loader
+from dml.storage.zarr_sparse import SparseSource
 
 
 class _Opened(NamedTuple):
     source: Source
     row_names: Names = None
     feature_names: Names = None
+    # As in `Field`.
+    labelled: Callable[[], Any] | None = None
 
     def transposed(self) -> "_Opened":
         return _Opened(Transposed(self.source), self.feature_names, self.row_names)
@@ -50,20 +63,24 @@ def open(
     row_names: Sequence[str] | None = None,
     absent_chunks: str = "auto",
     storage_options: Mapping[str, Any] | None = None,
+    **table: Any,
 ) -> Matrix:
     """Open data as a lazy matrix of shape (n_samples, n_features).
 
     Only metadata is read, except that a Dask collection with unknown chunk lengths is computed once
-    to count them. The caller's object is never changed.
+    to count them, and that a text, Parquet, Matrix Market or .h5ad file is converted once into scratch
+    space. The caller's object is never changed.
 
     Parameters
     ----------
     source : path, URL or array
         A Zarr store (v2 or v3; a directory, zip file or URL), `zarr.Array`, `zarr.Group`, Dask array or
         data frame, `xarray.DataArray`, NumPy array, SciPy sparse matrix, pandas frame or `Matrix`.
-        A vector is one column.
+        A vector is one column. An AnnData store gives cells by genes, and VCF Zarr gives dosages, samples
+        by variants.
     array : str, optional
-        The member of a Zarr group or `xarray.Dataset`. Not needed where there is only one.
+        The member of a Zarr group or `xarray.Dataset`, or an AnnData layer. Not needed for AnnData's `X`,
+        or where there is only one.
     rows : int or str, optional
         The position or name of the sample dimension; by default the first. The other dimensions are
         flattened in C order.
@@ -75,18 +92,34 @@ def open(
         Names for the result's columns and rows, in place of any stored ones.
     absent_chunks : {"auto", "fill", "raise"}
         Whether a chunk that a Zarr store lacks holds the fill value or is an error. "auto" raises for
-        stores that dml wrote, and for float or packed matrices whose fill value does not mean missing.
+        stores that dml wrote, for sparse matrices, and for float or packed ones whose fill value does not
+        mean missing.
     storage_options : dict, optional
         Passed to fsspec for a URL.
+    name_column : str or False, optional
+        A table's column of row names, or False for none. By default, one that plainly holds names.
+    drop : str or list of str, optional
+        A table's columns to leave out, by name or by a pattern such as "call*".
+    header, separator, decimal, encoding : optional
+        For a text table. The first three are found from its first lines, and the encoding is UTF-8.
     """
     if absent_chunks not in ("auto", "fill", "raise"):
         raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
     missing = markers(missing_value)
-    if _is_zarr(source):
+    source = open_netcdf(source) if is_netcdf(source) else source
+    file = find_file(source, storage_options)
+    options = table_options(table, file) if table else TableOptions()
+    if file is not None and is_streamed(file):
+        opened = _open_zarr(scratch_copy(file, options), array or file.member, rows, missing, "auto", None)
+    elif file is not None:
+        opened = _open_array_file(file, array or file.member, rows, missing)
+    elif _is_zarr(source):
         opened = _open_zarr(source, array, rows, missing, absent_chunks, storage_options)
     else:
         if _is(source, "xarray", "Dataset"):
-            source, array = _data_variable(source, array), None
+            source, array = data_variable(source, array), None
+        if _is(source, "anndata", "AnnData"):
+            source, array = _anndata_matrix(source, array), None
         if array is not None or storage_options or absent_chunks != "auto":
             raise ValueError(
                 "array, absent_chunks and storage_options apply to Zarr stores, "
@@ -100,7 +133,10 @@ def open(
     if transpose:
         opened = opened.transposed()
     check_not_empty(opened.source.shape)
-    matrix = Matrix(opened.source, feature_names=opened.feature_names, row_names=opened.row_names)
+    names = {"feature_names": opened.feature_names, "row_names": opened.row_names}
+    matrix = (
+        Field(opened.source, opened.labelled, **names) if opened.labelled else Matrix(opened.source, **names)
+    )
     return _renamed(matrix, row_names, feature_names)
 
 
@@ -112,6 +148,8 @@ def _renamed(matrix: Matrix, row_names: Any, feature_names: Any) -> Matrix:
         which: partial(getattr, matrix, which) if labels is None else given_names(labels, length, which)
         for (which, labels), length in zip(given.items(), matrix.shape, strict=True)
     }
+    if isinstance(matrix, Field):
+        return Field(matrix.source, matrix.labelled, **names)
     return Matrix(matrix.source, matrix.transforms, **names)
 
 
@@ -138,7 +176,28 @@ def _open_zarr(
     storage_options: Mapping[str, Any] | None,
 ) -> _Opened:
     node = source if _is(source, "zarr", "Array", "Group") else None
-    place, array = find_array(locate(source, storage_options), member, node)
+    place, found = find_matrix(locate(source, storage_options), member, node)
+    if is_coded_column(found):
+        opened = _open_array(read_column(place, found), rows)
+    elif isinstance(found, zarr.Group):
+        opened = _Opened(SparseSource(place, found, absent_chunks))
+    elif is_genotypes(place, found):
+        dosages = dosage_source(place, found, absent_chunks)
+        opened = _Opened(dosages, *vcf_names(place, dosages.shape))
+        return opened.with_rows(row_axis(rows, 2, ("samples", "variants"))).decoded(Encoding(missing))
+    else:
+        opened = _open_stored_array(place, found, rows, missing, absent_chunks)
+        if names := anndata_names(place, found.shape):
+            return _Opened(opened.source, *(names[::-1] if row_axis(rows, found.ndim) else names))
+        return opened
+    shape = opened.source.shape[: opened.source.stored_ndim]
+    opened = _Opened(opened.source, *anndata_names(place, shape) or ())
+    return opened.with_rows(row_axis(rows, len(shape))).decoded(Encoding(missing))
+
+
+def _open_stored_array(
+    place: Place, array: "zarr.Array[Any]", rows: int | str | None, missing: tuple[float, ...], absent: str
+) -> _Opened:
     dimensions = dimension_names(array)
     axis = row_axis(rows, array.ndim, dimensions)
     complete = written_by_dml(place, array)
@@ -147,7 +206,35 @@ def _open_zarr(
         for name, length in zip(dimensions, array.shape, strict=True)
     ]
     row_names = axes.pop(axis)[2]
-    return _Opened(zarr_source(place, array, axis, missing, absent_chunks), row_names, flattened_names(axes))
+    labelled = partial(stored_variable, place, array, axis) if all(dimensions) else None
+    return _Opened(
+        zarr_source(place, array, axis, missing, absent), row_names, flattened_names(axes), labelled
+    )
+
+
+def _open_array_file(
+    file: File, member: str | None, rows: int | str | None, missing: tuple[float, ...]
+) -> _Opened:
+    values, labels, attributes = open_array(file, member, Budget.here().limit)
+    axis = row_axis(rows, values.ndim, [name for name, _ in labels])
+    axes = [
+        (name, length, None if names is None else partial(as_names, names))
+        for (name, names), length in zip(labels, values.shape, strict=True)
+    ]
+    row_names, source = axes.pop(axis)[2], _open_array(values, axis).source
+    encoding = cf_encoding(attributes, source.dtype, None, str(file))
+    encoding = replace(encoding, missing=encoding.missing + missing)
+    return _Opened(source, row_names, flattened_names(axes)).decoded(encoding)
+
+
+def _anndata_matrix(data: Any, layer: str | None) -> Matrix:
+    if data.isbacked:
+        raise ValueError(f"This AnnData is backed by a file. Pass its path, {str(data.filename)!r}.")
+    layer = None if layer in (None, "X") else str(layer).removeprefix("layers/")
+    if layer is not None and layer not in data.layers:
+        raise ValueError(f"The AnnData has no layer {layer!r}. It has: {list(data.layers)}.")
+    values = data.X if layer is None else data.layers[layer]
+    return open(values, row_names=data.obs_names, feature_names=data.var_names)
 
 
 def _open_object(data: Any, rows: int | str | None) -> _Opened:
@@ -200,13 +287,6 @@ def _open_xarray(data: Any, rows: int | str | None) -> _Opened:
     source = _open_array(data.data, axis).source
     # xarray removes these attributes when it decodes, so any that remain are still to be applied.
     encoding = cf_encoding(data.attrs, source.dtype, None, "the DataArray")
-    return _Opened(source, row_names, flattened_names(axes)).decoded(encoding)
-
-
-def _data_variable(dataset: Any, name: str | None) -> Any:
-    names = list(dataset.data_vars)
-    if name is None and len(names) == 1:
-        return dataset[names[0]]
-    if name not in names:
-        raise ValueError(f"Choose one of the Dataset's variables with array=: {names}.")
-    return dataset[name]
+    return _Opened(source, row_names, flattened_names(axes), partial(rows_first, data, axis)).decoded(
+        encoding
+    )

@@ -3,9 +3,12 @@
 import csv
 import io
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+from zarr.storage import MemoryStore
 
 import dml
 from dml.storage.publish import Draft, publish
@@ -28,6 +31,17 @@ class Results:
         """The place to write a model or an array to."""
         self.members.append(name)
         return self._draft / name
+
+    def add_labelled(self, name: str, array: Any) -> None:
+        """Write a named DataArray that is in memory as an xarray store."""
+        objects: dict[str, Any] = {}
+        with warnings.catch_warnings():
+            # xarray warns on opening a store without consolidated metadata, and Zarr on writing one with it.
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            array.to_zarr(MemoryStore(objects), zarr_format=3, write_empty_chunks=True)
+        store = self.add_store(name)
+        for key in sorted(objects, key=lambda key: (key.endswith("zarr.json"), -key.count("/"))):
+            store.put(key, objects[key].to_bytes())
 
     def add_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         self.members.append(name)

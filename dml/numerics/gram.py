@@ -1,53 +1,84 @@
 """The cross-product `X.T @ X`, and the rounding error that it carries."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.jit import kernel
+from dml.numerics.trees.machine import prefetch
 
-# The rows whose entries stay in cache while the kernel goes through their columns.
-_SPARSE_ROWS = 2048
+# About as many entries as stay in cache while the kernel goes through their columns.
+_SLAB_ENTRIES = 200_000
+_MIRRORED = 32
 
 
 def cross_product(values: Values) -> Array:
     """`values.T @ values`, dense: in the type of dense values, and in float64 for sparse ones."""
     if not scipy.sparse.issparse(values):
         return values.T @ values
-    rows = values.tocsr()
-    upper = np.zeros((rows.shape[1], rows.shape[1]))
-    data = rows.data.astype(FLOAT64, copy=False)
-    _add_upper_triangle(rows.indptr.astype(np.int64), rows.indices.astype(np.uint32), data, upper)
-    upper += np.triu(upper, 1).T
-    return upper
+    return add_sparse_cross_product(np.zeros((values.shape[1],) * 2), values)
+
+
+def add_sparse_cross_product(total: Array, values: Values) -> Array:
+    """Add `values.T @ values` to the symmetric float64 `total`, in place if that is C-ordered."""
+    rows, total = values.tocsr(), np.require(total, FLOAT64, "CAW")
+    # Each slab goes over all of `total`, so a large one takes larger slabs.
+    entries = max(_SLAB_ENTRIES, total.size // 20)
+    cuts = np.searchsorted(rows.indptr, np.arange(0, rows.nnz, entries)).tolist()
+    for top, bottom in pairwise([*cuts, rows.shape[0]]):
+        starts = rows.indptr[top : bottom + 1]
+        slab = slice(starts[0], starts[-1])
+        # Narrow indices leave more room in the cache.
+        columns = rows.indices[slab].astype(np.uint16 if len(total) <= 2**16 else np.uint32)
+        data = np.require(rows.data[slab], FLOAT64, "CAW")
+        _add_upper_triangle((starts - starts[0]).astype(np.uint64), columns, data, total)
+    _mirror_upper_triangle(total)
+    return total
 
 
 @kernel
 def _add_upper_triangle(starts: Array, columns: Array, data: Array, out: Array) -> None:
     """Column by column, so that the row of `out` being added to stays in the first-level cache."""
-    width = len(out)
-    for top in range(0, len(starts) - 1, _SPARSE_ROWS):
-        bottom = min(top + _SPARSE_ROWS, len(starts) - 1)
-        ends = np.zeros(width + 1, np.int64)
-        for entry in range(starts[top], starts[bottom]):
-            ends[columns[entry] + 1] += 1
-        for column in range(width):
-            ends[column + 1] += ends[column]
-        tails = np.empty((ends[width], 2), np.uint64)
-        for row in range(top, bottom):
-            for entry in range(starts[row], starts[row + 1]):
-                slot = ends[columns[entry]]
-                tails[slot, 0], tails[slot, 1] = entry, starts[row + 1]
-                ends[columns[entry]] += 1
-        first = 0
-        for column in range(width):
-            totals = out[column]
-            for slot in range(first, ends[column]):
-                value = data[tails[slot, 0]]
-                for other in range(tails[slot, 0], tails[slot, 1]):
-                    totals[columns[other]] += value * data[other]
-            first = ends[column]
+    ends = np.zeros(len(out) + 1, np.uint32)
+    for column in columns:
+        ends[column + 1] += 1
+    for column in range(len(out)):
+        ends[column + 1] += ends[column]
+    # For each entry, in the order of the columns: its place, and the end of its row.
+    tails = np.zeros((len(columns) + 2, 2), np.uint32)
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            slot = ends[columns[entry]]
+            tails[slot, 0], tails[slot, 1] = entry, starts[row + 1]
+            ends[columns[entry]] += 1
+    first, data_address, columns_address = (
+        np.uint64(0),
+        np.uint64(data.ctypes.data),
+        np.uint64(columns.ctypes.data),
+    )
+    for column in range(len(out)):
+        totals = out[column]
+        for slot in range(first, np.uint64(ends[column])):
+            ahead = np.uint64(tails[slot + np.uint64(2), 0])
+            for line in range(4):
+                prefetch(data_address + np.uint64(8) * ahead + np.uint64(64 * line))
+            for line in range(2):
+                prefetch(columns_address + np.uint64(columns.itemsize) * ahead + np.uint64(64 * line))
+            value = data[tails[slot, 0]]
+            for other in range(np.uint64(tails[slot, 0]), np.uint64(tails[slot, 1])):
+                totals[columns[other]] += value * data[other]
+        first = np.uint64(ends[column])
+
+
+@kernel
+def _mirror_upper_triangle(out: Array) -> None:
+    for top in range(0, len(out), _MIRRORED):
+        for j in range(top, len(out)):
+            for i in range(top, min(top + _MIRRORED, j)):
+                out[j, i] = out[i, j]
 
 
 def gram_rounding(gram: Array, energy: Array, dtype: DTypeLike) -> float:

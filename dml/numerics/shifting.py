@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.jit import kernel
 
 
@@ -18,6 +18,33 @@ def shift_columns(values: Array, shift: Array, row_factors: Array, out: Array) -
     else:
         _shift_by_columns(values.T, shift, row_factors, out.T, sums, squares)
     return sums, squares
+
+
+def weight_entries(values: Values, row_factors: Array, dtype: np.dtype) -> tuple[Array, Array, Array]:
+    """As `shift_columns` with no shift, for CSR or CSC. The first result is the new entries, in `dtype`."""
+    sums, squares = np.zeros(values.shape[1]), np.zeros(values.shape[1])
+    data = values.data.astype(FLOAT64)
+    starts, places = values.indptr.astype(np.uint64), unsigned(values.indices)
+    _weight_entries(starts, places, data, values.format == "csr", row_factors, sums, squares)
+    with np.errstate(over="ignore"):
+        return data.astype(dtype, copy=False), sums, squares
+
+
+def unsigned(indices: Array) -> Array:
+    """A view that kernels index with, free of checks for negative positions."""
+    return np.require(indices, requirements="CAW").view(f"u{indices.itemsize}")
+
+
+@kernel
+def _weight_entries(
+    starts: Array, places: Array, data: Array, by_rows: bool, factors: Array, sums: Array, squares: Array
+) -> None:
+    for line in range(np.uint64(len(starts) - 1)):
+        for entry in range(starts[line], starts[line + np.uint64(1)]):
+            row, column = (line, np.uint64(places[entry])) if by_rows else (np.uint64(places[entry]), line)
+            data[entry] = value = factors[row] * data[entry]
+            sums[column] += factors[row] * value
+            squares[column] += value * value
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.numerics.gram import cross_product
+from dml.numerics.gram import add_sparse_cross_product, cross_product
 
 
 class Summary(ABC):
@@ -62,6 +62,11 @@ class Gram(Summary):
 
     def of(self, values: Values, start: int) -> Array:
         return cross_product(values)
+
+    def add(self, total: Array | None, values: Values, start: int) -> Array:
+        if total is None or isinstance(values, np.ndarray):
+            return super().add(total, values, start)
+        return add_sparse_cross_product(total, values)
 
     def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
         return add_outer(total, sign * row, row)

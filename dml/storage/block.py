@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.numerics.shifting import shift_columns
+from dml.numerics.shifting import shift_columns, weight_entries
 from dml.storage.tiles import compressed, part_of
 from dml.storage.workspace import Workspace
 
@@ -230,7 +230,7 @@ class DenseBlock(Block):
 
 
 class SparseBlock(Block):
-    """Only columns with no zeros are shifted: they alone have a mean that dwarfs their spread."""
+    """Only columns whose mean dwarfs their spread are shifted. They have hardly any zeros to fill in."""
 
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         return self.values.astype(self.values.dtype if dtype is None else dtype, copy=False).toarray()
@@ -250,7 +250,10 @@ class SparseBlock(Block):
     def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
         sampled = self.values[rows]
         full = np.flatnonzero(sampled.count_nonzero(axis=0) == len(rows))
-        return full, sampled[:, full].toarray().astype(FLOAT64)
+        values = sampled[:, full].toarray().astype(FLOAT64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            far = ~(np.abs(values[0]) <= 2 * np.ptp(values, axis=0))
+        return full[far], values[:, far]
 
     def _explicit_part(self, centre: Array) -> Array:
         return np.where((self.shift_near_mean() != 0) | np.isnan(centre), centre, 0.0)
@@ -258,21 +261,13 @@ class SparseBlock(Block):
     def _shift(
         self, values: Values, shift: Array, factors: Array, dtype: np.dtype
     ) -> tuple[Values, Array, Array]:
-        values = type(values)(
-            (values.data.astype(FLOAT64), values.indices, values.indptr), shape=values.shape
-        )
         if shift.any():
             spread = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
-            values = values - spread @ scipy.sparse.csr_array(np.nan_to_num(shift)[None, :])
+            values = values.astype(FLOAT64) - spread @ scipy.sparse.csr_array(np.nan_to_num(shift)[None, :])
             values.sort_indices()
             values.data[np.isnan(shift)[values.tocoo(copy=False).col]] = 0.0
-        if (factors != 1).any():
-            values.data *= factors[values.tocoo(copy=False).row]
-        with np.errstate(over="ignore"):
-            squared = type(values)((values.data**2, values.indices, values.indptr), shape=values.shape)
-            sums, squares = factors @ values, np.ones(len(factors)) @ squared
-            values.data = values.data.astype(dtype, copy=False)
-        return values, sums, squares
+        data, sums, squares = weight_entries(values, factors, dtype)
+        return compressed(type(values), values.shape, data, values.indices, values.indptr), sums, squares
 
     def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
         entries = values.tocoo()

@@ -10,7 +10,7 @@ import numpy as np
 from dml.numerics.arrays import Array, Values, exact_dtype
 from dml.storage.checks import real_dtype
 from dml.storage.source import Reading, Source, Tile
-from dml.storage.tiles import as_scipy, canonical, dense_tile, is_sparse
+from dml.storage.tiles import as_scipy, canonical, dense_tile, is_sparse, part_of
 
 TILE_BYTES = 16 * 2**20
 
@@ -73,17 +73,9 @@ class MemorySource(Source):
         return dense_tile(panel, self.dtype)
 
     def _sparse_panel(self, start: int, stop: int) -> Values:
-        whole = self._values
-        if stop - start == whole.shape[self._axis]:
-            return whole
-        shape = (whole.shape[0], stop - start) if self._axis else (stop - start, whole.shape[1])
-        first, last = whole.indptr[start], whole.indptr[stop]
-        # Slicing, and SciPy's constructor too, would copy the entries.
-        panel = type(whole)(shape, dtype=self.dtype)
-        panel.data, panel.indices = whole.data[first:last], whole.indices[first:last]
-        panel.indptr = whole.indptr[start : stop + 1] - first
-        panel.has_canonical_format = True
-        return panel
+        parts = [slice(0, length) for length in self.shape]
+        parts[self._axis] = slice(start, stop)
+        return part_of(self._values, *parts)
 
 
 def as_numbers(data: Any) -> Any:

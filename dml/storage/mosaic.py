@@ -9,6 +9,7 @@ import scipy.sparse
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
 from dml.storage.source import Reading, Source, Tile
+from dml.storage.tiles import part_of
 
 
 class Region(NamedTuple):
@@ -55,7 +56,7 @@ class Mosaic:
             slice(max(span.start - start, 0), min(span.stop - start, length))
             for span, start, length in zip(region, starts, values.shape, strict=True)
         )
-        return values if tuple(part.stop - part.start for part in parts) == values.shape else values[parts]
+        return part_of(values, *parts)
 
     def _join(self, pieces: list[list[Values]], region: Region) -> Values:
         first = pieces[0][0]
@@ -77,7 +78,8 @@ class Mosaic:
 
 def join_sparse(pieces: list[list[Values]]) -> Values:
     """One canonical CSR array from a grid of pieces."""
-    rows = [scipy.sparse.hstack([scipy.sparse.csr_array(piece) for piece in row]) for row in pieces]
+    rows = [[scipy.sparse.csr_array(piece) for piece in row] for row in pieces]
+    rows = [row[0] if len(row) == 1 else scipy.sparse.hstack(row) for row in rows]
     return scipy.sparse.vstack(rows, format="csr")
 
 

@@ -99,7 +99,7 @@ def publish(
     place, inputs = Target.parse(target), list(inputs)
     check_target(place, overwrite=overwrite, inputs=inputs)
     token = secrets.token_hex(4)
-    stage = Stage(_staging_folder(place, token), UNFINISHED + token)
+    stage = Stage(staging_folder(place, token), UNFINISHED + token)
     marker = stage.folder / stage.marker
     published = False
     try:
@@ -125,7 +125,7 @@ def publish(
             discard(place)
 
 
-def _staging_folder(place: Target, token: str) -> Target:
+def staging_folder(place: Target, token: str) -> Target:
     if not place.is_local:
         # An object store cannot rename, so a new output is written where it will stay.
         return Target(place.fs, f"{place.path}.dml-partial-{token}") if place.names() else place

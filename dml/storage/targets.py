@@ -79,7 +79,7 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
     if target.path.lower().endswith(".zip"):
         raise ValueError(f"Cannot write {target}: outputs are folders. Write a folder and zip it afterwards.")
     for location in inputs:
-        if _overlaps(target, location):
+        if overlaps(target, location):
             raise ValueError(
                 f"Cannot write {target}: it is, holds or lies inside the input "
                 f"{without_secrets(location)}. Choose another output."
@@ -162,7 +162,7 @@ def _first_stranger(folder: Target) -> Target | None:
     return None
 
 
-def _overlaps(target: Target, location: str) -> bool:
+def overlaps(target: Target, location: str) -> bool:
     url = location.rpartition("::")[2]
     protocol = split_protocol(url)[0] or "file"
     own = target.fs.protocol

@@ -49,6 +49,27 @@ def canonical(matrix: Any) -> Values:
     return result
 
 
+def compressed(kind: type, shape: tuple[int, int], data: Array, indices: Array, starts: Array) -> Values:
+    """A CSR or CSC array on these very buffers. SciPy's constructor would copy views of larger ones."""
+    matrix = kind(shape, dtype=data.dtype)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, starts
+    return matrix
+
+
+def part_of(values: Values, rows: slice, columns: slice) -> Values:
+    """`values[rows, columns]`. Whole rows of CSR and whole columns of CSC share their entries."""
+    shape = rows.stop - rows.start, columns.stop - columns.start
+    if shape == values.shape:
+        return values
+    axis = {"csr": 0, "csc": 1}.get(getattr(values, "format", ""))
+    if axis is None or shape[1 - axis] != values.shape[1 - axis]:
+        return values[rows, columns]
+    lines = (rows, columns)[axis]
+    starts = values.indptr[lines.start : lines.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return compressed(type(values), shape, values.data[entries], values.indices[entries], starts - starts[0])
+
+
 def frame_dtype(frame: Any) -> np.dtype:
     """The type that holds every column of a pandas frame. Columns that are not numbers are refused."""
     common = {dtype: _column_dtype(dtype) for dtype in set(frame.dtypes)}

@@ -87,7 +87,7 @@ class Decoded(Wrapper):
     def _wrap(self, inner: Source) -> None:
         super()._wrap(inner)
         self.dtype = self._encoding.decoded_dtype(inner.dtype)
-        self.load_overhead += _held_bytes(inner)
+        self.load_overhead += held_bytes(inner)
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         stored = self._load_inner(tiles, reading)
@@ -126,7 +126,7 @@ class SelectedRows(Wrapper):
         selected_before = np.searchsorted(self._rows, inner.edges[0])
         self._tile_rows = np.flatnonzero(np.diff(selected_before))
         self.edges = np.append(selected_before[self._tile_rows], len(self._rows)), inner.edges[1]
-        self.load_overhead += _held_bytes(inner)
+        self.load_overhead += held_bytes(inner)
 
     def _inner_tile(self, tile: Tile) -> Tile:
         return int(self._tile_rows[tile[0]]), tile[1]
@@ -158,7 +158,7 @@ def _tile_bytes(source: Source) -> int:
     return int(cells * source.density * (source.dtype.itemsize + 4))
 
 
-def _held_bytes(source: Source) -> int:
+def held_bytes(source: Source) -> int:
     """The bytes of `source`'s tiles that a wrapper holds beside its own."""
     tile = _tile_bytes(source)
     return max(tile, min(_BATCH_BYTES, tile * (len(source.edges[0]) - 1) * (len(source.edges[1]) - 1)))

@@ -2,54 +2,59 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import zarr
 
+from dml.storage.anndata_layout import anndata_member, is_anndata, is_coded_column
+from dml.storage.vcf_layout import GENOTYPES
 from dml.storage.zarr_array import written_by_dml
 from dml.storage.zarr_bytes import run_all
 from dml.storage.zarr_location import Node, Place
 from dml.storage.zarr_names import dimension_names
+from dml.storage.zarr_sparse import is_sparse_group
 
 _LISTED = 20
 
 
-def find_array(
-    place: Place, member: str | None, node: "Node | None" = None
-) -> "tuple[Place, zarr.Array[Any]]":
-    """The array at `place` or its `member`; in a group, the only data array. `node` is `place`, if open."""
+def find_matrix(place: Place, member: str | None, node: "Node | None" = None) -> "tuple[Place, Node]":
+    """The array, sparse matrix or coded column at `place` or its `member`. `node` is `place`, if open.
+
+    In any other group it is AnnData's `X`, VCF's genotypes, or the only data array.
+    """
+    if node is None and (node := place.node()) is None and member is None:
+        raise _not_zarr(place)
+    if is_anndata(place, node):
+        member = anndata_member(place, member)
     if member is not None:
         if isinstance(node, zarr.Array) or (node := place.child(member).node()) is None:
             raise _no_member(place, member)
-        place = place.child(member)
-    elif node is None and (node := place.node()) is None:
-        raise _not_zarr(place)
-    if isinstance(node, zarr.Group) and not _is_sparse(node):
-        # Refuses a newer format, whose members may mean something else.
-        written_by_dml(place, node)
-        candidates = _candidates(place)
-        if not candidates:
-            raise ValueError(f"Found no numeric array in the Zarr group {place}.")
-        if len(candidates) > 1:
-            raise ValueError(
-                f"{place} holds several arrays: {_listing(candidates)}. "
-                f"Choose one by its path, or with array={next(iter(candidates))!r}."
-            )
-        return find_array(place, next(iter(candidates)))
-    if isinstance(node, zarr.Group):
+        return find_matrix(place.child(member), None, node)
+    assert node is not None
+    if not _holds_members(node):
+        return place, node
+    # Refuses a newer format, whose members may mean something else.
+    if written_by_dml(place, node) and (own := place.child("X").node()) is not None:
+        return place.child("X"), own
+    if (genotypes := place.child(GENOTYPES).node()) is not None:
+        return place.child(GENOTYPES), genotypes
+    candidates = _candidates(place)
+    if not candidates:
+        raise ValueError(f"Found no numeric array in the Zarr group {place}.")
+    if len(candidates) > 1:
         raise ValueError(
-            f"{place} is a sparse matrix in AnnData's layout, which dml does not read from a path. "
-            "Pass anndata.experimental.read_elem_lazy(...) of it."
+            f"{place} holds several arrays: {_listing(candidates)}. "
+            f"Choose one by its path, or with array={next(iter(candidates))!r}."
         )
-    if str(place).endswith("/call_genotype"):
-        raise ValueError(
-            f"{place} holds VCF allele indices, not dosages, and dml does not convert them. "
-            "Pass a matrix of allele counts."
-        )
-    return place, node
+    return find_matrix(place, next(iter(candidates)), node)
 
 
 def _not_zarr(place: Place) -> Exception:
+    table = place.parent()
+    node = None if table is None else table.node()
+    if node is not None and "column-order" in node.attrs:
+        return FileNotFoundError(
+            f"There is no column at {place}. The table has: {node.attrs['column-order']}."
+        )
     if any("://" not in location for location in place.locations()) and not place.path:
         return ValueError(f"{place} is not a Zarr store: it has no zarr.json, .zarray or .zgroup.")
     return FileNotFoundError(f"Found no Zarr array or group at {place}.")
@@ -70,8 +75,8 @@ def _listing(candidates: "dict[str, Node | None]") -> str:
     return ", ".join(shown[:_LISTED]) + more or "no numeric array"
 
 
-def _is_sparse(group: zarr.Group) -> bool:
-    return group.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
+def _holds_members(node: "Node | None") -> bool:
+    return isinstance(node, zarr.Group) and not is_sparse_group(node) and not is_coded_column(node)
 
 
 def _candidates(place: Place) -> "dict[str, Node | None]":
@@ -101,9 +106,9 @@ def _members(place: Place, prefix: str) -> "Iterator[tuple[str, Node | None]]":
         except OSError:
             yield prefix + name, None
             continue
-        if isinstance(node, zarr.Group) and not _is_sparse(node):
+        if _holds_members(node):
             yield from _members(place.child(name), f"{prefix}{name}/")
-        elif node is not None:
+        elif node is not None and not is_coded_column(node):
             yield prefix + name, node
 
 

@@ -118,6 +118,9 @@ def _local(path: Path) -> Place:
         return Place(LocalStore(path, read_only=True))
     if path.name in _METADATA_FILES and path.is_file():
         return _local(path.parent)
+    if path.parent.name in ("obs", "var") and path.parent.is_dir() and not path.exists():
+        # The error for a mistyped column of AnnData lists the others.
+        return _local(path.parent).child(path.name)
     file = next((part for part in (path, *path.parents) if part.is_file()), None)
     if file is None:
         raise FileNotFoundError(f"No such file or directory: {path}")

@@ -59,19 +59,13 @@ def test_an_unreadable_member_does_not_leave_another_to_be_chosen(group, tmp_pat
         dml.open(tmp_path)
 
 
-def test_sparse_groups_are_refused(group, tmp_path):
+def test_a_sparse_group_is_one_matrix(group, tmp_path):
     sparse = group.create_group("X", attributes={"encoding-type": "csr_matrix", "shape": [6, 4]})
     sparse.create_array("data", data=np.ones(3))
     with pytest.raises(ValueError, match="several arrays: X, layers/counts"):
         dml.open(tmp_path)
-    with pytest.raises(ValueError, match="sparse matrix in AnnData's layout"):
+    with pytest.raises(ValueError, match=r"incomplete: there is no vector at .*indices"):
         dml.open(tmp_path / "X")
-
-
-def test_allele_indices_are_refused(group, tmp_path):
-    group.create_array("call_genotype", data=np.ones((3, 2, 2), "i1"))
-    with pytest.raises(ValueError, match="allele indices, not dosages"):
-        dml.open(tmp_path, array="call_genotype")
 
 
 def test_an_empty_group(tmp_path):

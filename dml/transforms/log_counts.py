@@ -1,0 +1,51 @@
+"""The logarithm of counts, after giving each row the same total."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.engine.view import Form, Transform
+from dml.numerics.arrays import result_dtype
+from dml.storage.block import Block
+from dml.transforms.rescale import NormaliseRows
+
+_LARGEST_LOGARITHM = 30
+
+
+@dataclass(frozen=True)
+class LogCounts(NormaliseRows):
+    """`log1p(total * row / norm(row))`, for rows with no negative value."""
+
+    total: float
+
+    def apply(self, block: Block) -> Block:
+        if block.stored.min(initial=0) < 0:
+            rows, columns = (block.values < 0).nonzero()
+            raise ValueError(
+                f"Negative values in data: row {block.row_start + rows[0]:,}, column {columns[0]:,} is "
+                f"{block.values[rows[0], columns[0]]:g}. Pass the raw counts, which may be in a layer"
+            )
+        shares = super().apply(block)
+        # These values are new, and nobody else holds them yet.
+        values = shares.stored
+        values *= self.total
+        np.log1p(values, out=values)
+        return shares
+
+
+@dataclass(frozen=True)
+class Unlogged(Transform):
+    """`expm1(X)`. Values too large to be logarithms of counts are refused."""
+
+    def apply(self, block: Block) -> Block:
+        values = block.stored.astype(result_dtype(block.values.dtype), copy=False)
+        if (largest := values.max(initial=0)) > _LARGEST_LOGARITHM:
+            block.require_finite()
+            raise ValueError(
+                f"X holds {largest:g}, which is too large for the logarithm of a count. "
+                "Put LogNormalizer (--log-normalize) first"
+            )
+        return block.storing(np.expm1(values))
+
+    def form(self, form: Form) -> Form:
+        return form._replace(dtype=result_dtype(form.dtype))
