@@ -7,7 +7,6 @@ from typing import Any
 from sklearn.utils.metaestimators import available_if
 
 from dml.base.estimator import Estimator
-from dml.base.inputs import as_matrix
 from dml.engine.matrix import Matrix
 
 
@@ -43,7 +42,7 @@ class Delegating(Estimator):
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then `transform`, opening `X` once."""
-        matrix = as_matrix(X)
+        matrix = self._open(X)
         return self.fit(matrix, y, **params).transform(matrix)
 
     predict = _delegated("predict", "Predictions of shape (n_samples,) or (n_samples, n_targets).")

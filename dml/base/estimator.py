@@ -36,6 +36,10 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _plan(self, X: Matrix, y: Any) -> Plan: ...
 
+    def _open(self, X: Any) -> Matrix:
+        """`X` as `_solve` and the views take it."""
+        return as_matrix(X)
+
     def _targets(self, y: Any, X: Matrix) -> Any:
         """`y` as `_solve` takes it."""
         return None
@@ -50,7 +54,7 @@ class Estimator(BaseEstimator, ABC):
         return self
 
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
-        meter, matrix = Meter(), as_matrix(X)
+        meter, matrix = Meter(), self._open(X)
         with self._unchanged_on_failure():
             fitting = self._fitting(
                 matrix, self._targets(y, matrix), as_sample(sample_weight, matrix), meter, **options
@@ -69,7 +73,7 @@ class Estimator(BaseEstimator, ABC):
     def _open_like_fit(self, X: Any) -> Matrix:
         """Open new data, which must have the columns seen by `fit`."""
         check_is_fitted(self)
-        matrix, name = as_matrix(X), type(self).__name__
+        matrix, name = self._open(X), type(self).__name__
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} "
@@ -110,4 +114,4 @@ def plan(estimator: Any, X: Any, y: Any = None) -> Plan:
     """
     if not isinstance(estimator, Estimator):
         raise TypeError(f"dml.plan takes one of dml's estimators, not a {type(estimator).__name__}")
-    return estimator._plan(as_matrix(X), y)
+    return estimator._plan(estimator._open(X), y)

@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Estimator, output
-from dml.base.inputs import as_matrix
 from dml.engine.matrix import Matrix
 from dml.numerics.arrays import Array
 
@@ -34,7 +33,7 @@ class Transformer(TransformerMixin, Estimator):
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """`fit`, then `transform`, opening `X` once."""
-        matrix = as_matrix(X)
+        matrix = self._open(X)
         return output(self.fit(matrix, y, **fit_params)._view(matrix))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

@@ -56,6 +56,9 @@ class Search(MetaEstimatorMixin, Delegating):
         """
         return self._fit(X, y, sample_weight, groups=groups, **params)
 
+    def _open(self, X: Any) -> Matrix:
+        return adopt(getattr(self, "best_estimator_", self.estimator))._open(X)
+
     def _targets(self, y: Any, X: Matrix) -> Any:
         return targets_for(adopt(self.estimator), y, X)
 

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from dml.base.folds import Folds, make_folds
-from dml.base.inputs import as_matrix, as_sample
+from dml.base.inputs import as_sample
 from dml.engine.drive import drive
 from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
@@ -31,7 +31,7 @@ class _Problem(NamedTuple):
 def _problem(
     estimator: Any, X: Any, y: Any, groups: Any, cv: Any, params: Mapping[str, Any] | None
 ) -> _Problem:
-    matrix, options = as_matrix(X), dict(params or {})
+    matrix, options = adopt(estimator)._open(X), dict(params or {})
     targets = targets_for(adopt(estimator), y, matrix)
     weights = as_sample(options.pop("sample_weight", None), matrix)
     folds = make_folds(cv, matrix, targets, groups=groups)

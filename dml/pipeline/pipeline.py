@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from dml.base.delegation import Delegating
 from dml.base.estimator import Estimator
 from dml.base.foreign import Foreign, unwrapped
-from dml.base.inputs import as_matrix
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
@@ -79,7 +78,7 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
     @available_if(lambda self: hasattr(unwrapped(self._last()), "fit_predict"))
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then the last step's labels for the same rows."""
-        matrix = as_matrix(X)
+        matrix = self._open(X)
         last = unwrapped(self.fit(matrix, y, **params)._last())
         return last.labels_ if hasattr(last, "labels_") else self.predict(matrix)
 
@@ -113,9 +112,13 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
             X = output_of(step, step._open_like_fit(X))
         return last, last._open_like_fit(X)
 
+    def _open(self, X: Any) -> Matrix:
+        self._check_steps()
+        return self._adopted()[0][1]._open(X)
+
     def _open_like_fit(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        return as_matrix(X)
+        return self._open(X)
 
     def _names_out(self, names: Array) -> Array | None:
         for _, step in self._adopted():

@@ -1,6 +1,6 @@
 """Indicators of categories."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
@@ -15,12 +15,10 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver, ask
-from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
-from dml.preprocessing.categories import INFREQUENT, count_text, infrequent, positions_in, text_columns
+from dml.preprocessing.categories import INFREQUENT, TextTable, infrequent, positions_in
 from dml.reductions.distinct import DistinctValues
-from dml.storage.names import column_names
-from dml.transforms.one_hot import HotColumns, OneHot, report_unknown
+from dml.transforms.one_hot import HotColumns, OneHot
 
 _BYTES_PER_CATEGORY = 512
 
@@ -71,32 +69,8 @@ class OneHotEncoder(Step):
         self.max_categories = max_categories
         self.feature_name_combiner = feature_name_combiner
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the categories of `X`, of shape (n_samples, n_features)."""
-        if (columns := text_columns(X)) is None:
-            return self._fit(X)
-        counted = [count_text(column, number) for number, column in enumerate(columns)]
-        return self._fit(_like(X, np.broadcast_to(0, (len(X), len(columns)))), counted=counted)
-
-    def transform(self, X: Any) -> Any:
-        """The indicators: in memory for in-memory input, and otherwise a lazy Dask array."""
-        check_is_fitted(self)
-        if (columns := text_columns(X)) is None:
-            return output(self._view(self._open_like_fit(X)))
-        codes = np.zeros((len(X), len(columns)), np.int64)
-        matrix = self._open_like_fit(_like(X, codes))
-        for number, column in enumerate(columns):
-            codes[:, number] = positions_in(self.categories_[number], column)
-        for row, number in np.argwhere(codes < 0)[:1]:
-            report_unknown(columns[number].tolist()[row], row, number, self._on_unknown())
-        return output(
-            matrix.then(self._encoding([np.arange(len(known)) for known in self.categories_], "ignore"))
-        )
-
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
-        """`fit`, then `transform`."""
-        X = as_matrix(X) if text_columns(X) is None else X
-        return self.fit(X, y, **fit_params).transform(X)
+    def _open(self, X: Any) -> Matrix:
+        return TextTable.of(X) or as_matrix(X)
 
     def _reduction(self, X: Matrix, sample: Sample) -> DistinctValues:
         """Check the parameters, and give what the categories are found from."""
@@ -122,7 +96,11 @@ class OneHotEncoder(Step):
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         reduction = self._reduction(X, sample)
-        counted = options.get("counted") or (yield from ask(X, reduction))
+        if isinstance(X, TextTable):
+            coded = zip(X.levels, (yield from ask(X.codes, reduction)), strict=True)
+            counted = [(levels[codes.astype(np.intp)], counts) for levels, (codes, counts) in coded]
+        else:
+            counted = yield from ask(X, reduction)
         if not isinstance(self.categories, str):
             counted = [self._given(number, *found) for number, found in enumerate(counted)]
         self.categories_ = [values for values, _ in counted]
@@ -179,7 +157,7 @@ class OneHotEncoder(Step):
         # With a dropped category, zeros would pass for it.
         return "ignore" if self.drop is None else "warn"
 
-    def _encoding(self, levels: list[Array], on_unknown: str) -> OneHot:
+    def _encoding(self, levels: list[Array], texts: list[Array] | None = None) -> OneHot:
         sorted_levels, outputs, unknown, width = [], [], np.full(len(levels), -1, np.int32), 0
         for number, (values, rare) in enumerate(zip(levels, self._rare, strict=True)):
             places, order = self._places(number), np.argsort(values)
@@ -194,14 +172,17 @@ class OneHotEncoder(Step):
         joined = np.concatenate(sorted_levels)
         joined = joined.astype(np.int64 if joined.dtype.kind in "bi" else FLOAT64)
         tables = joined, np.cumsum([0, *map(len, levels)]), np.concatenate(outputs).astype(np.int32), unknown
-        return OneHot(*tables, on_unknown, width, np.dtype(self.dtype), self.sparse_output)
+        return OneHot(*tables, self._on_unknown(), width, np.dtype(self.dtype), self.sparse_output, texts)
 
     def _view(self, X: Matrix) -> Matrix:
+        if isinstance(X, TextTable):
+            codes = [X.codes_of(number, known) for number, known in enumerate(self.categories_)]
+            return X.codes.then(self._encoding(codes, X.levels), self._output_names(X))
         try:
             levels = [known.astype(FLOAT64) if known.dtype == object else known for known in self.categories_]
         except ValueError:
             raise ValueError("X holds numbers, but the encoder was fitted to text") from None
-        return X.then(self._encoding(levels, self._on_unknown()), self._output_names(X))
+        return X.then(self._encoding(levels), self._output_names(X))
 
     def _names_out(self, names: Array) -> Array:
         combine = self.feature_name_combiner if callable(self.feature_name_combiner) else "{}_{!s}".format
@@ -230,12 +211,6 @@ class OneHotEncoder(Step):
         tags.input_tags.categorical = tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64"]
         return tags
-
-
-def _like(table: Any, values: Array) -> Matrix:
-    """`values` under the column names of a table of text."""
-    names: Any = column_names(table.columns) if hasattr(table, "columns") else None
-    return open_matrix(values, feature_names=names)
 
 
 def _decoded(positions: Array, labels: list[Array], widths: Array, dtype: np.dtype) -> Array:

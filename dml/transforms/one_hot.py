@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -13,15 +14,6 @@ from dml.numerics.lookup import find_levels
 from dml.storage.block import Block
 
 
-def report_unknown(value: object, row: int, column: int, action: str) -> None:
-    """`action` is "error", "warn" or "ignore"."""
-    message = f"Found unknown categories, first {value!r} at row {row:,}, column {column:,}"
-    if action == "error":
-        raise ValueError(f'{message}; list it in categories, or set handle_unknown="ignore"')
-    if action == "warn":
-        warnings.warn(f"{message}; they count as infrequent, or else give zeros", UserWarning, stacklevel=2)
-
-
 @dataclass(frozen=True, eq=False)
 class OneHot(Transform):
     # As `find_levels` takes them, in int64 or float64.
@@ -30,10 +22,13 @@ class OneHot(Transform):
     # The output column of each level, and of each input column's unknown values; -1 for none.
     outputs: Array
     unknown_outputs: Array
+    # "error", "warn" or "ignore".
     on_unknown: str
     width: int
     dtype: np.dtype
     sparse_output: bool
+    # What each column's values stand for, if they are codes of text.
+    texts: list[Array] | None = None
 
     reach = Reach.ROWS
 
@@ -44,7 +39,7 @@ class OneHot(Transform):
         outputs, unknown = self.outputs.take(found), found < 0
         if unknown.any():
             row, column = divmod(int(unknown.argmax()), block.shape[1])
-            report_unknown(values[row, column].item(), block.row_start + row, column, self.on_unknown)
+            self._report(values[row, column].item(), block.row_start + row, column)
             np.copyto(outputs, self.unknown_outputs, where=unknown)
         present = outputs >= 0
         index = scipy.sparse.get_index_dtype(maxval=max(outputs.size, self.width))
@@ -52,6 +47,14 @@ class OneHot(Transform):
         parts = np.ones(ends[-1], self.dtype), outputs[present].astype(index, copy=False), ends
         ones = scipy.sparse.csr_array(parts, shape=(block.shape[0], self.width))
         return block.holding(ones if self.sparse_output else ones.toarray())
+
+    def _report(self, value: Any, row: int, column: int) -> None:
+        value = value if self.texts is None else self.texts[column].item(value)
+        message = f"Found unknown categories, first {value!r} at row {row:,}, column {column:,}"
+        if self.on_unknown == "error":
+            raise ValueError(f'{message}; list it in categories, or set handle_unknown="ignore"')
+        if self.on_unknown == "warn":
+            warnings.warn(f"{message}; they count as infrequent, or else give zeros", stacklevel=2)
 
     def form(self, form: Form) -> Form:
         density = min(form.shape[1] / self.width, 1.0) if self.sparse_output else None

@@ -2,9 +2,16 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.linear_model
+import sklearn.model_selection
+import sklearn.pipeline
 import sklearn.preprocessing as reference
+from sklearn.exceptions import FitFailedWarning
 
 import dml
+from dml.linear_model import Ridge
+from dml.model_selection import GridSearchCV, cross_validate
+from dml.pipeline import make_pipeline
 from dml.preprocessing import OneHotEncoder
 from tests.support import as_storage
 from tests.support.parity import assert_same_output, dense
@@ -49,6 +56,25 @@ def test_text_in_a_data_frame(tmp_path):
     assert list(ours.inverse_transform(ours.transform(frame))[1]) == ["a", 1, "y"]
     with pytest.raises(ValueError, match="'c' at row 0, column 0"):
         ours.transform(frame.assign(site="c"))
+
+
+def test_text_goes_through_pipelines_and_each_fold_finds_its_own_categories():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": rng.choice(["n", "s", "w", None], 60), "dose": rng.integers(3, size=60)})
+    frame.loc[5, "site"], y = "once", rng.normal(size=60) + (frame.site == "s")
+    options = {"handle_unknown": "ignore", "sparse_output": False}
+    ours = make_pipeline(OneHotEncoder(**options), Ridge())
+    theirs = sklearn.pipeline.make_pipeline(reference.OneHotEncoder(**options), sklearn.linear_model.Ridge())
+    np.testing.assert_allclose(
+        ours.fit(frame, y).predict(frame[9:12]), theirs.fit(frame, y).predict(frame[9:12])
+    )
+    folds = cross_validate(ours, frame, y, cv=2, return_estimator=True)
+    scores = sklearn.model_selection.cross_val_score(theirs, frame, y, cv=2)
+    np.testing.assert_allclose(folds["test_score"], scores)
+    assert ["once" in list(fold[0].categories_[0]) for fold in folds["estimator"]] == [False, True]
+    search = GridSearchCV(ours, {"onehotencoder": [ours[0], "passthrough"]}, cv=2)
+    with pytest.warns(FitFailedWarning, match="X holds text"):
+        assert search.fit(frame, y).score(frame, y) == pytest.approx(theirs.score(frame, y))
 
 
 def test_large_integers_stay_apart():
