@@ -126,17 +126,17 @@ def _fit_capped(store: Store, meter: Meter) -> Results:
     return results
 
 
-_binary = _forest("forest", f"{TREES} trees of depth {DEPTH}, two classes", _two_classes, DEPTH, 0.2)
+_binary = _forest("forest", f"{TREES} trees of depth {DEPTH}, two classes", _two_classes, DEPTH, 0.21)
 _regression = _forest("forest-regression", f"{TREES} trees of depth {DEPTH}, values", _values, DEPTH, 0.4)
 _large = replace(FOREST, shape=(1_200_000, 500), chunk_lengths=(5_000, None), compressed=False)
 
 BENCHMARKS = [
     _binary,
     _regression,
-    _forest("forest-classes", f"{TREES} trees of depth {DEPTH}, ten classes", _ten_classes, DEPTH, 0.8),
-    _forest("forest-deep", f"{TREES} fully grown trees, two classes", _two_classes, None, 0.2),
+    _forest("forest-classes", f"{TREES} trees of depth {DEPTH}, ten classes", _ten_classes, DEPTH, 0.722),
+    _forest("forest-deep", f"{TREES} fully grown trees, two classes", _two_classes, None, 0.21),
     _boosting("adaboost", "Classifier", _binary, 0.25),
-    _boosting("adaboost-regression", "Regressor", _regression, 0.7),
+    _boosting("adaboost-regression", "Regressor", _regression, 0.4),
     Benchmark(
         "forest-predict",
         f"Label every row of the store with {TREES} trees of depth {DEPTH}",

@@ -122,7 +122,9 @@ class _AdaBoost(Predictor):
             step = TreePredictions(tuple(member.tree_ for member in members), is_classifier(self))
         else:
             views = (_driven(member)._prediction(X) for member in members)
-            step = MemberPredictions(tuple(view.transforms[len(X.transforms) :] for view in views))
+            classifiers = members if is_classifier(self) else []
+            positions = tuple(self.classes_.searchsorted(member.classes_) for member in classifiers)
+            step = MemberPredictions(tuple(view.transforms[len(X.transforms) :] for view in views), positions)
         say = self.estimator_weights_[: len(members)]
         return X.then(step), say / say.sum()
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
@@ -35,7 +36,9 @@ class Rounds:
     def fit(self, member: Any, weights: Sample) -> Solver[Array]:
         """Fit `member`, and give its prediction for each row: a value, or a position among the classes."""
         yield from member._fitting(self.X, self.y, weights, Meter())
-        return (yield from ask(member._prediction(self.X), Collect()))[:, 0]
+        predicted = (yield from ask(member._prediction(self.X), Collect()))[:, 0]
+        # Another library's member knows only the classes that it saw.
+        return self.y.classes.searchsorted(member.classes_)[predicted] if is_classifier(member) else predicted
 
 
 class TreeRounds(Rounds):
@@ -58,7 +61,7 @@ class TreeRounds(Rounds):
         member._adopt(tree, seed.rules, self.y)
         splits = np.copy(tree.splits)
         splits["threshold"] = data.bins.codes_up_to(tree.feature, tree.threshold)
-        coded = CodedPrediction(replace(tree, splits=splits), hasattr(member, "classes_"))
+        coded = CodedPrediction(replace(tree, splits=splits), is_classifier(member))
         if data.stored is None:
             return coded.of(data.resident)
         return (yield from ask(data.stored.then(coded), Collect(), held_bytes=room.model_bytes))[:, 0]

@@ -14,6 +14,8 @@ class MemberPredictions(Transform):
     """One column for each chain of transforms."""
 
     chains: tuple[tuple[Transform, ...], ...]
+    # For classifiers: where each one's classes stand among those of all.
+    positions: tuple[Array, ...]
 
     reach = Reach.ROWS
 
@@ -23,7 +25,8 @@ class MemberPredictions(Transform):
             result = block
             for step in chain:
                 result = step.apply(result)
-            predictions[member] = result.dense()[:, 0]
+            predicted = result.dense()[:, 0]
+            predictions[member] = self.positions[member][predicted] if self.positions else predicted
         return block.holding(predictions.T, column_start=0)
 
     def form(self, form: Form) -> Form:

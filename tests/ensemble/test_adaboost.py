@@ -78,6 +78,17 @@ def test_any_estimator_can_be_boosted(library):
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
+def test_a_member_that_never_saw_a_class_votes_for_the_right_ones():
+    X, _, labels = mixed_data(300)
+    model, kept = (
+        AdaBoostClassifier(reference_tree.DecisionTreeClassifier(max_depth=2), n_estimators=3),
+        labels > 0,
+    )
+    expected = clone(model).fit(X[kept], labels[kept]).estimator_errors_
+    np.testing.assert_allclose(model.fit(X, labels, kept).estimator_errors_, expected)
+    assert set(model.predict(X)) == {1, 2}
+
+
 def test_rows_of_weight_zero_do_not_exist():
     X, y, _ = mixed_data(600)
     kept, model = np.arange(600) % 3 > 0, AdaBoostRegressor(n_estimators=5, random_state=0)

@@ -79,9 +79,11 @@ print(forest.report_.solver, tree.splits.tolist(), tree.value.tolist())
 """
 
 
-def test_a_forest_trains_under_a_hard_cap_smaller_than_its_codes(tmp_path):
+def test_a_forest_trains_under_a_hard_cap_smaller_than_its_codes(tmp_path, monkeypatch, capsys):
     # This run comes first, so that the compiler's memory does not count against the cap.
-    plenty = run_capped(CAPPED, tmp_path, "2GB", cap=3_000_000_000).split(maxsplit=1)
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path), "2GB"])
+    exec(CAPPED, {})
+    plenty = capsys.readouterr().out.split(maxsplit=1)
     capped = run_capped(CAPPED, tmp_path, "60MB", cap=360_000_000).split(maxsplit=1)
     assert (plenty[0], capped[0]) == ("histograms", "histograms-out-of-core")
     assert capped[1] == plenty[1]
@@ -186,5 +188,4 @@ def test_spam_gives_the_published_errors(test_data):
         (RandomForestClassifier(200, random_state=0), 0.0488),
     ]:
         error = 1 - model.fit(table[~test], y[~test]).score(table[test], y[test])
-        print(error)
         assert error == pytest.approx(published, abs=0.007)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import tree as reference
+from sklearn.base import clone
 
 import dml
 from dml.engine.bootstrap import Bootstrap
@@ -67,6 +68,15 @@ def test_a_column_that_is_mostly_zero_spends_its_bins_on_the_rest():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((20_000, 1)) * (rng.random((20_000, 1)) < 0.1)
     assert DecisionTreeRegressor().fit(X, X[:, 0]).get_n_leaves() > 240
+
+
+def test_a_column_that_is_nearly_all_missing_is_binned_alike_under_any_chunking():
+    X = np.full((60_000, 1), np.nan)
+    X[::150, 0] = np.arange(400)
+    y, tree = np.nan_to_num(X[:, 0]), DecisionTreeRegressor(random_state=0)
+    chunked = clone(tree).fit(da.from_array(X, chunks=7000), y)
+    assert_same_trees(chunked, tree.fit(X, y))
+    assert tree.score(X, y) > 0.99
 
 
 def test_features_are_drawn_until_one_allows_a_split():

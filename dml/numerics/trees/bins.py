@@ -85,10 +85,8 @@ def choose_bins(sampled: Array, tables: Array, counts: Array) -> Bins:
     uppers = np.full((len(counts), MISSING), np.nan, sampled.dtype)
     uppers[exact] = np.sort(tables[exact], axis=1)[:, :MISSING]
     for j in np.flatnonzero(~exact):
-        # The table stands in when a column is NaN in nearly all of the sampled rows.
-        known = sampled[j][~np.isnan(sampled[j])]
-        known = known if len(known) > MISSING else tables[j][~np.isnan(tables[j])].astype(sampled.dtype)
-        _quantiles(np.sort(known), uppers[j])
+        known = np.sort(sampled[j][~np.isnan(sampled[j])])
+        _quantiles(known if len(known) else np.zeros(1, sampled.dtype), uppers[j])
     kept = ~np.isnan(uppers)
     return Bins(uppers[kept], np.append(0, np.cumsum(kept.sum(axis=1))), exact)
 

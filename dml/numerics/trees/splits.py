@@ -67,10 +67,9 @@ def improve_split(
     Only the bins in `marks` are visited, or all if `marks` is empty. Equal gains are ranked by a hash, so the
     order of the features does not matter. The gain is the fall in weighted impurity.
     """
-    cells, rows, key = histograms.shape[2], nodes[node, ROWS], np.uint64(nodes[node, KEY])
     weight, present = 0.0, 0
-    for channel in range(rules.channels):
-        if nodes[node, TOTALS + channel] > 0 and (rules.criterion != SQUARED_ERROR or channel == 0):
+    for channel in range(1 if rules.criterion == SQUARED_ERROR else rules.channels):
+        if nodes[node, TOTALS + channel] > 0:
             weight += nodes[node, TOTALS + channel]
             lists[BINS + present] = channel
             present += 1
@@ -78,126 +77,151 @@ def improve_split(
     paired = rules.criterion == SQUARED_ERROR or (rules.criterion == GINI and present == 2)
     first, second = lists[BINS], np.uint32(1) if rules.criterion == SQUARED_ERROR else lists[BINS + 1]
     both = 0.0 if rules.criterion == SQUARED_ERROR else 1.0
-    total, counted = nodes[node, TOTALS + second], cells > rules.channels
+    total, key = nodes[node, TOTALS + second], np.uint64(nodes[node, KEY])
     limited = rules.min_leaf_rows > 1 or rules.min_leaf_weight > 0
-    last = np.uint64(cells - 1)
-    for code in range(0 if len(marks) else MISSING):
+    for code in range(0 if len(marks) else BINS):
         lists[code] = code
 
     for j in range(np.uint64(len(features))):
-        length, has_missing = np.uint64(MISSING), False
-        if len(marks):
-            length = np.uint64(0)
-            for word in range(WORDS):
-                bits = marks[j, word]
-                while bits:
-                    lists[length] = np.uint64(64 * word) + lowest_bit(bits)
-                    length += np.uint64(1)
-                    bits &= bits - np.uint64(1)
-            has_missing = lists[length - np.uint64(1)] == MISSING
-            length -= np.uint64(has_missing)
-        else:
-            for cell in range(cells):
-                has_missing |= histograms[j, MISSING, cell] != 0
-
-        best, best_side = -1.0, 0
-        best_place: Any = np.uint64(0)
-        is_plain = paired and not (limited or has_missing)
-        if is_plain:  # The loop below, less all that the usual case does not need.
+        listed = _list_marked(marks, j, lists) if len(marks) else np.uint64(BINS)
+        length = listed - np.uint64(lists[listed - np.uint64(1)] == MISSING)
+        has_missing = length < listed and _is_occupied(histograms, j, np.uint32(MISSING))
+        best, side = -1.0, 0
+        cut: Any = np.uint64(0)
+        if paired and not (limited or has_missing):  # `_scan`, less all that the usual case does not need.
             left, left_sum = 0.0, 0.0
             for place in range(length):
                 code = lists[place]
                 left += histograms[j, code, first] + both * histograms[j, code, second]
                 left_sum += histograms[j, code, second]
                 gain = _spread(left, left_sum, weight, total) / (left * (weight - left))
-                best, best_place = choose(gain > best, gain, best), choose(gain > best, place, best_place)
-        for side in range(0 if is_plain else 1 + has_missing):  # NaN goes right, and then left.
-            left_rows = side * histograms[j, MISSING, last]
-            left_sum = side * histograms[j, MISSING, second]
-            left = side * histograms[j, MISSING, first] + both * left_sum
-            if not paired:
-                left = 0.0
-                for c in range(present):
-                    sums[1, c] = side * histograms[j, MISSING, lists[BINS + c]]
-                    sums[2, c] = nodes[node, TOTALS + lists[BINS + c]]
-                    left += sums[1, c]
-            for place in range(length):
-                code = lists[place]
-                if paired:
-                    left += histograms[j, code, first] + both * histograms[j, code, second]
-                    left_sum += histograms[j, code, second]
-                    gain = _spread(left, left_sum, weight, total) / (left * (weight - left))
-                else:
-                    gain, added = 0.0, 0.0
-                    for c in range(np.uint64(present)):
-                        amount = histograms[j, code, lists[np.uint64(BINS) + c]]
-                        sums[1, c] += amount
-                        added += amount
-                    if added == 0:
-                        continue
-                    left += added
-                    for c in range(np.uint64(present)):
-                        part, whole = sums[1, c], sums[2, c]
-                        if rules.criterion == ENTROPY:
-                            gain += _surprise(part, left, whole, weight) + _surprise(
-                                whole - part, weight - left, whole, weight
-                            )
-                        else:
-                            gain += _spread(left, part, weight, whole)
-                    if rules.criterion == ENTROPY:
-                        gain = max(gain, 0.0) if left < weight else -1.0
-                    else:
-                        gain /= left * (weight - left)
-                if limited:
-                    left_rows += histograms[j, code, last]
-                    if min(left, weight - left) < rules.min_leaf_weight or (
-                        counted and min(left_rows, rows - left_rows) < rules.min_leaf_rows
-                    ):
-                        continue
-                # An empty side gives NaN. An empty bin repeats a gain, which wins only after NaN alone.
-                if gain > best and (side == 0 or _is_occupied(histograms, j, code)):
-                    best, best_place, best_side = gain, place, side
-
-        if best >= 0:
-            if rules.criterion != ENTROPY:
-                best = best / weight * (1 + both * paired)
-            held = nodes[node, FEATURE]
-            if (
-                held == LEAF
-                or best > nodes[node, GAIN]
-                or (
-                    best == nodes[node, GAIN]
-                    and scramble(key ^ features[j]) < scramble(key ^ np.uint64(held))
+                best, cut = choose(gain > best, gain, best), choose(gain > best, place, cut)
+            best = best / weight * (1 + both) if best >= 0 else best
+        else:
+            for missing_left in range(1 + has_missing):
+                gain, place = _scan(
+                    histograms, j, lists, length, missing_left, nodes, node, weight, present, rules, sums
                 )
-            ):
-                nodes[node, FEATURE], nodes[node, GAIN] = features[j], best
-                nodes[node, LOW], nodes[node, HIGH] = lists[best_place], MISSING
-                for place in range(best_place + np.uint64(1), length):
-                    if _is_occupied(histograms, j, lists[place]):
-                        nodes[node, HIGH] = lists[place]
-                        break
-                left = 0.0
-                for cell in range(cells):
-                    amount = best_side * histograms[j, MISSING, cell]
-                    for place in range(best_place + np.uint64(1)):
-                        amount += histograms[j, lists[place], cell]
-                    sums[0, cell] = amount
-                    left += amount if cell == 0 or (both and cell < rules.channels) else 0.0
-                # NaN that training never saw follows the greater weight.
-                nodes[node, MISSING_LEFT] = best_side if has_missing else 2 * left > weight
+                if gain > best:
+                    best, cut, side = gain, place, missing_left
 
-        if clear and len(marks):
-            for place in range(length + np.uint64(has_missing)):
-                code = lists[place]
-                if cells == 2:
-                    histograms[j, code, 0] = histograms[j, code, 1] = 0
-                else:
-                    for cell in range(cells):
-                        histograms[j, code, cell] = 0
-        elif clear:
-            for code in range(BINS):
-                for cell in range(cells):
-                    histograms[j, code, cell] = 0
+        held, wins = nodes[node, FEATURE], best > nodes[node, GAIN]
+        if held != LEAF and best == nodes[node, GAIN]:
+            wins = scramble(key ^ features[j]) < scramble(key ^ np.uint64(held))
+        if best >= 0 and (held == LEAF or wins):
+            nodes[node, FEATURE], nodes[node, GAIN], nodes[node, LOW] = features[j], best, lists[cut]
+            nodes[node, HIGH] = _next_occupied(histograms, j, lists, cut, length)
+            left = _sum_left(histograms, j, lists, cut, side, rules, sums)
+            # NaN that training never saw follows the greater weight.
+            nodes[node, MISSING_LEFT] = side if has_missing else 2 * left > weight
+        if clear:
+            _clear(histograms, j, lists, listed)
+
+
+@exact_kernel
+def _list_marked(marks: Array, j: Any, lists: Array) -> Any:
+    length = np.uint64(0)
+    for word in range(WORDS):
+        bits = marks[j, word]
+        while bits:
+            lists[length] = np.uint64(64 * word) + lowest_bit(bits)
+            length += np.uint64(1)
+            bits &= bits - np.uint64(1)
+    return length
+
+
+@exact_kernel
+def _scan(
+    histograms: Array,
+    j: Any,
+    lists: Array,
+    length: Any,
+    missing_left: int,
+    nodes: Array,
+    node: int,
+    weight: float,
+    present: int,
+    rules: Rules,
+    sums: Array,
+) -> tuple[float, Any]:
+    """The best gain, or -1, and the place among the listed bins of the last one that then goes left."""
+    regression, last = rules.criterion == SQUARED_ERROR, np.uint64(histograms.shape[2] - 1)
+    counted, classes = histograms.shape[2] > rules.channels, np.uint64(BINS)
+    left, left_rows = 0.0, missing_left * histograms[j, MISSING, last]
+    left_sum = missing_left * histograms[j, MISSING, 1]
+    for c in range(present):
+        sums[1, c] = missing_left * histograms[j, MISSING, lists[BINS + c]]
+        sums[2, c] = nodes[node, TOTALS + lists[BINS + c]]
+        left += sums[1, c]
+    best = -1.0
+    cut: Any = np.uint64(0)
+    for place in range(length):
+        code, added = lists[place], 0.0
+        for c in range(np.uint64(present)):
+            amount = histograms[j, code, lists[classes + c]]
+            sums[1, c] += amount
+            added += amount
+        left, left_rows = left + added, left_rows + histograms[j, code, last]
+        left_sum += histograms[j, code, 1]
+        right, fewest = weight - left, min(left_rows, nodes[node, ROWS] - left_rows)
+        if added == 0 or right == 0 or min(left, right) < rules.min_leaf_weight:
+            continue
+        if counted and fewest < rules.min_leaf_rows:
+            continue
+        gain = 0.0
+        if regression:
+            gain = _spread(left, left_sum, weight, nodes[node, TOTALS + 1]) / (left * right)
+        elif rules.criterion == ENTROPY:
+            for c in range(np.uint64(present)):
+                part, whole = sums[1, c], sums[2, c]
+                gain += _surprise(part, left, whole, weight) + _surprise(whole - part, right, whole, weight)
+            gain = max(gain, 0.0)
+        else:
+            for c in range(np.uint64(present)):
+                gain += _spread(left, sums[1, c], weight, sums[2, c])
+            gain /= left * right
+        if gain > best:
+            best, cut = gain, place
+    return best if best < 0 or rules.criterion == ENTROPY else best / weight, cut
+
+
+@exact_kernel
+def _next_occupied(histograms: Array, j: Any, lists: Array, cut: Any, length: Any) -> Any:
+    place = cut + np.uint64(1)
+    while place < length and not _is_occupied(histograms, j, lists[place]):
+        place += np.uint64(1)
+    return lists[place] if place < length else np.uint32(MISSING)
+
+
+@exact_kernel
+def _sum_left(
+    histograms: Array, j: Any, lists: Array, cut: Any, missing_left: int, rules: Rules, sums: Array
+) -> float:
+    """Write the left child's totals to `sums[0]`, and give its weight."""
+    weight, weighed = 0.0, 1 if rules.criterion == SQUARED_ERROR else rules.channels
+    for cell in range(histograms.shape[2]):
+        amount = missing_left * histograms[j, MISSING, cell]
+        for place in range(cut + np.uint64(1)):
+            amount += histograms[j, lists[place], cell]
+        sums[0, cell] = amount
+        weight += amount * (cell < weighed)
+    return weight
+
+
+@exact_kernel
+def _clear(histograms: Array, j: Any, lists: Array, listed: Any) -> None:
+    if listed == BINS:
+        for code in range(BINS):
+            for cell in range(histograms.shape[2]):
+                histograms[j, code, cell] = 0
+    elif histograms.shape[2] == 2:
+        for place in range(listed):
+            code = lists[place]
+            histograms[j, code, 0] = histograms[j, code, 1] = 0
+    else:
+        for place in range(listed):
+            for cell in range(histograms.shape[2]):
+                histograms[j, lists[place], cell] = 0
 
 
 @exact_kernel
