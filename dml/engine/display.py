@@ -27,7 +27,7 @@ def cell_text(key: str, value: Any) -> str:
 def facts_html(title: str, facts: Mapping[str, Any]) -> str:
     """A row for each fact that has a value."""
     rows = "".join(
-        f"<tr>{_cell('th', key.replace('_', ' '))}{_cell('td', cell_text(key, value))}</tr>"
+        f"<tr>{_cell('th', key)}{_cell('td', cell_text(key, value))}</tr>"
         for key, value in facts.items()
         if value is not None
     )

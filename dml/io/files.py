@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from dml.engine import settings
 from dml.engine.budget import Budget
@@ -60,9 +61,11 @@ def write_file(
 
         from dml.storage.files.table_writing import write_table
 
-        write_table(
-            table, table.roles(options, target), draft, dtype, transpose, budget.limit, budget.threads
-        )
+        roles, hidden = table.roles(options, target), not settings.progress()
+        with tqdm(
+            desc="convert", unit=" cells", unit_scale=True, leave=False, delay=0.5, disable=hidden
+        ) as bar:
+            write_table(table, roles, draft, dtype, transpose, budget.limit, budget.threads, bar.update)
     elif file.format == "mtx":
         from dml.storage.files.matrix_market import write_matrix_market
 

@@ -10,6 +10,7 @@ from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.io.files import options_if_read_from
 from dml.numerics.arrays import Array
+from dml.storage.anndata_layout import enclosing_anndata, read_index
 from dml.storage.files.locating import File
 from dml.storage.files.tables import Table, TableOptions, is_identifier, listing, open_table
 from dml.storage.zarr_array import written_by_dml
@@ -56,7 +57,9 @@ def table_column(file: File, X: Matrix | None) -> Array:
         shared = [len(wanted.intersection(map(_key, column))) for column in found]
         best = int(np.argmax(shared))
         # With nothing in common, only a column that plainly holds names shows that something is wrong.
-        if shared[best] == len(wanted) or _holds_names(table, keys[best], found[best]):
+        # Rows that are merely numbered from 0, as AnnData must have them, show nothing.
+        numbered = not shared[best] and all(name == str(row) for row, name in enumerate(names))
+        if shared[best] == len(wanted) or (not numbered and _holds_names(table, keys[best], found[best])):
             place = f"the column {table.columns[keys[best]]!r} of {file}"
             return complete_labels(values[positions(names, found[best], place)], where, names)
     return complete_labels(values, where)
@@ -65,6 +68,9 @@ def table_column(file: File, X: Matrix | None) -> Array:
 def stored_row_names(path: Any) -> Array | None:
     """Those of a Zarr vector or matrix, whether it holds numbers or text."""
     place, stored = find_matrix(locate(path), None)
+    if found := enclosing_anndata(place):
+        root, (table, _) = found
+        return read_index(root.child(table))
     if not isinstance(stored, zarr.Array) or not stored.ndim:
         return None
     load = label_loader(place, dimension_names(stored)[0], stored.shape[0], written_by_dml(place, stored))

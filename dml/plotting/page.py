@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict
 from functools import partial
 from html import escape
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import dml
 from dml.base.inputs import as_matrix
 from dml.engine.display import facts_html, table_html
+from dml.engine.report import Report
 from dml.plotting import components, points, selection
 from dml.plotting.canvas import SIZE, find
 from dml.storage.extras import require
@@ -74,7 +75,7 @@ def write_report(
     lists = {
         "Result": facts,
         type(model).__name__: parameters,
-        "Fit": is_dataclass(report) and asdict(report),
+        "Fit": asdict(report) if isinstance(report, Report) else None,
     }
     body = [
         f"<h1>{escape(title)}</h1>",

@@ -97,7 +97,7 @@ def _draw(ax: Any, points: Array, colors: Array | None, density: bool) -> None:
         names, codes = classes
         shades = palette(len(names))
         dots = [ax.plot([], [], "o", color=shade)[0] for shade in shades]
-        ax.legend(dots, map(label, names), frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(dots, map(label, names), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
         if density:
             _class_density(ax, points, codes, shades)
         else:

@@ -53,5 +53,5 @@ def test_golub_from_its_files_to_gene_names(test_data):
     X = pd.read_csv(genes, index_col=1).select_dtypes("number").T
     y = pd.read_csv(labels, index_col=0).cancer[X.index.astype(int)].eq("AML").to_numpy(float)
     centred = X - X.mean()
-    path = orthogonal_mp(centred / np.linalg.norm(centred, axis=0), y - y.mean(), n_nonzero_coefs=5)
-    assert {row["name"] for row in selected} == set(X.columns[path != 0])
+    coef = orthogonal_mp(centred / np.linalg.norm(centred, axis=0), y - y.mean(), n_nonzero_coefs=5)
+    assert {row["name"] for row in selected} == set(X.columns[coef != 0])

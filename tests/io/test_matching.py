@@ -39,6 +39,8 @@ def test_spellings():
 
 def test_without_names_on_both_sides_the_order_counts():
     assert column("y\n7\n8\n9\n") == [7, 8, 9]
+    assert column("id,y\np,7\nq,8\n", rows=dml.open(np.eye(2), row_names=["0", "1"])) == [7, 8]
+    assert column("y\ntotal\ntotal\ntotal\n") == ["total"] * 3
     assert column("a\nb\na\n") == ["a", "b", "a"]
     assert column("id,y\n2,7\n1,8\n3,9\n", rows=dml.open(np.eye(3))) == [7, 8, 9]
 
@@ -63,6 +65,11 @@ def test_mismatches_are_refused(text, message):
 def test_a_zarr_vector_with_names_is_matched_too():
     dml.write(np.array(["a", "b", "c"]), "y.zarr", row_names=["1", "2", "3"])
     assert read_vector("y.zarr", "y", X).tolist() == ["c", "a", "b"]
+
+
+def test_labels_in_a_npy_file():
+    np.save("y.npy", ["a", "b", "a"])
+    assert read_vector("y.npy", "y", X).tolist() == ["a", "b", "a"]
 
 
 def test_targets_weights_and_groups_are_matched_in_a_fit():

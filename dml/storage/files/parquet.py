@@ -1,7 +1,7 @@
 """Read a Parquet file, or a folder of parts, some columns at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,33 +23,38 @@ _BUFFER_BYTES = 65_536
 class ParquetTable(Table):
     def __init__(self, file: File) -> None:
         self.file, self._parts = file, _parts(file)
+        # Opening costs some time for every column, so the last part stays open.
+        self._last: tuple[str, Any] | None = None
         self._group_rows = 1
-        self._metadata = {}
-        for path in self._parts:
-            with self._open(path) as part:
-                metadata = self._metadata[path] = part.metadata
-                if path == self._parts[0]:
-                    self._schema = part.schema_arrow
-                elif not part.schema_arrow.equals(self._schema):
+        with self._explaining():
+            self._schema = self._open(self._parts[0]).schema_arrow
+            for path in self._parts:
+                part = self._open(path)
+                if path != self._parts[0] and not part.schema_arrow.equals(self._schema):
                     raise ValueError(f"The parts of {file} differ in their columns, from {path} on.")
-                for group in range(metadata.num_row_groups):
-                    self._group_rows = max(self._group_rows, metadata.row_group(group).num_rows)
+                self._group_rows = max(self._group_rows, _longest_group(part.metadata))
         self.columns, self._types = self._schema.names, self._schema.types
         if len(set(self.columns)) < len(self.columns):
             raise ValueError(f"{file} has columns of the same name, which Parquet readers cannot tell apart.")
-        self.is_text = np.array([not _is_number(kind) for kind in self._types])
+        numeric = {kind.id for kind in _distinct(self._types) if _is_number(kind)}
+        self.is_text = np.array([kind.id not in numeric for kind in self._types])
         index = (self._schema.pandas_metadata or {}).get("index_columns", [])
         if len(index) == 1 and index[0] in self.columns:
             self.index = self.columns.index(index[0])
 
+    def _open(self, path: str) -> Any:
+        if self._last is None or self._last[0] != path:
+            stream = pa.OSFile(path) if self.file.is_local else self.file.fs.open(path, "rb")
+            metadata = pq.read_metadata(stream)
+            buffer = _BUFFER_BYTES if 8 * _longest_group(metadata) > _BUFFER_BYTES else 0
+            options = {"buffer_size": buffer, "pre_buffer": False, "page_checksum_verification": True}
+            self._last = path, pq.ParquetFile(stream, metadata=metadata, **options)
+        return self._last[1]
+
     @contextmanager
-    def _open(self, path: str, **options: Any) -> Iterator[Any]:
+    def _explaining(self) -> Iterator[None]:
         try:
-            with pa.OSFile(path) if self.file.is_local else self.file.fs.open(path, "rb") as stream:
-                metadata = self._metadata.get(path)
-                yield pq.ParquetFile(
-                    stream, metadata=metadata, pre_buffer=False, page_checksum_verification=True, **options
-                )
+            yield
         except (pa.ArrowInvalid, OSError) as error:
             raise OSError(f"Cannot read {self.file} as Parquet: {error}") from None
 
@@ -58,7 +63,7 @@ class ParquetTable(Table):
         return [] if first is None else ["" if v is None else str(v) for v in first.column(0).to_pylist()]
 
     def dtype(self, numbers: list[int]) -> np.dtype:
-        kinds = {self._types[column] for column in numbers}
+        kinds = _distinct(self._types[column] for column in numbers)
         if any(map(pa.types.is_decimal, kinds)):
             return FLOAT64
         return np.result_type(
@@ -73,8 +78,8 @@ class ParquetTable(Table):
         rows = max(min(_BATCH_BYTES, limit // 8) // (8 * len(numbers) + 64 * len(others)), 1)
         # Each batch costs some time for every column.
         rows = max(rows, min(self._group_rows, 1024))
-        converts = any(self._types[column] != kind for column in numbers)
-        wanted = pa.schema([(self.columns[column], kind) for column in numbers])
+        converts = any(self._types[column].id != kind.id for column in numbers)
+        wanted = pa.schema([(self.columns[column], kind) for column in numbers]) if converts else None
         for batch in self._read(numbers + others, rows, threads > 1):
             values = np.empty((len(batch), 0))
             if numbers:
@@ -85,17 +90,25 @@ class ParquetTable(Table):
 
     def _read(self, columns: list[int], rows: int, threads: bool = False) -> Iterator[Any]:
         names = [self.columns[column] for column in columns]
-        buffer = _BUFFER_BYTES if 8 * self._group_rows > _BUFFER_BYTES else 0
-        for path in self._parts:
-            with self._open(path, buffer_size=buffer) as part:
-                for batch in part.iter_batches(rows, columns=names, use_threads=threads):
+        with self._explaining():
+            for path in self._parts:
+                for batch in self._open(path).iter_batches(rows, columns=names, use_threads=threads):
                     # Arrow takes "a" to ask for "a.b" too.
                     yield batch if batch.num_columns == len(names) else batch.select(names)
+
+
+def _distinct(types: Iterable[Any]) -> list[Any]:
+    """One of each family. Hashing an Arrow type is slow."""
+    return list({kind.id: kind for kind in types}.values())
 
 
 def _is_number(kind: Any) -> bool:
     tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
     return any(test(kind) for test in tests)
+
+
+def _longest_group(metadata: Any) -> int:
+    return max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0)
 
 
 def _parts(file: File) -> list[str]:

@@ -1,5 +1,6 @@
 """Stream a table into the layout of `dml.write`."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -22,8 +23,9 @@ def write_table(
     transpose: bool,
     limit: int,
     threads: int,
+    advance: Callable[[int], Any],
 ) -> None:
-    """One pass, within about `limit` bytes. Only the target is held whole."""
+    """One pass, within about `limit` bytes. Only the target is held whole. `advance` counts cells."""
     features, dtype = roles.features, dtype or table.dtype(roles.features)
     down, across = DIMENSIONS[::-1] if transpose else DIMENSIONS
     at_once = table.columns_at_once(limit // 2)
@@ -42,6 +44,7 @@ def write_table(
             with closing(batches):
                 for values, cells in batches:
                     _append(matrix, values, table)
+                    advance(values.size)
                     if cells and roles.names is not None:
                         names.append(to_names(cells[0]))
                     if cells and roles.target is not None:

@@ -5,7 +5,7 @@ import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class TableOptions:
         if unknown := [name for name in given if name not in known]:
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}. A table's options are {known}.")
         drop = given.get("drop") or ()
-        return cls(**given | {"drop": (drop,) if isinstance(drop, str) else tuple(drop)})
+        return replace(cls(**given), drop=(drop,) if isinstance(drop, str) else tuple(drop))
 
 
 class Batch(NamedTuple):
@@ -135,7 +135,7 @@ class Table(ABC):
         if not (titled or self.is_text[column]):
             return False
         cells = [cell for cell in self.sample(column) if cell]
-        varied = 2 * len(set(cells)) > len(cells)
+        varied = is_varied(cells)
         if not self.is_text[column]:
             return varied and all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
         # Amounts with units, and a few repeated categories, are features that need attention.
@@ -151,6 +151,10 @@ class Table(ABC):
         matches = re.compile(fnmatch.translate(pattern)).match
         found = exact or [column for column, name in enumerate(self.columns) if matches(name)]
         return found or [self.find(pattern)]
+
+
+def is_varied(cells: list[str]) -> bool:
+    return 2 * len(set(cells)) > len(cells)
 
 
 def is_identifier(title: str) -> bool:

@@ -92,14 +92,12 @@ def find_layout(file: File, options: TableOptions, named: str | None) -> Layout:
         wanted = {named, options.name_column, *options.drop}.intersection(top)
         has_header = (
             bool(wanted)
-            or (len(rows) == 1 and is_text.all())
+            or (len(rows) == 1 and all(is_text))
             or _is_header(top, sample, is_text, f"{file}, line {first.line}")
         )
-        skipped = [row for row in titles[-1:] if len(row.cells) == width > 1 and row.cells[0][:1] != "#"]
-        if skipped and not has_header:
-            raise ValueError(
-                f"{file}, line {skipped[0].line}: this is neither a full header nor a row of data."
-            )
+    skipped = [row for row in titles[-1:] if len(row.cells) == width > 1 and row.cells[0][:1] != "#"]
+    if skipped and not has_header:
+        raise ValueError(f"{file}, line {skipped[0].line}: is this a title or data? Remove it or fill it in.")
     if has_header and len(rows) == 1:
         raise ValueError(f"{file} has a header on line {first.line}, and no rows below it.")
     spacers = blank & np.equal(top, "")
@@ -212,12 +210,12 @@ def _padded(cells: list[str], width: int) -> list[str]:
 def _header_without_corner(first: Record, sample: Array, is_text: Array, file: File) -> Record:
     """R leaves out the cell above the row names."""
     names = sample[:, 0].tolist()
-    counted = all(map(str.isdecimal, names)) and (np.diff([float(name) for name in names]) > 0).all()
+    counted = all(map(str.isdecimal, names)) and (np.diff([float(name) for name in names]) == 1).all()
     if is_text[0] or (counted and len(first.cells) > 1):
         return Record(first.line, ["", *first.cells])
     raise ValueError(
         f"{file}: line {first.line} has {len(first.cells):,} cells, but the lines below it have one more. "
-        "If numbers have decimal commas, give the separator (--separator ';') and --decimal ','."
+        "Name every column or, if numbers have decimal commas, pass --separator ';' --decimal ','."
     )
 
 
@@ -228,7 +226,7 @@ def _is_header(top: list[str], sample: Array, is_text: Array, where: str) -> boo
     repeated = (sample == np.array(top, object)).any(axis=0)
     if is_text.all():
         return not repeated.any()
-    if (words & ~is_text).sum() >= max((numeric & ~is_text).sum(), 1):
+    if (words & ~is_text).sum() >= max(int((numeric & ~is_text).sum()), 1):
         return True
     names_below = is_text[0] or all(map(str.isdecimal, sample[:, 0]))
     if len(top) > 1 and is_identifier(top[0]) and (top[0] or names_below):

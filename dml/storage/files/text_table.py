@@ -18,8 +18,8 @@ from dml.numerics.arrays import Array
 from dml.storage.extras import require
 from dml.storage.files.cells import MISSING, BadCell, pa, pc, to_numbers
 from dml.storage.files.locating import File
-from dml.storage.files.tables import Batch, Table, TableOptions
-from dml.storage.files.text_layout import Layout, find_layout, read_line, records
+from dml.storage.files.tables import Batch, Table, TableOptions, is_varied
+from dml.storage.files.text_layout import Layout, Record, find_layout, read_line, records
 
 arrow_csv = require("pyarrow.csv", "Reading a table")
 
@@ -96,19 +96,29 @@ class _Parser:
         if batch is not None and len(batch.values) == count and self._is_plain(batch):
             return batch
         # In parts, because Python's strings are large.
-        batches, rows, held = [], [], 0
+        batches: list[Batch] = []
+        rows: list[Record] = []
         for row in records(io.StringIO(block.decode()), self.table.layout.separator, line, self.table.file):
-            if row.cells[0].startswith("#") and not (len(row.cells) == self._width and any(row.cells[1:])):
+            if self._is_comment(row.cells):
                 continue
             rows.append(row)
-            if (held := held + self._width) > 100_000:
-                batches, rows, held = [*batches, self._by_rows(rows)], [], 0
+            if len(rows) * self._width > 100_000:
+                batches, rows = [*batches, self._by_rows(rows)], []
         values, others = zip(*batches, self._by_rows(rows), strict=True)
         return Batch(np.concatenate(values), list(map(pa.concat_arrays, zip(*others, strict=True))))
 
     @cached_property
     def _width(self) -> int:
         return len(self.table.columns)
+
+    @cached_property
+    def _has_names(self) -> bool:
+        """Whether the first of `others` names rows. Among classes, "total" may well be one."""
+        return bool(self.others) and is_varied(self.table.sample(self.others[0]))
+
+    def _is_comment(self, cells: list[str]) -> bool:
+        is_row = len(cells) == self._width and (any(cells[1:]) or cells[0] in MISSING)
+        return cells[0].startswith("#") and not is_row
 
     @cached_property
     def _arrow_options(self) -> tuple[Any, Any]:
@@ -155,7 +165,7 @@ class _Parser:
             maybe_empty &= pc.equal(text, "").to_numpy(zero_copy_only=False)
         return not np.isnan(batch.values[maybe_empty]).all(axis=1).any()
 
-    def _by_rows(self, rows: list[Any]) -> Batch:
+    def _by_rows(self, rows: list[Record]) -> Batch:
         table, width = self.table, self._width
         flat: list[str] = []
         for line, cells in rows:
@@ -171,8 +181,7 @@ class _Parser:
                     f"{table.file}, line {line:,}: {cells[filled[0]]!r} stands in column {filled[0] + 1}, "
                     "which has no name and was empty above."
                 )
-            # Where the row's name would be.
-            if self.others and _TOTAL.fullmatch(name := cells[self.others[0]].strip()):
+            if self._has_names and _TOTAL.fullmatch(name := cells[self.others[0]].strip()):
                 raise ValueError(
                     f"{table.file}, line {line:,}: the row {name!r} seems to sum others. Remove or rename it."
                 )

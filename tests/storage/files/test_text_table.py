@@ -79,6 +79,7 @@ def test_ordinary_forms_give_the_clean_result(form, read):
         ("a;b\n1,234;5\n2,500;6\n", "'1,234' may have a decimal mark or a thousands"),
         ("a;b\n1.234;5\n2.500;6\n", "'1.234' may have a decimal mark or a thousands"),
         ("a\tb\n2.500\t5\n75\t6\n", "'2.500' may have a decimal mark or a thousands"),
+        ("a,b\n1,2,3\n5,6,7\n", "Name every column"),
         ("x\n1,5\n2,5\n3,25\n", "decimal commas"),
         ("gene x,1,2\np53,5,3\nmyc,4,4\n", "line 1: this may be a header or"),
         ("400,402,404\n0.1,0.5,0.2\n0.3,0.1,0.2\n", "line 1: this may be a header or"),
