@@ -64,13 +64,13 @@ def _fit(estimator: Any, X: Any, y: Any) -> Results:
     return {"coef": np.atleast_2d(estimator.coef_), "intercept": np.atleast_1d(estimator.intercept_)}
 
 
-def _dask_ml(solver: str, store: Store, meter: Meter) -> Results:
+def _dask_ml(store: Store, meter: Meter) -> Results:
     from dask_ml.linear_model import LogisticRegression
 
     from_zarr = dask_opener()
     with meter:
         X = from_zarr(store.X).rechunk({1: -1})
-        return _fit(LogisticRegression(solver=solver), X, from_zarr(store.y).rechunk(X.chunks[:1]))
+        return _fit(LogisticRegression(), X, from_zarr(store.y).rechunk(X.chunks[:1]))
 
 
 def _converged_scikit_learn(store: Store, meter: Meter) -> Results:
@@ -110,11 +110,8 @@ def _workload(name: str, about: str, data: Dataset, peers: list[Side], l1: float
     )
 
 
-# dask-ml fits two classes only. Its default solver is ADMM.
-_DASK_ML = [
-    Side("dask-ml", partial(_dask_ml, "admm"), DASK_THREADS[:1]),
-    Side("dask-ml-lbfgs", partial(_dask_ml, "lbfgs"), DASK_THREADS[:1]),
-]
+# dask-ml fits two classes only. Its default solver is ADMM; its L-BFGS fails with current SciPy.
+_DASK_ML = [Side("dask-ml", _dask_ml, DASK_THREADS[:1])]
 _CONVERGED = Side("scikit-learn-converged", _converged_scikit_learn, BLAS_THREADS[:1])
 _TALL, _WIDE = _labelled(TALL), _labelled(WIDE)
 _MANY = _labelled(Dataset("low-rank", (200_000, 200), (20_000, None), write_low_rank), 10)
@@ -122,7 +119,7 @@ _MANY = _labelled(Dataset("low-rank", (200_000, 200), (20_000, None), write_low_
 BENCHMARKS = [
     _workload("logistic", "on a tall matrix", _TALL, _DASK_ML),
     _workload("logistic-narrow", "on 50 columns", _labelled(FOREST), _DASK_ML),
-    _workload("logistic-wide", "on a wide matrix", _WIDE, [_CONVERGED, _DASK_ML[1]]),
+    _workload("logistic-wide", "on a wide matrix", _WIDE, [_CONVERGED]),
     _workload("logistic-multinomial", "with 10 classes", _MANY, []),
     _workload("logistic-l1", "with an L1 penalty, on a tall matrix", _TALL, [], l1=100.0),
     _workload("logistic-l1-wide", "with an L1 penalty, on a wide matrix", _WIDE, [], l1=30.0),

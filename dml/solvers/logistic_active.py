@@ -10,7 +10,8 @@ from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
 from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 
-_FIRST_COLUMNS = 128
+# The fewest columns that a round may add: in memory, and where each round costs passes.
+_FEWEST_LOCALLY, _FEWEST_BY_PASSES = 128, 1024
 _ROUGH_TOL = 0.03
 
 
@@ -34,9 +35,8 @@ def minimise_active(problem: Problem, rows: Rows, columns: Columns, start: Model
         # Accuracy is wasted while many columns have yet to join.
         rough = len(wanting) > int(used.sum()) // 10
         offered = used.copy()
-        offered[wanting[np.argsort(-excess[wanting], kind="stable")[: max(used.sum(), _FIRST_COLUMNS)]]] = (
-            True
-        )
+        count = max(used.sum(), _FEWEST_LOCALLY) if rows.local else max(3 * used.sum(), _FEWEST_BY_PASSES)
+        offered[wanting[np.argsort(-excess[wanting], kind="stable")[:count]]] = True
         if not len(active := np.flatnonzero(offered)):
             return solution._replace(model=problem.null_model(width), gap=0.0, converged=True)
         part = replace(problem, tol=max(problem.tol, _ROUGH_TOL) if rough else problem.tol)

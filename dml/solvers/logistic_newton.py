@@ -91,7 +91,7 @@ class _Newton:
             # A fitted model has less curvature than the null model.
             curvature = self.costs.curvature(self.structure, variance / 2, 1, False)
             visit = yield from self._visit(self._balanced(start.point(columns)), curvature)
-            if visit.objective <= -problem.totals @ np.log(shares):
+            if visit.objective <= -problem.totals @ np.log(shares) * (1 + 1e-9):
                 return visit
         return (yield from self._visit(null, self.costs.curvature(self.structure, variance, 1, False)))
 
@@ -179,8 +179,9 @@ class _Newton:
 
     def _search(self, here: _Visit, step: Array, decrement: float, how: Curvature) -> Solver[_Visit | None]:
         """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
-        size = 1.0
-        for _ in range(_MOST_HALVINGS):
+        # The objective cannot fall below zero, whatever a poor Hessian promises.
+        size = min(1.0, 4 * here.objective / max(decrement, 1e-300))
+        for attempt in range(_MOST_HALVINGS):
             there = yield from self._visit(here.point + size * step, how, step)
             change = there.objective - here.objective
             if change <= _NOISE * here.objective - 1e-4 * size * decrement:
@@ -189,7 +190,7 @@ class _Newton:
             # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
             slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
             corner = (slope - change) / (slope + size * decrement)
-            self.effort *= 2 if size == 1 and self.structure is Structure.FULL else 1
+            self.effort *= 2 if attempt == 0 and self.structure is Structure.FULL else 1
             size *= float(np.clip(np.nan_to_num(min(parabola, 2 * corner)), 1e-3, 0.5))
             del there
         return None
