@@ -41,6 +41,7 @@ def _choose(patterns: tuple[str, ...]) -> list[Benchmark]:
     default="~/.cache/dml/benchmarks",
     help="Where stores are generated and kept.",
 )
+@click.option("--quick", is_flag=True, help="Skip the search for peers' best threads, and dml's first run.")
 @click.option("--json", "as_json", is_flag=True, help="Print every run as JSON in place of the tables.")
 def main(
     workloads: tuple[str, ...],
@@ -50,6 +51,7 @@ def main(
     slow_seconds: float,
     scale: float,
     data_dir: Path,
+    quick: bool,
     as_json: bool,
 ) -> None:
     """Time dml beside its peers. WORKLOADS are names or patterns such as 'pca-tall*'; the default is all."""
@@ -66,7 +68,7 @@ def main(
             f"no side named {min(unknown)!r}; choose from {', '.join(sorted(known_sides))}"
         )
 
-    settings = Settings(data_dir.expanduser().resolve(), repeats, scale, slow_seconds)
+    settings = Settings(data_dir.expanduser().resolve(), repeats, scale, slow_seconds, quick)
     tables = {}
     for benchmark in benchmarks:
         if chosen := [side for side in benchmark.sides if side.name in wanted]:

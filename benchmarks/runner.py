@@ -20,6 +20,7 @@ class Settings:
     repeats: int
     scale: float
     slow_seconds: float
+    quick: bool = False  # no trial runs: peers take their first thread setting, and dml the usual numba cache
 
 
 @dataclass
@@ -60,6 +61,9 @@ class _Contestant:
         """Fill the numba cache, or find a peer's best threads."""
         if self.store:
             _warm_page_cache(self.store)
+        if self.settings.quick:
+            self.row.threads = next(iter(self.side.threads), None)
+            return
         try:
             trials = {threads: self._measure(threads) for threads in self.side.threads or [None]}
         except RunError as error:
@@ -76,12 +80,15 @@ class _Contestant:
         if self.is_slow or (self.row.failure and not self.row.first_run):
             return
         try:
-            self.row.runs.append(self._measure(self.row.threads))
+            self.row.runs.append(run := self._measure(self.row.threads))
+            self.is_slow = not self.side.is_dml and run.seconds > self.settings.slow_seconds
         except RunError as error:
             self.row.failure = str(error)
 
     def _measure(self, threads: Threads | None) -> Measurement:
         variables = environment(self.side, threads, self.numba_cache)
+        if self.settings.quick:
+            variables.pop("NUMBA_CACHE_DIR", None)
         run = measure(self.benchmark, self.side, self.store, variables)
         label = f"{self.side.name} on {threads} threads" if threads else self.side.name
         print(f"{self.benchmark.name}: {label}, {run.seconds:.3g} s", file=sys.stderr)
