@@ -47,7 +47,7 @@ def latitude_weights(X: Any, *, latitude: str | None = None, mask: Any = None) -
     degrees = grid[found[0]].astype(np.float64)
     if (abs(degrees) > 90.001).any() or str(degrees.attrs.get("units")).startswith("rad"):
         raise ValueError(f"The coordinate {found[0]!r} must be in degrees, from -90 to 90")
-    weights = np.sqrt(np.cos(np.deg2rad(degrees)).clip(0)).fillna(0)
+    weights = degrees.copy(data=np.sqrt(np.cos(np.deg2rad(degrees.values)).clip(0))).fillna(0)
     if mask is not None:
         if not isinstance(mask, xarray.DataArray) or not set(mask.dims) <= set(grid.dims):
             raise ValueError(f"mask must be a DataArray whose dimensions are among {grid.dims}")

@@ -62,7 +62,10 @@ class GenotypeScaler(WeightedStep):
         rarer = np.minimum(self.frequencies_, 1 - self.frequencies_)
         self.support_ = (seen.high > seen.low) & (rarer >= self.min_frequency)
         if not self.support_.any():
-            raise ValueError(f"No variant varies with a frequency of at least {self.min_frequency:g}")
+            raise ValueError(
+                f"No variant varies across the {X.shape[0]:,} sample(s) of X "
+                f"with a frequency of at least {self.min_frequency:g}"
+            )
         return Fitted("moments")
 
     def _view(self, X: Matrix) -> Matrix:

@@ -133,7 +133,7 @@ def open(
     if transpose:
         opened = opened.transposed()
     check_not_empty(opened.source.shape)
-    names = {"feature_names": opened.feature_names, "row_names": opened.row_names}
+    names: dict[str, Any] = {"feature_names": opened.feature_names, "row_names": opened.row_names}
     matrix = (
         Field(opened.source, opened.labelled, **names) if opened.labelled else Matrix(opened.source, **names)
     )

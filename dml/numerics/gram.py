@@ -24,7 +24,7 @@ def cross_product(values: Values) -> Array:
 
 def add_sparse_cross_product(total: Array, values: Values) -> Array:
     """Add `values.T @ values` to the symmetric float64 `total`, in place if that is C-ordered."""
-    rows, total = values.tocsr(), np.require(total, FLOAT64, "CAW")
+    rows, total = values.tocsr(), np.require(total, FLOAT64, ["C", "A", "W"])
     # Each slab goes over all of `total`, so a large one takes larger slabs.
     entries = max(_SLAB_ENTRIES, total.size // 20)
     cuts = np.searchsorted(rows.indptr, np.arange(0, rows.nnz, entries)).tolist()
@@ -33,7 +33,7 @@ def add_sparse_cross_product(total: Array, values: Values) -> Array:
         slab = slice(starts[0], starts[-1])
         # Narrow indices leave more room in the cache.
         columns = rows.indices[slab].astype(np.uint16 if len(total) <= 2**16 else np.uint32)
-        data = np.require(rows.data[slab], FLOAT64, "CAW")
+        data = np.require(rows.data[slab], FLOAT64, ["C", "A", "W"])
         _add_upper_triangle((starts - starts[0]).astype(np.uint64), columns, data, total)
     _mirror_upper_triangle(total)
     return total

@@ -32,7 +32,7 @@ def weight_entries(values: Values, row_factors: Array, dtype: np.dtype) -> tuple
 
 def unsigned(indices: Array) -> Array:
     """A view that kernels index with, free of checks for negative positions."""
-    return np.require(indices, requirements="CAW").view(f"u{indices.itemsize}")
+    return np.require(indices, requirements=["C", "A", "W"]).view(f"u{indices.itemsize}")
 
 
 @kernel

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
@@ -43,6 +44,11 @@ class SelectGenes(Selector):
 
     def _mask(self) -> Array:
         return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
 
 def _mask_of(genes: Array, X: Matrix) -> Array:

@@ -43,7 +43,7 @@ class _Dosages(Wrapper):
         # One tile at a time, so that the calls of a whole panel are never held beside its dosages.
         for tile, out in zip(tiles, outs, strict=True):
             (alleles,) = self._load_inner([tile], reading)
-            count_alternates(np.require(alleles, requirements="CAW").ravel(), self._ploidy, out)
+            count_alternates(np.require(alleles, requirements=["C", "A", "W"]).ravel(), self._ploidy, out)
         return [out.reshape(heights[i], widths[j]) for (i, j), out in zip(tiles, outs, strict=True)]
 
 
@@ -58,7 +58,7 @@ def dosage_source(place: Place, array: "zarr.Array[Any]", absent_chunks: str) ->
     return Transposed(_Dosages(calls, ploidy))
 
 
-def vcf_names(place: Place, shape: tuple[int, int]) -> list[Callable[[], Array | None]]:
+def vcf_names(place: Place, shape: tuple[int, int]) -> list[Callable[[], Any]]:
     """Loaders of the names of the samples and of the variants, for the genotypes at `place`."""
     root = place.parent() or place
     return [partial(_sample_names, root, shape[0]), partial(_variant_names, root, shape[1])]

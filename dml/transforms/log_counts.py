@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.engine.view import Form, Transform
-from dml.numerics.arrays import result_dtype
+from dml.numerics.arrays import FLOAT64
 from dml.storage.block import Block
 from dml.transforms.rescale import NormaliseRows
 
-_LARGEST_LOGARITHM = 30
+# A whole number above the first is a raw count. The exponential of the second can barely be squared.
+_SUSPECT, _LARGEST = 30, 300
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,18 @@ class LogCounts(NormaliseRows):
 
 @dataclass(frozen=True)
 class Unlogged(Transform):
-    """`expm1(X)`. Values too large to be logarithms of counts are refused."""
+    """`expm1(X)` in float64. Values too large to be logarithms of counts are refused."""
 
     def apply(self, block: Block) -> Block:
-        values = block.stored.astype(result_dtype(block.values.dtype), copy=False)
-        if (largest := values.max(initial=0)) > _LARGEST_LOGARITHM:
+        values = block.stored.astype(FLOAT64)
+        largest = values.max(initial=0)
+        if largest > _LARGEST or (largest > _SUSPECT and largest.is_integer()):
             block.require_finite()
             raise ValueError(
                 f"X holds {largest:g}, which is too large for the logarithm of a count. "
                 "Put LogNormalizer (--log-normalize) first"
             )
-        return block.storing(np.expm1(values))
+        return block.storing(np.expm1(values, out=values))
 
     def form(self, form: Form) -> Form:
-        return form._replace(dtype=result_dtype(form.dtype))
+        return form._replace(dtype=FLOAT64)

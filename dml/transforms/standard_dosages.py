@@ -21,7 +21,7 @@ class StandardDosages(Transform):
 
     def apply(self, block: Block) -> Block:
         # VCF Zarr keeps the calls of a variant together, so the kernel goes by variants.
-        variants = np.require(block.dense(self.dtype).T, requirements="CAW")
+        variants = np.require(block.dense(self.dtype).T, requirements=["C", "A", "W"])
         out = np.empty_like(variants)
         mean, factor = (values[block.columns].astype(self.dtype) for values in (self.mean, self.factor))
         if standardise(variants, mean, factor, self.dtype.type(self.ploidy), out):

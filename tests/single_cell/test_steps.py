@@ -25,16 +25,20 @@ def test_pbmc3k_matches_scanpy_and_is_never_dense(test_data, tmp_path, monkeypat
     path = write_cells(tmp_path / "pbmc.zarr", data, consolidated=True)
     with monkeypatch.context() as patch:
         patch.setattr(SparseBlock, "dense", lambda *_: pytest.fail("A sparse block was made dense"))
-        model = make_pipeline(LogNormalizer(), HighlyVariableGenes(2000), PCA(10, scale=True)).fit(path)
+        # With so few cells "auto" iterates, and its default tol bounds variances more tightly than scores.
+        pca = PCA(10, scale=True, svd_solver="covariance_eigh")
+        model = make_pipeline(LogNormalizer(), HighlyVariableGenes(2000), pca).fit(path)
         add_pca(path, model)
     assert model.report_.passes == 2
 
+    # Dense input spares the compiling of scanpy's sparse kernels.
+    data.X = data.X.toarray()
     scanpy.pp.normalize_total(data, target_sum=1e4)
     scanpy.pp.log1p(data)
     scanpy.pp.highly_variable_genes(data, n_top_genes=2000, flavor="seurat")
     chosen = data.var.highly_variable.to_numpy()
     assert_array_equal(model[1].get_support(), chosen)
-    dense = data.X[:, chosen].toarray().astype("f8")
+    dense = data.X[:, chosen].astype("f8")
     truth = anndata.AnnData((dense - dense.mean(axis=0)) / dense.std(axis=0, ddof=1))
     scanpy.pp.pca(truth, n_comps=10, dtype="float64")
 

@@ -64,6 +64,11 @@ def test_columns_of_obs_are_vectors(cells):
         read_vector(path / "obs/sort", "y")
 
 
+def test_a_column_follows_the_row_names_of_the_matrix(cells):
+    path, data = cells
+    assert read_vector(path / "obs/kind", "y", dml.open(data[::-2])).tolist() == data.obs.kind[::-2].tolist()
+
+
 def test_targets_and_groups_from_obs(cells):
     path, data = cells
     assert LogisticRegression().fit(path, f"{path}/obs/kind").classes_.tolist() == ["B", "NK", "T"]

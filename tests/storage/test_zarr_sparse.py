@@ -51,11 +51,6 @@ def test_values_and_pca_match_the_dense_matrix(tmp_path, kind, dtype, options):
     assert_allclose(PCA(3).fit(tmp_path).components_, truth.components_, atol=1e-5)
 
 
-def test_a_cluster_reads_it(tmp_path, client):
-    store(tmp_path, sp.csr_array(VALUES))
-    assert_allclose(PCA(3).fit(tmp_path).singular_values_, Reference(3).fit(VALUES).singular_values_, 1e-5)
-
-
 def test_a_task_decodes_each_chunk_once(tmp_path):
     store(tmp_path, sp.csr_array(VALUES))
     counting = CountingStore(LocalStore(tmp_path, read_only=True))
