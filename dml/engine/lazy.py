@@ -156,6 +156,8 @@ def _array(view: View, graph: Graph, name: str, rows: list[range], widths: Array
         else scipy.sparse.csr_array((0, 0), dtype=form.dtype)
     )
     chunks = tuple(map(len, rows)), tuple(widths.tolist())
-    template = da.empty(form.shape, chunks=chunks, dtype=form.dtype, meta=meta, name=name)
+    # With array expressions on, only `blockwise` takes a name as it is.
+    blank = da.empty(form.shape, chunks=chunks, dtype=form.dtype)
+    template = da.blockwise(np.copy, "ij", blank, "ij", name=name, dtype=form.dtype, meta=meta)
     rebuild, arguments = template.__dask_postpersist__()
     return rebuild(graph.tasks, *arguments)

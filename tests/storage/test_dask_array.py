@@ -146,6 +146,15 @@ def test_locations_of_the_stores_in_a_graph(tmp_path):
     assert dml.open(lazy()).source.locations() == set()
 
 
+def test_lazy_results_compute_combine_and_are_written(tmp_path):
+    X = np.random.default_rng(0).random((40, 6))
+    pca = dml.decomposition.PCA(6).fit(X)
+    first, second = (pca.transform(da.from_array(values, chunks=(15, 4))) for values in (X, 2 * X))
+    np.testing.assert_allclose((second - first).compute(), X @ pca.components_.T, atol=1e-12)
+    dml.write(pca.inverse_transform(first), tmp_path / "back")
+    np.testing.assert_allclose(zarr.open_array(tmp_path / "back")[...], X, atol=1e-12)
+
+
 def test_with_array_expressions():
     """Dask reads this setting at import, so the other tests of this file run again in a new process."""
     script = "import pytest, dask.array; assert dask.array.array_expr_enabled(); exit(pytest.main())"
