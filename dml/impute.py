@@ -15,7 +15,7 @@ from dml.engine.budget import Budget
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.sample import ALL_ROWS, Sample, are_counts
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.distributions import Column, median, most_frequent
@@ -155,10 +155,10 @@ def _summary(column: Column, strategy: str | Callable[[Array], float]) -> Array:
     if missing.all():
         value = np.nan
     elif callable(strategy):
-        repeats = 1 if column.weights is None else column.weights[~missing]
-        if np.any(repeats % 1):
+        repeats = np.ones(1) if column.weights is None else column.weights[~missing]
+        if not are_counts(repeats):
             raise ValueError("A callable strategy takes no fractional row weights")
-        value = strategy(column.values[~missing].repeat(np.asarray(repeats, np.intp)))
+        value = strategy(column.values[~missing].repeat(repeats.astype(np.intp)))
     else:
         value = median(column) if strategy == "median" else most_frequent(column)
     return np.array([value, missing.any()], FLOAT64)

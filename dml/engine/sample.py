@@ -25,6 +25,11 @@ class Sample(ABC):
         return _Product(self, other)
 
 
+def are_counts(weights: Array) -> bool:
+    """Whether the weights are whole, so that they can stand for repeated rows."""
+    return not (weights % 1).any()
+
+
 @dataclass(frozen=True)
 class AllRows(Sample):
     def weights(self, rows: slice) -> None:

@@ -22,6 +22,7 @@ from dml.numerics.arrays import Array
 from dml.pipeline.pipeline import adopt
 
 _SPARSE_THRESHOLD = 1e-5
+_ABOVE_ZERO = float(np.finfo(np.float32).smallest_subnormal)
 _AVERAGES: dict[str, Any] = {"mean": np.mean, "median": np.median}
 
 
@@ -34,7 +35,8 @@ class SelectFromModel(MetaEstimatorMixin, Selector):
     ----------
     estimator : estimator with `coef_` or `feature_importances_`
     threshold : number, "mean", "median" or such as "1.25*mean", optional
-        By default 1e-5 for a model with an L1 penalty or one that selects columns itself, else "mean".
+        By default 1e-5 for a model with an L1 penalty, just above zero for one that selects columns itself,
+        and otherwise "mean".
     prefit : bool
         `estimator` is already fitted.
     norm_order : number
@@ -121,7 +123,7 @@ class SelectFromModel(MetaEstimatorMixin, Selector):
     def _threshold(self, importances: Array, model: Any) -> float:
         threshold = self.threshold
         if threshold is None:
-            threshold = _SPARSE_THRESHOLD if _selects(model) else "mean"
+            threshold = _default_threshold(model)
         if not isinstance(threshold, str):
             check_number(threshold, "threshold", least=-np.inf)
             return float(threshold)
@@ -167,8 +169,10 @@ class SelectFromModel(MetaEstimatorMixin, Selector):
         return tags
 
 
-def _selects(model: Any) -> bool:
-    """Whether the model sets the coefficients of the columns that it does not need to zero."""
+def _default_threshold(model: Any) -> float | str:
+    if hasattr(model, "selected_"):
+        # Its coefficients are in the columns' own units, so a selected one may be of any size.
+        return _ABOVE_ZERO
     share = getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None))
     is_l1 = getattr(model, "penalty", None) == "l1" or (share is not None and np.allclose(share, 1))
-    return is_l1 or "Lasso" in type(model).__name__ or hasattr(model, "selected_")
+    return _SPARSE_THRESHOLD if is_l1 or "Lasso" in type(model).__name__ else "mean"

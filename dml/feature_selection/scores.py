@@ -14,7 +14,7 @@ from dml.base.steps import rows_in
 from dml.base.targets import Labels, as_labels, as_numbers
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Groups, Sample
+from dml.engine.sample import Groups, Sample, are_counts
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.column_scores import centred
@@ -92,9 +92,11 @@ def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
 
 
 def _effective_rows(sample: Sample, X: Matrix) -> float:
-    """Weights count as repeated rows, unless they sum to fewer than there are; then they are relative."""
+    """Whole weights count as repeated rows. Others are relative, as in weighted least squares."""
     weights = sample.weights(slice(0, X.shape[0]))
-    return X.shape[0] if weights is None else float(max(weights.sum(), np.count_nonzero(weights)))
+    if weights is None:
+        return X.shape[0]
+    return float(weights.sum() if are_counts(weights) else np.count_nonzero(weights))
 
 
 def _regression(
@@ -152,7 +154,7 @@ class _Information:
     def _continuous(self, column: Array, weights: Array | None, number: int) -> float:
         codes = self.codes
         if weights is not None:
-            if (weights % 1).any():
+            if not are_counts(weights):
                 raise ValueError("The mutual information of continuous columns takes only whole row weights")
             column, codes = (part.repeat(weights.astype(np.intp)) for part in (column, codes))
         sizes = np.bincount(codes)

@@ -16,7 +16,7 @@ from dml.base.steps import one_pass, rows_in
 from dml.base.targets import Labels, read_vector
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.sample import ALL_ROWS, Sample, are_counts
 from dml.engine.solver import Solver, ask
 from dml.feature_selection.scores import SOLVERS, Scores, f_classif
 from dml.feature_selection.selector import Selector
@@ -151,7 +151,7 @@ class _PanelScores:
     y: Array | None
 
     def __call__(self, values: Values, weights: Array | None, first_column: int) -> Array:
-        if weights is not None and (weights % 1).any():
+        if weights is not None and not are_counts(weights):
             raise ValueError("This score_func takes only whole row weights")
         rows = np.arange(values.shape[0]).repeat(1 if weights is None else weights.astype(np.intp))
         found = self.function(values[rows], None if self.y is None else self.y[rows])

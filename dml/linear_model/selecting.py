@@ -11,7 +11,7 @@ from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Sample
+from dml.engine.sample import Sample, are_counts
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
 from dml.numerics.greedy_path import Criterion, Path, Stop
@@ -25,7 +25,7 @@ CRITERIA = "auto", "aic", "bic", "ebic"
 def observations(sample: Sample, length: int) -> tuple[float, float]:
     """How many observations there are, and the sum of their weights.
 
-    Counts act as repeated rows, and weights below one as relative.
+    Whole weights act as repeated rows. Others are relative, and give Kish's effective number of rows.
     """
     weights = sample.weights(slice(0, length))
     if weights is None:
@@ -33,7 +33,7 @@ def observations(sample: Sample, length: int) -> tuple[float, float]:
     if not weights.any():
         raise ValueError("No row has a weight above zero")
     weight = float(weights.sum())
-    return max(weight, weight**2 / float(weights @ weights)), weight
+    return weight if are_counts(weights) else weight**2 / float(weights @ weights), weight
 
 
 def sparse_size(count: float, width: int) -> int:

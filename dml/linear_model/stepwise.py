@@ -6,6 +6,7 @@ import numpy as np
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice
+from dml.base.steps import rows_in
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -65,7 +66,7 @@ class StepwiseRegression(SelectingRegressor):
         check_choice(self.direction, "direction", ("forward", "backward"))
         stop = self._stop(X, sample, self.n_features_to_select, "n_features_to_select", self.criterion)
         if self.direction == "backward":
-            count = int(observations(sample, X.shape[0])[0])
+            count = max(int(observations(sample, X.shape[0])[0]), len(rows_in(X, sample)))
             if count < X.shape[1] + self.fit_intercept:
                 raise ValueError(
                     f"Backward elimination starts from all {X.shape[1]:,} columns, which n_samples={count:,} "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _LEAST_LOOKAHEAD = 8
 _MOST_GRAM_ROWS = 256
 # The cross-products that one tall problem holds: its own, and one of held-out rows.
 _SQUARES = 2
+# The dense `coef_`, and the float64 copy that it is made from.
+_COEFFICIENT_BYTES = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,14 @@ class GreedyPlan:
     @staticmethod
     def of(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
         """Raises `MemoryLimitError` if no solver fits."""
+        X, targets = problems[0].X, len({problem.target for problem in problems})
+        model = _COEFFICIENT_BYTES * X.shape[1] * targets
+        Budget.of(X.source).require(model, f"Holding {targets:,} x {X.shape[1]:,} coefficients")
+        plan = GreedyPlan._of_passes(problems)
+        return replace(plan, summary=replace(plan.summary, memory=max(plan.summary.memory, model)))
+
+    @staticmethod
+    def _of_passes(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
         problem, crowd = problems[-1], len(problems)
         rows, width = problem.X.shape
         if rows >= width:

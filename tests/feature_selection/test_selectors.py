@@ -56,6 +56,17 @@ def test_weights_are_repeated_rows_and_zeros_do_not_leak(function, y):
     np.testing.assert_allclose(function(poisoned, y, sample_weight=weights), expected, atol=1e-10)
 
 
+def test_the_scale_of_fractional_weights_does_not_matter():
+    weighted = f_regression(SMOOTH, TARGET, sample_weight=np.full(90, 7.5))
+    np.testing.assert_allclose(weighted, reference.f_regression(SMOOTH, TARGET))
+
+
+def test_from_model_keeps_what_a_pursuit_selected_in_any_units():
+    selector = SelectFromModel(OrthogonalMatchingPursuit(n_nonzero_coefs=2))
+    selector.fit((1e9 * SMOOTH).astype("f4"), TARGET)
+    assert selector.get_support(indices=True).tolist() == sorted(selector.estimator_.selected_)
+
+
 def test_degenerate_columns_and_large_means():
     values = np.c_[np.full(90, 0.1), SMOOTH[:, 3] + 1e9, SMOOTH[:, 3]]
     scores = f_classif(values, LABELS)[0]

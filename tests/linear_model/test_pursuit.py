@@ -103,6 +103,20 @@ def test_the_default_finds_a_wide_signal_and_next_to_nothing_in_noise():
     assert sum(map(len, noise.selected_)) <= 3
 
 
+def test_the_scale_of_fractional_weights_does_not_matter():
+    X, y, true = sparse_problem(100, 1000, 3)
+    weights = np.random.default_rng(1).uniform(0.5, 1, 100)
+    small, large = (OMP().fit(X, y, sample_weight=scale * weights) for scale in (0.01, 40))
+    assert sorted(large.selected_) == sorted(true)
+    np.testing.assert_allclose(large.criterion_path_, small.criterion_path_)
+
+
+def test_the_coefficients_of_many_targets_count_in_the_plan():
+    X, Y = scipy.sparse.eye_array(20, 50_000, format="csc"), np.eye(20)
+    with dask.config.set({"dml.memory-limit": "12MB"}), pytest.raises(MemoryError, match="20 x 50,000 coef"):
+        dml.plan(OMP(n_nonzero_coefs=1), X, Y)
+
+
 def test_an_empty_model_predicts_the_mean_and_transforms_to_no_columns(tmp_path):
     X, _, _ = sparse_problem(30, 200)
     model = OMP().fit(X, np.full(30, 2.5))
