@@ -70,11 +70,16 @@ def select(
     if target is None:
         raise click.UsageError("Missing argument 'Y', or --target.")
 
+    from sklearn.model_selection import StratifiedKFold
+
     from dml.io.models import FlatModel
     from dml.io.results import MODEL, publish_results
 
     matrix, y, _, inputs = open_with_vectors(source, opening, target)
     y, coding = _as_numbers(y)
+    if coding and choices["cv"] and y.ndim == 1:
+        # Rows often come sorted by class.
+        model.cv = StratifiedKFold(choices["cv"])
     if dry_run:
         check_output(output, overwrite, inputs)
         return {"shape": matrix.shape, **asdict(dml.plan(model, matrix, y))}

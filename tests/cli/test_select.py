@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import StratifiedKFold
 
 import dml
+from dml.linear_model import OrthogonalMatchingPursuitCV
 from tests.support import to_zarr
 from tests.support.selection import least_squares
 
@@ -30,6 +32,14 @@ def test_cv_keeps_the_model_the_ranking_and_the_curve(run, y):
     assert pd.read_csv("out/selected.csv").name.tolist() == model.selected_names_.tolist()
     np.testing.assert_allclose(pd.read_csv("out/cv.csv").mse, model.mse_path_.mean(axis=1))
     assert model.mse_path_.shape == (3, 4)
+
+
+def test_cv_on_two_sorted_classes_is_stratified(run, values):
+    labels = np.arange(60) >= 45
+    pd.DataFrame({"kind": np.where(labels, "b", "a")}).to_csv("y.csv", index=False)
+    run("select in.zarr y.csv --cv 4 -k 3 -o out")
+    expected = OrthogonalMatchingPursuitCV(max_iter=3, cv=StratifiedKFold(4)).fit(values, labels)
+    np.testing.assert_allclose(dml.load("out/model.zarr").mse_path_, expected.mse_path_)
 
 
 def test_several_targets_are_ranked_by_name(run, values, y):
