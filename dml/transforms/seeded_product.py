@@ -56,8 +56,8 @@ class SeededProduct(Transform):
     def apply_bytes(self, form: Form) -> int:
         return 16 * form.shape[1] * self.row_entries
 
-    def _pieces(self, count: int) -> list[slice]:
-        step = max(_PIECE_ENTRIES // self.row_entries, 1)
+    def _pieces(self, count: int, entries: int) -> list[slice]:
+        step = max(entries // self.row_entries, 1)
         return [slice(start, start + step) for start in range(0, max(count, 1), step)]
 
     def _piecewise_products(self, block: Block) -> Iterator[Values]:
@@ -66,7 +66,7 @@ class SeededProduct(Transform):
         if scipy.sparse.issparse(values) and values.nnz < 2 * len(columns):
             columns = np.unique(values.tocoo().col)
             values = values[:, columns]
-        pieces = self._pieces(len(columns))
+        pieces = self._pieces(len(columns), _PIECE_ENTRIES)
         if scipy.sparse.issparse(values):
             values = values.tocsc() if len(pieces) > 1 else values.tocsr()
         for piece in pieces:
@@ -134,7 +134,8 @@ class SignProduct(SeededProduct):
             return product.tocsc().tocsr() if self.sparse_output else product.toarray()
         values, product = block.contiguous(self.dtype), np.zeros((block.shape[0], self.width), self.dtype)
         columns = np.arange(block.columns.start, block.columns.stop)
-        for piece in self._pieces(len(columns)):
+        # Making an entry takes some 40 bytes, and small pieces cost this kernel nothing.
+        for piece in self._pieces(len(columns), _PIECE_ENTRIES // 16):
             rows = sign_rows(self.seed, columns[piece], self.width, self.entries)
             add_signed(values, piece.start, *rows, product)
         return scipy.sparse.csr_array(product) if self.sparse_output else product

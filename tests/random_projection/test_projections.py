@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+import tracemalloc
 from functools import partial
 
 import dask
@@ -82,6 +83,17 @@ def test_millions_of_columns_need_no_matrix(kind):
     assert len(pickle.dumps(model)) < 2000
     with dask.config.set({"dml.memory-limit": "200MB"}), pytest.raises(MemoryError, match="512 x 3,000,000"):
         OrthogonalRandomProjection(512).fit(wide)
+
+
+def test_long_dense_rows_keep_to_the_memory_limit():
+    model = SparseRandomProjection(64, random_state=0).fit(wide := np.ones((2, 200_000), "f4"))
+    model.transform(wide)
+    with dask.config.set({"dml.memory-limit": "12MB"}):
+        tracemalloc.start()
+        model.transform(wide)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 12e6
 
 
 @pytest.mark.parametrize("seed", range(3))
