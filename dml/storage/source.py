@@ -53,7 +53,7 @@ class Source(ABC):
 
     @abstractmethod
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        """Load tiles, none of them empty, each as an aligned array of `dtype` or a canonical CSR or CSC array.
+        """Load tiles, none empty, each as an aligned array of `dtype` or a canonical CSR or CSC array.
 
         Tiles may live in `reading.workspace`, and then last until the next call. Nobody writes to them.
         """

@@ -84,9 +84,9 @@ def test_wrong_paths_are_named_and_create_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match="path is empty"):
         dml.open("")
-    (tmp_path / "notes.txt").write_text("1,2")
-    with pytest.raises(ValueError, match=r"notes\.txt is not a Zarr store"):
-        dml.open(tmp_path / "notes.txt")
+    (tmp_path / "notes.md").write_text("1,2")
+    with pytest.raises(ValueError, match=r"notes\.md is not a Zarr store"):
+        dml.open(tmp_path / "notes.md")
     (tmp_path / "zarr.json").write_text("{")
     with pytest.raises(OSError, match=f"Zarr metadata of {tmp_path}"):
         dml.open(tmp_path)
