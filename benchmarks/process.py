@@ -51,7 +51,7 @@ def measure(benchmark: Benchmark, side: Side, store: Store | None, variables: di
         with np.load(Path(outbox, child.RESULTS)) as results:
             error = benchmark.error(store, results) if store and benchmark.error and side.checked else None
     passes = figures["passes"]
-    if passes is None and store:
+    if passes is None and store and store.files:
         passes = round(figures["bytes_read"] / sum(path.stat().st_size for path in store.files), 1) or None
     return Measurement(figures["seconds"], figures["peak_rss"], passes, error)
 

@@ -19,6 +19,7 @@ from dml.io.matching import positions, stored_row_names, table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.anndata_layout import is_coded_column, read_column
+from dml.storage.files.arrays import map_npy
 from dml.storage.files.locating import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.zarr_groups import find_matrix
@@ -47,7 +48,8 @@ def read_vector(values: Any, name: str, rows: int | Matrix | None = None) -> Arr
     if file is not None and is_streamed(file):
         values = f"{scratch_copy(file, TableOptions())}/{file.member or ''}"
     elif file is not None:
-        return _read(open_matrix(values), name, length)
+        stored = map_npy(file.local_path()) if file.format == "npy" else open_matrix(values)
+        return _read(stored, name, length).copy()
     if X is None or (known := stored_row_names(values)) is None or X.row_names is None:
         return _read(values, name, length)
     return _read(values, name, None)[positions(X.row_names, known, f"the row names of {name}")]

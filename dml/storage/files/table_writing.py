@@ -28,8 +28,8 @@ def write_table(
     """One pass, within about `limit` bytes. Only the target is held whole. `advance` counts cells."""
     features, dtype = roles.features, dtype or table.dtype(roles.features)
     down, across = DIMENSIONS[::-1] if transpose else DIMENSIONS
-    at_once = table.columns_at_once(limit // 2)
-    chunks = chunk_shape(len(features), dtype, min(limit // 6, 1 << 28), at_once)
+    at_once = table.columns_at_once(limit // 4)
+    chunks = chunk_shape(len(features), dtype, min(limit // 8, 1 << 28), at_once)
     step = len(features) if at_once >= len(features) else at_once // chunks[1] * chunks[1]
     others = [column for column in (roles.names, roles.target) if column is not None]
     is_group = bool(others) or table.has_header
@@ -39,7 +39,7 @@ def write_table(
             place = draft / "X" if is_group else draft
             matrix = Appender(place, dtype, chunks, pool=pool, first_column=start, transposed=transpose)
             batches: Any = table.batches(
-                features[start : start + step], [] if start else others, limit // 2, threads
+                features[start : start + step], [] if start else others, limit // 4, threads
             )
             with closing(batches):
                 for values, cells in batches:
