@@ -1,3 +1,5 @@
+import os
+
 import dask
 import dask.array as da
 import numpy as np
@@ -79,6 +81,7 @@ print(forest.feature_importances_[::25].sum())
 """
 
 
+@pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="takes up to a minute; set DML_SLOW_TESTS=1")
 def test_a_forest_trains_under_a_hard_cap_smaller_than_its_codes(tmp_path):
     # Compile first: the compiler's memory is not the subject.
     X, _, labels = mixed_data(100)
