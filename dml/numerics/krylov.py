@@ -34,6 +34,11 @@ class BlockKrylov:
         # What `values` hold above their lower bounds.
         self.raised = np.zeros(count)
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether the basis spans everything, so that there is no next block."""
+        return len(self._projected) == len(self._basis)
+
     def absorb(self, product: Array, sketch: Array | None = None) -> None:
         """Take in `A @ block`; update `values`, `errors` and `block`.
 
@@ -50,7 +55,7 @@ class BlockKrylov:
         self._projected = (projected + projected.T) / 2
         self._probes = np.pad(self._probes, ((0, 0), (0, used - self._probes.shape[1])))
         ritz, rotation = (part[..., ::-1] for part in np.linalg.eigh(self._projected))
-        if used == len(basis):
+        if self.exhausted:
             self.values, self.errors = np.maximum(ritz[: self.count], 0), np.zeros(self.count)
             self._vectors = rotation[:, : self.count]
             return

@@ -108,6 +108,8 @@ def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> 
             dtype, guess = FLOAT64, krylov.vectors(width)
             del krylov
             krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed + 1)
+        elif krylov.exhausted:
+            break
     assert moments is not None
     return Solved(
         spectrum._replace(vectors=krylov.vectors(len(spectrum.values))), moments, "randomized", dtype
