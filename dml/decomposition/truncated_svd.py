@@ -9,10 +9,15 @@ from dml.decomposition.linear_axes import LinearAxes, narrowed
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.numerics.arrays import result_dtype
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.numerics.summaries import GramTimes
 from dml.reductions.standardising import Standardising
-from dml.solvers.principal_axes import AxesProblem
+from dml.solvers.principal_axes import Axes, AxesProblem
+from dml.solvers.sides import FeatureSide
 from dml.transforms.product import Product
+
+# The relative error that `explained_variance_` may have before a further pass measures it.
+_VARIANCE_ERROR = 1e-3
 
 
 class TruncatedSVD(LinearAxes):
@@ -56,7 +61,7 @@ class TruncatedSVD(LinearAxes):
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         axes = yield from self._problem(X, sample).solve()
         dtype, moments = result_dtype(X.dtype), axes.moments
-        variances = np.maximum(axes.squares / moments.weight - (axes.components @ moments.mean) ** 2, 0)
+        variances = (yield from self._centred_squares(X, sample, axes)) / moments.weight
         self.components_ = axes.components.astype(dtype, copy=False)
         self.singular_values_ = narrowed(np.sqrt(axes.squares), dtype)
         self.explained_variance_ = narrowed(variances, dtype)
@@ -64,6 +69,17 @@ class TruncatedSVD(LinearAxes):
             variances * moments.weight / (moments.squares.sum() or np.inf)
         ).astype(dtype)
         return Fitted(axes.solver, axes.error + float(np.finfo(dtype).eps))
+
+    def _centred_squares(self, X: Matrix, sample: Sample, axes: Axes) -> Solver[Array]:
+        """Each score's sum of squares about its mean. Where a large mean drowns it, that takes a pass."""
+        moments = axes.moments
+        squares = axes.squares - moments.weight * (axes.components @ moments.mean) ** 2
+        allowed = np.maximum(_VARIANCE_ERROR * squares, 1e-13 * moments.squares.sum())
+        if (axes.errors > allowed).any():
+            vectors = np.ascontiguousarray(axes.components.T, FLOAT64)
+            (summed,) = yield [FeatureSide(X, sample).request(GramTimes(vectors), FLOAT64)]
+            squares = np.einsum("ij,ji->i", summed.total, vectors)
+        return np.maximum(squares, 0)
 
     def _view(self, X: Matrix) -> Matrix:
         return X.then(Product(np.ascontiguousarray(self.components_.T, result_dtype(X.dtype))))

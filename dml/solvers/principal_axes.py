@@ -37,6 +37,8 @@ class Axes:
     solver: str
     # A bound on the relative error of each of `squares`, but for those within rounding of the largest.
     error: float
+    # An absolute bound on the error of each of `squares`.
+    errors: Array
 
 
 class AxesProblem:
@@ -69,9 +71,8 @@ class AxesProblem:
             )
         self._require_enough(solved.moments)
         components = yield from _components(route.side, solved)
-        return Axes(
-            solved.spectrum.values[: len(components)], components, solved.moments, solved.solver, error
-        )
+        squares, _, errors = solved.spectrum.leading(len(components))
+        return Axes(squares, components, solved.moments, solved.solver, error, errors)
 
     def _require_enough(self, moments: Moments) -> None:
         """Zero weights and missing columns can leave fewer components than the shape promised."""

@@ -26,3 +26,15 @@ def test_a_column_of_nan_is_refused():
     X[:, 2] = np.nan
     with pytest.raises(ValueError, match="NaN at row 0, column 2"):
         TruncatedSVD().fit(X)
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (12, 300)])
+@pytest.mark.parametrize("offset", [0, 1e7, 1e9])
+def test_variances_of_the_scores_far_from_the_origin(shape, offset):
+    X = low_rank(*shape) + offset
+    X[0] = np.nan
+    svd = TruncatedSVD(2).fit(X, sample_weight=np.arange(len(X)) > 0)
+    truth = ((X[1:] - offset) @ svd.components_.T).var(axis=0)
+    np.testing.assert_allclose(svd.explained_variance_, truth, rtol=1e-3)
+    if offset == 0:
+        assert svd.report_.passes == 1 + (shape[0] < shape[1])
