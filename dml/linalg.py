@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from dml.base.estimator import output
-from dml.base.inputs import as_matrix, as_sample
+from dml.base.inputs import as_matrix, as_sample, as_seed
 from dml.base.parameters import check_number
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
@@ -65,7 +65,7 @@ def tsqr(X: Any) -> tuple[Any, Array]:
 
 
 def svd(
-    X: Any, k: int | None = None, *, tol: float = 1e-4, random_state: int = 0
+    X: Any, k: int | None = None, *, tol: float = 1e-4, random_state: Any = 0
 ) -> tuple[Any, Array, Array]:
     """`U, s, Vt` of shapes (n_samples, k), (k,) and (k, n_features): `k` leading triplets, or all.
 
@@ -76,7 +76,8 @@ def svd(
     count = min(matrix.shape) if k is None else k
     check_number(count, "k", least=1, most=min(matrix.shape), integer=True)
     check_number(tol, "tol", most=1, strict=True)
-    basis, coordinates = drive(_svd_basis(matrix, Goal(count, tol, seed=random_state)), matrix, label="svd")
+    goal = Goal(count, tol, seed=as_seed(random_state))
+    basis, coordinates = drive(_svd_basis(matrix, goal), matrix, label="svd")
     left, values, right = np.linalg.svd(coordinates, full_matrices=False)
     signs = np.where(right.max(axis=1) >= -right.min(axis=1), 1.0, -1.0)
     dtype = result_dtype(matrix.dtype)

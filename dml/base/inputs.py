@@ -41,7 +41,8 @@ def as_weights(values: Any, length: int, name: str, unit: str) -> Array:
         shape = opened.shape[:1] if opened.source.stored_ndim == 1 or opened.shape[1] == 1 else opened.shape
         if shape != (length,):
             raise ValueError(f"{name} has shape {shape}, but X has {length:,} {unit}s; expected ({length},)")
-        weights = np.asarray(in_memory(opened), FLOAT64).ravel()
+        column = in_memory(opened)
+        weights = np.asarray(column if opened.form.density is None else column.toarray(), FLOAT64).ravel()
     for position in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
         raise ValueError(
             f"{name} is {weights[position]} at {unit} {position:,}; weights must be finite and not negative"

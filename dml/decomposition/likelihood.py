@@ -8,6 +8,9 @@ from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.storage.block import Block
 
+# Rows are taken a few at a time, because they become dense float64 here, several times over.
+_CELLS_AT_ONCE = 65_536
+
 
 @dataclass(frozen=True, eq=False)
 class LogLikelihood(Transform):
@@ -21,6 +24,10 @@ class LogLikelihood(Transform):
 
     reach = Reach.ROWS
 
+    @property
+    def held_bytes(self) -> int:
+        return self.components.nbytes
+
     def apply(self, block: Block) -> Block:
         columns = np.count_nonzero(~np.isnan(self.mean))
         across = columns - len(self.components)
@@ -30,8 +37,7 @@ class LogLikelihood(Transform):
             return block.holding(np.full((block.shape[0], 1), -np.inf, dtype), 0)
         constant = columns * np.log(2 * np.pi) + np.log(variances).sum() + across * np.log(self.noise or 1.0)
         distances = np.empty(block.shape[0])
-        # A few rows at a time, because sparse rows become dense here.
-        step = max(1_000_000 // block.shape[1], 1)
+        step = max(_CELLS_AT_ONCE // block.shape[1], 1)
         for top in range(block.row_start, block.rows.stop, step):
             part = block.within(range(top, top + step), None)
             assert part is not None

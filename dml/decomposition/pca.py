@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_weights, in_memory
@@ -136,18 +137,17 @@ class PCA(LinearAxes):
         return np.sqrt(variances) * (variances > 1e-26 * variances[0])
 
     def _view(self, X: Matrix) -> Matrix:
-        right = self.components_.T
-        if self.whiten or self.scale_ is not None or self.feature_weight_ is not None:
-            right = right * self._multipliers()[:, None] * _reciprocal(self._score_deviations())
-        return X.then(Product(np.ascontiguousarray(right, result_dtype(X.dtype)), self.mean_))
+        factors = self._multipliers(), _reciprocal(self._score_deviations())
+        return X.then(Product(_scaled(self.components_.T, *factors, result_dtype(X.dtype)), self.mean_))
 
     def _inverse_view(self, scores: Matrix) -> Matrix:
         dtype = result_dtype(scores.dtype)
-        right = self._score_deviations()[:, None] * self.components_ * _reciprocal(self._multipliers())
-        return scores.then(Product(right.astype(dtype))).then(Offset(self.mean_, dtype))
+        right = _scaled(self.components_, self._score_deviations(), _reciprocal(self._multipliers()), dtype)
+        return scores.then(Product(right)).then(Offset(self.mean_, dtype))
 
     def get_covariance(self) -> Array:
         """The model's covariance of the standardised columns, of shape (n_features, n_features)."""
+        check_is_fitted(self)
         above_noise = np.maximum(self.explained_variance_ - self.noise_variance_, 0)
         noise = np.diag(self.noise_variance_ * ~np.isnan(self.mean_))
         return (self.components_.T * above_noise) @ self.components_ + noise.astype(self.components_.dtype)
@@ -166,8 +166,14 @@ class PCA(LinearAxes):
 
     def _row_scores(self, X: Any) -> Matrix:
         matrix = self._open_like_fit(X)
-        model = self.components_, self.explained_variance_, self.noise_variance_
+        model = self.components_.astype(FLOAT64, copy=False), self.explained_variance_, self.noise_variance_
         return matrix.then(LogLikelihood(self.mean_, self._multipliers(), *model))
+
+
+def _scaled(values: Array, by_row: Array, by_column: Array, dtype: np.dtype) -> Array:
+    """With no temporary, because the components of wide data can fill half of the memory limit."""
+    out = np.empty(values.shape, dtype)
+    return np.einsum("ij,i,j->ij", values, by_row, by_column, out=out, casting="same_kind")
 
 
 def _reciprocal(values: Array) -> Array:

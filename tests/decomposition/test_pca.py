@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -286,3 +288,30 @@ def test_hapmap2(test_data, tmp_path):
     np.testing.assert_allclose(
         100 * pca.explained_variance_ratio_, [12.23, 5.84, 1.01, 0.95, 0.84, 0.74], atol=0.005
     )
+
+
+@pytest.mark.parametrize("shape", [(200, 12), (12, 200)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_randomized_on_a_small_matrix_that_lacks_rank(shape, dtype):
+    X = low_rank(*shape, rank=3, noise=0).astype(dtype)
+    assert_right(PCA(5, svd_solver="randomized").fit(X), X)
+
+
+def test_a_sparse_column_of_weights():
+    X, counts = low_rank(60, 5), np.arange(60) % 3
+    pca = PCA(2).fit(X, sample_weight=scipy.sparse.csr_array(counts[:, None]))
+    np.testing.assert_allclose(pca.explained_variance_, true_variances(X.repeat(counts, axis=0))[:2])
+
+
+@pytest.mark.parametrize("shape", [(5000, 200), (200, 5000)])
+def test_score_keeps_to_the_memory_limit(shape, tmp_path):
+    X = low_rank(*shape, dtype="float32")
+    stored, pca = to_zarr(tmp_path / "x.zarr", X, (200, 200)), PCA(3).fit(X)
+    expected = pca.score(stored)
+    with dask.config.set({"dml.memory-limit": "12MB"}):
+        tracemalloc.start()
+        try:
+            assert pca.score(stored) == pytest.approx(expected)
+            assert tracemalloc.get_traced_memory()[1] < 12e6
+        finally:
+            tracemalloc.stop()
