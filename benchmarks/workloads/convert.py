@@ -38,12 +38,20 @@ def _last_rows(path: str) -> Results:
     return {"rows": zarr.open_array(f"{path}/X", mode="r")[-CHECKED_ROWS:]}
 
 
+def _finish_imports() -> None:
+    """pyarrow imports pandas, where there is one, when it first makes an array. Imports are not timed."""
+    import pyarrow as pa
+
+    pa.array([0])
+
+
 def _convert(name: str, store: Store, meter: Meter) -> Results:
     import dml.storage.files.parquet
     import dml.storage.files.table_writing
     import dml.storage.files.text_table  # noqa: F401
     from dml import convert
 
+    _finish_imports()
     with tempfile.TemporaryDirectory() as folder:
         with meter:
             convert(store.folder / name, f"{folder}/out.zarr")
@@ -67,6 +75,7 @@ def _stream_then_write(name: str, store: Store, meter: Meter) -> Results:
 
     from dml import write
 
+    _finish_imports()
     values = np.load(store.folder / "X.npy")
     rows, columns = ([f"r{number}" for number in range(length)] for length in values.shape)
     with tempfile.TemporaryDirectory() as folder:
