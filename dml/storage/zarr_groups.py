@@ -35,6 +35,8 @@ def find_matrix(place: Place, member: str | None, node: "Node | None" = None) ->
     # Refuses a newer format, whose members may mean something else.
     if written_by_dml(place, node) and (own := place.child("X").node()) is not None:
         return place.child("X"), own
+    if written_by_dml(place, node) and place.child("structure").node() is not None:
+        raise ValueError(f"{place} is a saved model, not a matrix. Read it with dml.load.")
     if (genotypes := place.child(GENOTYPES).node()) is not None:
         return place.child(GENOTYPES), genotypes
     candidates = _candidates(place)

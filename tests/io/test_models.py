@@ -254,3 +254,11 @@ def test_a_pipeline_round_trips_unfitted_and_fitted(tmp_path):
     assert_same(round_trip(pipeline, tmp_path / "unfitted"), pipeline)
     loaded = round_trip(pipeline.fit(data), tmp_path / "fitted")
     np.testing.assert_array_equal(loaded.transform(data), pipeline.transform(data))
+
+
+def test_a_model_is_not_taken_for_a_matrix(tmp_path):
+    pca = dml.decomposition.PCA(2).fit(np.random.default_rng(0).random((9, 4)))
+    dml.save(pca, tmp_path / "model")
+    with pytest.raises(ValueError, match="is a saved model"):
+        dml.open(tmp_path / "model")
+    assert dml.open(tmp_path / "model", array="components_").shape == (2, 4)
