@@ -64,15 +64,15 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
         line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
         slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
         loaded = extent[0] * extent[1] * cell_bytes
-        for run in _run_lengths(source, len(regions), loaded, sum(states), threads):
-            tasks = math.ceil(len(regions) / run)
+        for tasks in _task_counts(source, len(regions), loaded, sum(states), threads):
             busy = min(threads, tasks)
             # Dask may load the next tiles of a streamed source while a task works on these.
             each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
             waiting = min(tasks + (tasks > 1), busy + math.ceil(math.log2(tasks)) + 1)
             needed = int(held + busy * each + waiting * sum(states))
             if needed <= budget.limit:
-                runs = [regions[start : start + run] for start in range(0, len(regions), run)]
+                cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
+                runs = [regions[start:stop] for start, stop in pairwise(cuts)]
                 return Layout(runs, axis, slab_lines, busy, needed)
     height, width = (int(np.diff(edges).max()) for edges in source.edges)
     raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
@@ -91,12 +91,15 @@ def _concessions(threads: int) -> Iterator[tuple[int, int]]:
     yield from ((1, squeeze) for squeeze in (1, 2, 4, 8, 32, 128, 1024))
 
 
-def _run_lengths(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
+def _task_counts(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
+    """The best number of tasks, then one whose states take less memory."""
     if source.streamed:
-        return [1]
-    run = min(round(max(_TASK_BYTES, 8 * states) / loaded), regions // _FEWEST_TASKS)
-    run = max(run, math.ceil(regions / _MOST_TASKS))
-    return [run, max(run, math.ceil(regions / threads))]
+        return [regions]
+    worthwhile = regions * loaded / max(_TASK_BYTES, 8 * states)
+    # A multiple of four keeps the usual numbers of threads busy to the end.
+    tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), _MOST_TASKS)
+    tasks = regions if regions < 1.5 * tasks else tasks
+    return [tasks, min(tasks, threads)]
 
 
 def _slab_axis(works: Sequence[Work], whole_axis: int | None, extent: list[int]) -> int:

@@ -26,6 +26,8 @@ _STEP = 5e-3
 _DENSE_STEPS, _SPARSE_STEPS = 4, 8
 # An iteration's cost is a guess, so it must promise to be clearly cheaper.
 _ITERATION_RISK = 1.5
+# What an exact answer in one pass over stored data is worth.
+_ONE_PASS = 1.5
 _WIDTH_WORTH_A_PASS = 96
 _DEPTHS = (8, 4, 2)
 
@@ -93,7 +95,10 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Route]:
                 + 300 * size * width**2 * _FLOP_PER_BYTE_OF_PRECISION
             )
             passes = steps + side.axis + side.needs_moments
-            yield Route(side, "randomized", _ITERATION_RISK * steps * step + last, passes, step_seconds=step)
+            seconds = (
+                _ITERATION_RISK * steps * step + last + (0 if side.matrix.source.in_memory else _ONE_PASS)
+            )
+            yield Route(side, "randomized", seconds, passes, step_seconds=step)
 
 
 def _first_count(goal: Goal) -> int:
