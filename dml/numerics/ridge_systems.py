@@ -14,6 +14,10 @@ from dml.numerics.definite import cholesky, magnification, solve_factored
 _EPS = float(np.finfo(np.float64).eps)
 # A tridiagonal form mixes the columns' units, so it serves only while the plain condition is below this.
 _TRIDIAGONAL_CONDITION = 1e7
+# The share of a solution's length, on unit-length columns, that a Krylov space may miss.
+_KRYLOV_ERROR = 1e-10
+# A step for each this many columns costs a fraction of a tridiagonal form. Fewer steps seldom suffice.
+_COLUMNS_PER_STEP, _FEWEST_STEPS = 16, 12
 
 
 class Solution(NamedTuple):
@@ -48,7 +52,10 @@ class RidgeSystem(ABC):
 
 
 class GramSystem(RidgeSystem):
-    """Cholesky for one penalty. Further ones share a tridiagonal form, and then cost `O(size**2)` each."""
+    """Cholesky for one penalty. Further ones cost `O(size**2)` each, or less.
+
+    They share a Krylov space of that factor while it stays small, and otherwise a tridiagonal form.
+    """
 
     def __init__(
         self, gram: Array, right: Array, energy: Array, good_condition: float, filled: Array | None = None
@@ -60,8 +67,12 @@ class GramSystem(RidgeSystem):
         self._filled = filled
         self._gram, self._right, self._energy, self._good = gram, right, energy, good_condition
         self._conditions: dict[float, float] = {}
+        self._krylov: _Krylov | None = None
 
     def solve(self, penalty: float) -> Solution:
+        if self._krylov is not None and (values := self._krylov.solve(penalty)) is not None:
+            return Solution(values, self._conditions[self._krylov.penalty])
+        self._krylov = None
         if self._conditions and len(self._gram) > 2 and penalty > 0:
             form = self._tridiagonal
             least = max(form.smallest, 0.0) + penalty
@@ -72,8 +83,18 @@ class GramSystem(RidgeSystem):
         factor = self._factor(penalty)
         if factor is None:
             return Solution(np.zeros(self._right.shape), np.inf)
-        self._conditions[penalty] = magnification(partial(solve_factored, factor), self._energy)
-        return Solution(solve_factored(factor, self._right), self._conditions[penalty])
+        values = solve_factored(factor, self._right)
+        condition = magnification(partial(solve_factored, factor), self._energy)
+        steps = len(factor) // _COLUMNS_PER_STEP
+        if (
+            not self._conditions
+            and condition <= self._good
+            and values.shape[1] == 1
+            and steps >= _FEWEST_STEPS
+        ):
+            self._krylov = _Krylov(factor, penalty, values[:, 0], np.sqrt(self._energy), steps)
+        self._conditions[penalty] = condition
+        return Solution(values, condition)
 
     def spectrum(self) -> tuple[int, Array]:
         live, filled = self._energy > 0, self._filled
@@ -93,6 +114,50 @@ class GramSystem(RidgeSystem):
     @cached_property
     def _tridiagonal(self) -> "_Tridiagonal":
         return _Tridiagonal(self._gram, self._right)
+
+
+class _Krylov:
+    """From the solution `x` for one penalty, that for a penalty larger by `d` is `inv(I + d M) @ x`.
+
+    `M` is the inverse that `factor` stands for. One Krylov space of it serves every `d`, and a few steps are
+    enough while `d` is not far above the least eigenvalue.
+    """
+
+    def __init__(self, factor: Array, penalty: float, solution: Array, lengths: Array, steps: int) -> None:
+        self._factor, self.penalty, self._lengths = factor, penalty, lengths
+        self._norm = scipy.linalg.norm(solution, check_finite=False)
+        self._basis, self._projected = np.zeros((steps + 1, len(factor))), np.zeros((steps + 1, steps))
+        self._basis[0], self._steps = solution / (self._norm or 1.0), 0
+
+    def solve(self, penalty: float) -> Array | None:
+        """Of shape (size, 1), or None if the space cannot give it accurately."""
+        shift = penalty - self.penalty
+        while shift >= 0:
+            if steps := self._steps:
+                shifted = shift * self._projected[: steps + 1, :steps]
+                shares = np.linalg.solve(np.eye(steps) + shifted[:-1], np.eye(steps)[0])
+                values = shares @ self._basis[:steps]
+                # No eigenvalue of `I + d M` is below one, so the residual bounds the error.
+                error = abs(shifted[-1, -1] * shares[-1]) + steps * _EPS * np.abs(shifted).max(initial=1.0)
+                if error <= _KRYLOV_ERROR * np.linalg.norm(self._lengths / self._lengths.max() * values):
+                    return self._norm * values[:, None]
+            if not self._grow():
+                break
+        return None
+
+    def _grow(self) -> bool:
+        step = self._steps
+        if step == self._projected.shape[1] or not self._basis[step].any():
+            return False
+        basis = self._basis[: step + 1]
+        vector = solve_factored(self._factor, basis[-1][:, None])[:, 0]
+        for _ in range(2):
+            along = basis @ vector
+            vector -= along @ basis
+            self._projected[: step + 1, step] += along
+        self._projected[step + 1, step] = length = scipy.linalg.norm(vector, check_finite=False)
+        self._basis[step + 1], self._steps = vector / (length or 1.0), step + 1
+        return True
 
 
 class _Tridiagonal:
