@@ -24,22 +24,27 @@ def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
     recipes: list[tuple[int, ...]] = [()] * len(works)
     for members in families.values():
         positions: dict[Hashable, int] = {}
-        samples = [getattr(works[index].reduction, "sample", None) for index in members]
+        by_sample = defaultdict(list)
+        for index in members:
+            by_sample[signature(getattr(works[index].reduction, "sample", None))].append(index)
+        samples = [getattr(works[index].reduction, "sample", None) for index, *_ in by_sample.values()]
         # States from whole columns merge across columns, not across rows.
         by_columns = works[members[0]].reduction.panels is Panels.COLUMNS
         split = [(sample,) for sample in samples] if by_columns else _parts(samples)
-        for index, parts in zip(members, split, strict=True):
+        for alike, parts in zip(by_sample.values(), split, strict=True):
             for part in parts:
                 if signature(part) not in positions:
                     positions[signature(part)] = len(distinct)
-                    distinct.append(_on_sample(works[index], part))
-            recipes[index] = tuple(positions[signature(part)] for part in parts)
+                    distinct.append(_on_sample(works[alike[0]], part))
+            recipe = tuple(positions[signature(part)] for part in parts)
+            for index in alike:
+                recipes[index] = recipe
     return distinct, recipes
 
 
 def _parts(samples: list[Any]) -> list[tuple[Any, ...]]:
     whole = [(sample,) for sample in samples]
-    count = len(set(map(signature, samples)))
+    count = len(samples)
     if count == 1:
         return whole
     split = [sample.parts() for sample in samples]

@@ -1,11 +1,13 @@
 """Tell when two transforms, samples or reductions are the same."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 _COMPARED_BY_VALUE = 4096
+_PLAIN = int, float, str, range, np.generic, np.dtype
 
 
 def signature(value: Any, ignoring: str | None = None) -> Any:
@@ -13,13 +15,17 @@ def signature(value: Any, ignoring: str | None = None) -> Any:
 
     Large arrays and other objects count as equal only to themselves: hashing them would cost a pass.
     """
-    if is_dataclass(value):
-        names = (field.name for field in fields(value) if field.name != ignoring)
-        return type(value), *(signature(getattr(value, name)) for name in names)
-    if isinstance(value, tuple | list):
+    if (names := _field_names(type(value))) is not None:
+        return type(value), *[signature(getattr(value, name)) for name in names if name != ignoring]
+    if isinstance(value, (tuple, list)):
         return tuple(map(signature, value))
     if isinstance(value, np.ndarray) and value.nbytes <= _COMPARED_BY_VALUE and value.dtype.kind in "biuf":
         return value.dtype.str, value.shape, value.tobytes()
-    if value is None or isinstance(value, int | float | str | range | np.generic | np.dtype):
+    if value is None or isinstance(value, _PLAIN):
         return type(value), value
     return id(value)
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...] | None:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else None
