@@ -1,6 +1,7 @@
 """Products among the rows of a wide matrix, from column panels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import scipy.sparse
 
 from dml.engine.reduction import Panels, Reduction
 from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.stacking import Stackable
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Summary
 from dml.reductions.moments import Centring, Moments, has_rows
-from dml.reductions.scatter import Summed, summary_line_bytes
+from dml.reductions.scatter import SharedSummed, Summed, summary_line_bytes
 from dml.reductions.standardising import Standardising
 from dml.storage.block import Block
 
@@ -50,7 +52,7 @@ class RowProducts(Reduction[Summed]):
         return first[0] | second[0], self.summary.combine(first[1], second[1])
 
     def finish(self, state: Any) -> Summed:
-        return Summed(Moments.side_by_side(state[0]), state[1])
+        return SharedSummed(Moments.side_by_side(state[0]), state[1])
 
     def state_bytes(self, form: Form) -> int:
         return self.summary.nbytes(form.shape[0])
@@ -93,6 +95,37 @@ class RowCombinations(Reduction[Array]):
 
     def line_bytes(self, length: int, form: Form) -> float:
         return 2 * super().line_bytes(length, form) + 32 * min(length, 64)
+
+
+@dataclass(frozen=True, eq=False)
+class StackedRowCombinations(Stackable[Array]):
+    """`RowCombinations` for each of `questions`, which standardises the block once for them all."""
+
+    questions: tuple[Array, ...]
+    standardising: Standardising
+    sample: Sample = ALL_ROWS
+
+    panels = Panels.COLUMNS
+
+    @cached_property
+    def _joined(self) -> RowCombinations:
+        return RowCombinations(np.hstack(self.questions), self.standardising, self.sample)
+
+    def fold(self, state: dict[int, Array] | None, block: Block) -> dict[int, Array]:
+        return self._joined.fold(state, block)
+
+    def merge(self, first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
+        return self._joined.merge(first, second)
+
+    def finish(self, state: dict[int, Array]) -> list[Array]:
+        ends = np.cumsum([weights.shape[1] for weights in self.questions])
+        return np.split(self._joined.finish(state), ends[:-1])
+
+    def gathered_bytes(self, form: Form) -> int:
+        return self._joined.gathered_bytes(form)
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return self._joined.line_bytes(length, form)
 
 
 def standardised(

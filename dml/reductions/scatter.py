@@ -1,6 +1,7 @@
 """The weighted cross-product of the centred columns, or a summary of it, from row panels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,14 @@ class Summed(NamedTuple):
     moments: Moments
     # Whatever the `Summary` keeps.
     total: Any
+
+
+class SharedSummed(Summed):
+    """Equal requests get one result, so what their askers derive from it can be kept with it."""
+
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        return {}
 
 
 @dataclass(frozen=True, eq=False)

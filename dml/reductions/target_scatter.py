@@ -8,14 +8,8 @@ import numpy as np
 from dml.engine.view import Form
 from dml.numerics.arrays import Array
 from dml.reductions.moments import Centring, Moments, has_rows
-from dml.reductions.scatter import Scatter, Summed
+from dml.reductions.scatter import Scatter, SharedSummed, Summed
 from dml.storage.block import Block
-
-
-class SharedSummed(Summed):
-    """Equal requests get one result, so what their askers derive from it can be kept with it."""
-
-    derived: dict[Any, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +48,7 @@ class TargetScatter(Scatter):
         return self.centred(moments, np.block([[gram, cross.T], [cross, corner]]))
 
     def finish(self, state: Summed) -> SharedSummed:
-        shared = SharedSummed(*state)
-        shared.derived = {}
-        return shared
+        return SharedSummed(*state)
 
     def state_bytes(self, form: Form) -> int:
         return super().state_bytes(form._replace(shape=(form.shape[0], form.shape[1] + self._width)))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import Array
 from dml.numerics.column_scores import centred
 from dml.numerics.ridge_systems import GramSystem, RidgeSystem, SingularSystem
-from dml.reductions.row_products import RowCombinations
+from dml.reductions.row_products import StackedRowCombinations
 from dml.reductions.standardising import Standardising
 from dml.solvers.linear_route import Models, Penalties, Route, solver_name
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
@@ -34,13 +34,31 @@ class _Dual(NamedTuple):
     target_means: Array
     error: float
     system: RidgeSystem
+    # Another candidate made `system`, and answers for its memory.
+    borrowed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Product:
+    """One object for all the candidates that are fitted to the same rows."""
+
+    cross: CrossProduct
+    # By the identity of the targets, which are kept so that it stays theirs.
+    systems: dict[int, tuple[RidgeSystem, Array]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(side: RowSide, summed: Any, precision: Precision) -> "_Product":
+        side.answered(summed)
+        if _Product not in summed.derived:
+            summed.derived[_Product] = _Product(CrossProduct.of(side, summed, precision))
+        return summed.derived[_Product]
 
 
 @dataclass(eq=False)
 class WideRidge(Route):
     """The products are taken with no weights, so they serve every fold of these rows too."""
 
-    _product: CrossProduct | None = field(default=None, init=False)
+    _product: _Product | None = field(default=None, init=False)
 
     @cached_property
     def side(self) -> RowSide:
@@ -61,7 +79,7 @@ class WideRidge(Route):
     def start(self) -> Solver[None]:
         if self._product is None:
             self._product, _ = yield from accurately(
-                self.side, lambda found: (found, True), ladder(self.side)
+                self.side, lambda found: (found, True), ladder(self.side), _Product.of
             )
 
     def fit(self, penalties: Penalties) -> Solver[Models]:
@@ -72,7 +90,8 @@ class WideRidge(Route):
         shares = np.column_stack([dual.shares.reshape(size, -1), reweighting])
         units = np.maximum(np.abs(shares).max(axis=0), np.finfo(float).tiny)
         combinations = self._combinations((shares / units).astype(product.precision.dtype))
-        found = units[:, None] * (yield from ask(self.X, combinations, held_bytes=_SQUARES * 4 * size**2))
+        held = 0 if dual.borrowed else _SQUARES * 4 * size**2
+        found = units[:, None] * (yield from ask(self.X, combinations, held_bytes=held))[0]
         origin = np.concatenate([product.moments.mean * self.centre + found[-1], dual.target_means])
         coef, name = (
             found[:-1].T.reshape(-1, *dual.shares.shape[1:]),
@@ -91,45 +110,37 @@ class WideRidge(Route):
         return np.einsum("i,ijk,ijk->jk", self._weights_of(test), errors, errors)
 
     def _accurate_dual(self, sample: Sample, penalties: Penalties) -> Solver[tuple[_Dual, CrossProduct]]:
-        def solve(product: CrossProduct) -> tuple[tuple[_Dual, CrossProduct], bool]:
-            self._product, dual = product, self._dual(product, self._weights_of(sample), penalties)
-            return (dual, product), dual.error <= TOLERANCES[product.precision]
+        def solve(product: _Product) -> tuple[tuple[_Dual, CrossProduct], bool]:
+            self._product, dual = product, self._dual(product, sample, penalties)
+            return (dual, product.cross), dual.error <= TOLERANCES[product.cross.precision]
 
         yield from self.start()
         assert self._product is not None
         result, accurate = solve(self._product)
-        finer = self._product.precision.finer
+        finer = self._product.cross.precision.finer
         if finer and not accurate:
             del result
             self._product = None
-            result, _ = yield from accurately(self.side, solve, finer)
+            result, _ = yield from accurately(self.side, solve, finer, _Product.of)
         return result
 
-    def _dual(self, product: CrossProduct, weights: Array, penalties: Penalties) -> _Dual:
+    def _dual(self, product: _Product, sample: Sample, penalties: Penalties) -> _Dual:
+        weights = self._weights_of(sample)
         kept = np.flatnonzero(weights)
         roots, targets = np.sqrt(weights[kept]), centred(self._y[kept].T, weights[kept], self.centre)
         # Centring projects this direction out.
         mean = self.centre * roots / np.linalg.norm(roots)
-        system: RidgeSystem
-        if product.precision is Precision.TSQR:
-            factor = product.values[:, kept] * roots
-            system = SingularSystem(factor - np.outer(factor @ mean, mean), targets.values.T)
-        else:
-            gram = product.values[np.ix_(kept, kept)] * roots * roots[:, None]
-            energy, along = product.energy[kept] * roots**2, gram @ mean
-            # The targets have no part in that direction, so giving it a typical length changes nothing.
-            along -= (along @ mean + energy.mean()) / 2 * mean
-            gram -= np.column_stack([along, mean]) @ np.stack([mean, along])
-            good = TOLERANCES[product.precision] / product.rounding - 1
-            energy, filled = np.maximum(energy, np.diag(gram)), mean if self.centre else None
-            system = GramSystem(gram, targets.values.T, energy, good, filled)
+        systems = product.systems if sample is self.sample else {}
+        if not (borrowed := id(self.y) in systems):
+            systems[id(self.y)] = _system(product.cross, kept, roots, mean, targets.values.T), self.y
+        system, _ = systems[id(self.y)]
         values, condition = system.solve_all(penalties.l2)
         shares = np.zeros((len(weights), *values.shape[1:]))
         shares[kept] = roots[:, None, None] * (values - mean[:, None, None] * np.tensordot(mean, values, 1))
-        return _Dual(shares, weights, targets.means, product.magnified(condition), system)
+        return _Dual(shares, weights, targets.means, product.cross.magnified(condition), system, borrowed)
 
-    def _combinations(self, shares: Array) -> RowCombinations:
-        return RowCombinations(shares, self.side.standardising, self.side.sample)
+    def _combinations(self, shares: Array) -> StackedRowCombinations:
+        return StackedRowCombinations((shares,), self.side.standardising, self.side.sample)
 
     @cached_property
     def _rows(self) -> Array:
@@ -142,3 +153,17 @@ class WideRidge(Route):
     def _weights_of(self, sample: Sample) -> Array:
         weights = sample.weights(slice(0, self.X.shape[0]))
         return np.ones(len(self._rows)) if weights is None else weights[self._rows]
+
+
+def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right: Array) -> RidgeSystem:
+    """For the rows `kept`, multiplied by `roots`, with the direction `mean` projected out."""
+    if product.precision is Precision.TSQR:
+        factor = product.values[:, kept] * roots
+        return SingularSystem(factor - np.outer(factor @ mean, mean), right)
+    gram = product.values[np.ix_(kept, kept)] * roots * roots[:, None]
+    energy, along = product.energy[kept] * roots**2, gram @ mean
+    # The targets have no part in that direction, so giving it a typical length changes nothing.
+    along -= (along @ mean + energy.mean()) / 2 * mean
+    gram -= np.column_stack([along, mean]) @ np.stack([mean, along])
+    good = TOLERANCES[product.precision] / product.rounding - 1
+    return GramSystem(gram, right, np.maximum(energy, np.diag(gram)), good, mean if mean.any() else None)
