@@ -23,6 +23,8 @@ from dml.solvers.linear_validation import Validation
 
 class PenalisedRegressor(LinearRegressor):
     fit_intercept: bool
+    # As in scikit-learn, `y` of shape (n_samples, 1) gives vectors, except in `LinearRegression`.
+    _flattens_one_target = True
 
     @abstractmethod
     def _routes(self, X: Matrix, y: Array, sample: Sample) -> list[Route]:
@@ -39,6 +41,8 @@ class PenalisedRegressor(LinearRegressor):
         """Fit one model, and set the attributes."""
         models = yield from route.fit(penalties)
         self._set_coefficients(*models.spread(route.X.shape[1]), route.X, route.y)
+        if self._flattens_one_target and route.target_count == 1:
+            self.coef_ = self.coef_.ravel()
         self._set_details(models, route)
         if not models.converged:
             warn_not_converged(type(self).__name__)

@@ -70,6 +70,8 @@ class LinearRegression(MultiOutputMixin, OnePenalty):
         `error_estimate` bounds the relative error of the coefficients on unit-length columns.
     """
 
+    _flattens_one_target = False
+
     def __init__(
         self,
         *,

@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 
 import dml
 from dml.linear_model import Ridge, RidgeCV
+from dml.numerics.ridge_systems import GramSystem
 from tests.support import as_storage, counted, to_zarr
 from tests.support.regression import counts, iterate_only, regression
 
@@ -162,3 +163,39 @@ def test_an_unfinished_iteration_says_so(monkeypatch):
 def test_bad_parameters(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*regression(20, 5))
+
+
+@pytest.mark.parametrize(
+    ("decay", "alphas", "reductions"),
+    [(1.0, [0.1, 1.0, 3.0], 0), (0.97, [1e-3, 1.0, 1e4], 1), (1.0, [3.0, 1.0], 1)],
+)
+def test_penalties_share_a_krylov_space_while_it_is_accurate(decay, alphas, reductions, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(900, 200)) * decay ** np.arange(200), rng.normal(size=(900, 1))
+    made, original = [], scipy.linalg.lapack.dsytrd
+    monkeypatch.setattr(scipy.linalg.lapack, "dsytrd", lambda *a, **k: made.append(1) or original(*a, **k))
+    gram, right = X.T @ X, X.T @ y
+    system = GramSystem(gram, right, np.diag(gram), 1e6)
+    for alpha in alphas:
+        expected = np.linalg.solve(gram + alpha * np.eye(200), right)
+        assert np.linalg.norm(system.solve(alpha).values - expected) < 1e-9 * np.linalg.norm(expected)
+    assert len(made) == reductions
+
+
+def test_the_candidates_of_a_wide_search_share_one_system_a_fold(monkeypatch):
+    X, y = regression(40, 400)
+    made, original = [], GramSystem.__init__
+    monkeypatch.setattr(GramSystem, "__init__", lambda *a: made.append(1) or original(*a))
+    ours = dml.model_selection.GridSearchCV(Ridge(), {"alpha": ALPHAS}).fit(X, y)
+    theirs = GridSearchCV(reference.Ridge(), {"alpha": ALPHAS}).fit(X, y)
+    assert len(made) == 6
+    assert dml.plan(ours, X, y).passes == ours.report_.passes == 4
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)))
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"])
+def test_one_column_of_targets_gives_scikit_learns_shapes(name):
+    X, y = regression(30, 6)
+    ours, theirs = (getattr(home, name)().fit(X, y[:, None]) for home in (dml.linear_model, reference))
+    assert ours.coef_.shape == theirs.coef_.shape
+    assert ours.predict(X).shape == theirs.predict(X).shape
