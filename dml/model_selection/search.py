@@ -141,7 +141,12 @@ class Search(MetaEstimatorMixin, Delegating):
         slowest = max(plans, key=lambda plan: plan.passes)
         scorings = named_scorings(self.scoring).values()
         on_moments = all(map(_scores_from_moments, candidates))
-        scored = on_moments and all(follows_from_squares(resolved(one, candidates[0])) for one in scorings)
+        tall = slowest.solver.rpartition(" + ")[2] in ("gram", "tsqr")
+        scored = (
+            on_moments
+            and tall
+            and all(follows_from_squares(resolved(one, candidates[0])) for one in scorings)
+        )
         passes = slowest.passes + (not scored) + (slowest.passes - on_moments if self.refit else 0)
         return Plan(f"search + {slowest.solver}", passes, max(plan.memory for plan in plans))
 
@@ -158,7 +163,7 @@ class Search(MetaEstimatorMixin, Delegating):
 
     def _own_scoring(self) -> Any:
         scorings = named_scorings(self.scoring)
-        return resolved(scorings.get("score", scorings.get(self.refit)), self._last())
+        return resolved(scorings.get(self.refit, scorings.get("score")), self._last())
 
     @available_if(lambda self: bool(self.refit))
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

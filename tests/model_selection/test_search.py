@@ -176,3 +176,10 @@ def test_searching_another_librarys_estimator(classes, tmp_path):
     assert_same_search(found, expected)
     assert type(found.best_estimator_) is DecisionTreeClassifier
     assert found.predict(stored).compute().tolist() == expected.predict(X).tolist()
+
+
+def test_the_search_scores_by_the_scoring_that_decides(regression):
+    scoring = {"score": "r2", "error": "neg_mean_absolute_error"}
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, scoring=scoring, refit="error").fit(*regression)
+    X, y = regression
+    assert search.score(X, y) == pytest.approx(-np.abs(search.predict(X) - y).mean())
