@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -23,7 +23,7 @@ from dml.engine.solver import Request, Solver
 from dml.engine.staging import Stage
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.transforms.foreign_method import ForeignMethod, as_columns, as_foreign_input
+from dml.transforms.foreign_method import ForeignMethod, ReplaceRows, as_columns, as_foreign_input
 
 _PROBED_ROWS = 32
 
@@ -51,8 +51,10 @@ class _Fit:
     names: Array | None
     length: int
     options: dict[str, Any]
+    # A later step will learn from its output.
+    feeds: bool
 
-    def __call__(self, values: Values, rows: Array) -> tuple[Any, Form | None]:
+    def __call__(self, values: Values, rows: Array) -> tuple[Any, Form | None, ReplaceRows | None]:
         estimator, weights, extra = clone(self.estimator), weights_at(self.sample, rows), {}
         if weights is not None and has_fit_parameter(estimator, "sample_weight"):
             extra["sample_weight"] = weights
@@ -63,13 +65,34 @@ class _Fit:
             values, rows = values[repeats], rows[repeats]
         for name, value in self.options.items():
             extra[name] = np.asarray(value)[rows] if np.shape(value)[:1] == (self.length,) else value
-        estimator.fit(as_foreign_input(values, self.names), targets_at(self.y, rows), **extra)
-        transforms = hasattr(estimator, "transform")
-        return estimator, _output_form(estimator, values[:_PROBED_ROWS], self.names) if transforms else None
+        data, plain = (
+            (as_foreign_input(values, self.names), targets_at(self.y, rows)),
+            TransformerMixin.fit_transform,
+        )
+        own_output = self.feeds and getattr(type(estimator), "fit_transform", plain) is not plain
+        output = (estimator.fit_transform if own_output else estimator.fit)(*data, **extra)
+        if not hasattr(estimator, "transform"):
+            return estimator, None, None
+        probe = _transformed(estimator, values[:_PROBED_ROWS], self.names)
+        if not own_output or _starts_with(output := as_columns(output), probe):
+            return estimator, _form_of(probe), None
+        distinct, places = np.unique(rows, return_index=True)
+        return estimator, _form_of(probe), ReplaceRows(distinct, output[places])
 
 
-def _output_form(estimator: Any, rows: Values, names: Array | None) -> Form:
-    result = as_columns(estimator.transform(as_foreign_input(rows.copy(), names)))
+def _transformed(estimator: Any, rows: Values, names: Array | None) -> Values:
+    return as_columns(estimator.transform(as_foreign_input(rows.copy(), names)))
+
+
+def _starts_with(values: Values, start: Values) -> bool:
+    pair = (
+        each.toarray() if scipy.sparse.issparse(each) else each for each in (values[: start.shape[0]], start)
+    )
+    first, second = (each.astype(FLOAT64) for each in pair)
+    return np.allclose(first, second, atol=0, equal_nan=True)
+
+
+def _form_of(result: Values) -> Form:
     density = max(result.nnz, 1) / np.prod(result.shape) if scipy.sparse.issparse(result) else None
     return Form(result.shape, result.dtype if result.dtype.kind in "biuf" else FLOAT64, density)
 
@@ -86,6 +109,9 @@ class Foreign(Estimator):
 
     _transformed: Form | None = None
     _outputs = 1
+    # For `_fitting_to_feed`.
+    _feeds = False
+    _training_output: ReplaceRows | None = None
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -110,14 +136,27 @@ class Foreign(Estimator):
             raise ValueError(
                 f"{name} takes a precomputed kernel or distances, which dml cannot split by rows"
             )
-        fit = _Fit(self.estimator, y, sample, X.feature_names, X.shape[0], options)
+        fit = _Fit(self.estimator, y, sample, X.feature_names, X.shape[0], options, self._feeds)
         purpose = f"{name} is not a dml estimator, so it cannot learn from chunks. Fitting it"
         return Request(X, OnGatheredRows(sample, fit, X.form, purpose))
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        ((self.estimator, self._transformed),) = yield [self._request(X, y, sample, options)]
+        (fitted,) = yield [self._request(X, y, sample, options)]
+        self.estimator, self._transformed, self._training_output = fitted
         self._outputs = y.size // len(y) if is_regressor(self) else 1
         return Fitted("gathered")
+
+    def _fitting_to_feed(self, fitting: Solver[Any]) -> Solver[ReplaceRows | None]:
+        """Run this estimator's `fitting`, and give its `fit_transform` where that differs from `transform`.
+
+        A target encoder, for one, keeps each training row's own target out of its output.
+        """
+        self._feeds = True
+        try:
+            yield from fitting
+            return self._training_output
+        finally:
+            self._feeds, self._training_output = False, None
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         stage = Stage(Budget.of(X.source))
@@ -129,7 +168,10 @@ class Foreign(Estimator):
         return super()._open_like_fit(X) if hasattr(self, "n_features_in_") else as_matrix(X)
 
     def _through(self, X: Matrix, method: str, form: Form, classes: Array | None = None) -> Matrix:
-        return X.then(ForeignMethod(self.estimator, method, self._input_names(), form, classes))
+        names = self._input_names()
+        if names is not None and X.feature_names is not None and not hasattr(self, "n_features_in_"):
+            names = X.feature_names  # It was fitted elsewhere, and must see the true names to check them.
+        return X.then(ForeignMethod(self.estimator, method, names, form, classes))
 
     def _input_names(self) -> Array | None:
         return getattr(self, "feature_names_in_", getattr(self.estimator, "feature_names_in_", None))
@@ -154,8 +196,8 @@ class Foreign(Estimator):
 
     @_has("transform")
     def _view(self, X: Matrix) -> Matrix:
-        form = self._transformed or _output_form(
-            self.estimator, np.ones((1, X.shape[1])), self._input_names()
+        form = self._transformed or _form_of(
+            _transformed(self.estimator, np.ones((1, X.shape[1])), self._input_names())
         )
         return self._through(X, "transform", form)
 

@@ -18,6 +18,7 @@ from dml.engine.solver import Solver
 from dml.metrics.scoring import Scored, resolved, score_of, targets_for
 from dml.numerics.arrays import Array
 from dml.pipeline.steps import Passthrough, SharedSteps, fit_last, options_of, output_of, planned_output
+from dml.transforms.foreign_method import ReplaceRows
 
 
 def adopt(estimator: Any) -> Any:
@@ -165,12 +166,18 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
         shared, fitted, view = shared or SharedSteps(), {}, X
         for name, step in front:
             fitted[name], view = yield from shared.fitted(step, view, y, sample, meter, given[name])
-        errors = yield from fit_last(last, view, y, sample, meter, given[last_name], held_out)
+        # Such a view is for learning only: scores, of training rows too, come from `transform`.
+        for_learning = any(isinstance(step, ReplaceRows) for step in view.transforms[len(X.transforms) :])
+        errors = yield from fit_last(
+            last, view, y, sample, meter, given[last_name], () if for_learning else held_out
+        )
         fitted[last_name] = last
         self.steps = [(name, unwrapped(fitted.get(name, step))) for name, step in self.steps]
         self._adapters = {name: step for name, step in fitted.items() if isinstance(step, Foreign)}
         solvers = " + ".join(step.report_.solver for name, step in fitted.items() if name)
         self.report_ = meter.report(solvers, last.report_.error_estimate)
+        if for_learning:
+            return Scored(self, *self._inner(X)), [None] * len(held_out)
         return Scored(self, last, view), errors
 
     def _plan(self, X: Matrix, y: Any) -> Plan:

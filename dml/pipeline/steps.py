@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from dml.base.estimator import Fitted
-from dml.base.foreign import unwrapped
+from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import as_matrix, as_sample
 from dml.base.transformer import Transformer
 from dml.engine.admission import Shared
@@ -52,7 +52,7 @@ class SharedSteps:
     def fitted(
         self, step: Any, X: Matrix, y: Any, sample: Sample, meter: Meter, options: Mapping[str, Any]
     ) -> Solver[tuple[Any, Matrix]]:
-        """`step` or its equal, fitted, and its output."""
+        """`step` or its equal, fitted, and the output that the next step learns from."""
         key = id(X), _settings(step), _settings(options)
         if key not in self._fits:
             kept = X, step.get_params(), options
@@ -71,8 +71,13 @@ def _settings(value: Any) -> Any:
 def _fit_and_view(
     step: Any, X: Matrix, y: Any, sample: Sample, meter: Meter, options: Mapping[str, Any]
 ) -> Solver[tuple[Any, Matrix]]:
-    yield from fit_last(step, X, y, sample, meter, options)
-    return step, output_of(step, X)
+    fitting, replaced = fit_last(step, X, y, sample, meter, options), None
+    if isinstance(step, Foreign):
+        replaced = yield from step._fitting_to_feed(fitting)
+    else:
+        yield from fitting
+    view = output_of(step, X)
+    return step, view if replaced is None else view.then(replaced, lambda: view.feature_names)
 
 
 def fit_last(

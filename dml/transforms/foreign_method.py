@@ -14,8 +14,16 @@ from dml.storage.block import Block
 
 
 def as_foreign_input(values: Values, names: Array | None) -> Any:
-    """A data frame where there are names and pandas, since such estimators may choose columns by name."""
-    if names is None or scipy.sparse.issparse(values) or not find_spec("pandas"):
+    """A data frame where there are names and pandas, since such estimators may choose columns by name.
+
+    They refuse a frame in which a name repeats.
+    """
+    if (
+        names is None
+        or len(set(names)) < len(names)
+        or scipy.sparse.issparse(values)
+        or not find_spec("pandas")
+    ):
         return values
     return import_module("pandas").DataFrame(values, columns=names, copy=False)
 
@@ -54,3 +62,21 @@ class ForeignMethod(Transform):
 
     def form(self, form: Form) -> Form:
         return self.output._replace(shape=(form.shape[0], self.output.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class ReplaceRows(Transform):
+    """The ascending `rows` become those of `values`, which is sparse if the blocks are."""
+
+    rows: Array
+    values: Values
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        first, last = np.searchsorted(self.rows, [block.rows.start, block.rows.stop])
+        parts = [block.values, self.values[first:last].astype(block.values.dtype)]
+        joined = scipy.sparse.vstack(parts, "csr") if scipy.sparse.issparse(self.values) else np.vstack(parts)
+        order = np.arange(block.shape[0])
+        order[self.rows[first:last] - block.row_start] = np.arange(len(order), joined.shape[0])
+        return block.holding(joined[order])

@@ -4,6 +4,7 @@ import sklearn.decomposition
 import sklearn.linear_model
 import sklearn.pipeline
 import sklearn.preprocessing
+from sklearn.model_selection import KFold, cross_validate
 from sklearn.svm import SVC
 
 import dml
@@ -74,3 +75,20 @@ def test_bad_steps_and_parameters_are_refused():
         Pipeline([("a", PCA()), ("a", Ridge())]).fit(X, Y)
     with pytest.raises(ValueError, match="does not take lasso__sample_weight"):
         make_pipeline(PCA(), Ridge()).fit(X, Y, lasso__sample_weight=WEIGHTS)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "zarr3"])
+def test_a_target_encoder_does_not_leak_targets_to_the_next_step(kind, tmp_path):
+    codes = np.column_stack([np.arange(100) % 70, np.arange(100) % 7]).astype(float)
+    data = codes if kind == "numpy" else to_zarr(tmp_path / "x.zarr", codes, (30, 1))
+    encoder = sklearn.preprocessing.TargetEncoder(cv=KFold(4))
+    ours = make_pipeline(encoder, StandardScaler(), Ridge())
+    peer = sklearn.pipeline.make_pipeline(
+        encoder, sklearn.preprocessing.StandardScaler(), sklearn.linear_model.Ridge()
+    )
+    np.testing.assert_allclose(ours.fit(data, Y).predict(data), peer.fit(codes, Y).predict(codes))
+    options = {"cv": KFold(2, shuffle=True, random_state=0), "return_train_score": True}
+    found = dml.model_selection.cross_validate(ours, data, Y, **options)
+    expected = cross_validate(peer, codes, Y, **options)
+    for key in ("train_score", "test_score"):
+        np.testing.assert_allclose(found[key], expected[key])
