@@ -63,7 +63,7 @@ def select(
 ) -> dict[str, Any]:
     """The columns of X that explain Y, ranked.
 
-    Y is a Zarr array or a table with a number, one of two labels, or a row of targets for each row of X.
+    Y has a number, or one of two labels, for each row of X. A Zarr array may hold several targets.
     OUTPUT becomes a folder that holds model.zarr, selected.csv and, with --cv, cv.csv.
     """
     model = _estimator(**choices)

@@ -15,7 +15,7 @@ from dml.engine.report import Meter, Report
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.column_scores import centred
+from dml.numerics.column_scores import centred_targets
 from dml.reductions.column_products import ColumnProducts
 from dml.reductions.correlations import Strongest, StrongestCorrelations, correlations, strongest
 
@@ -51,7 +51,7 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
     if top is not None:
         check_number(top, "top", least=1, integer=True)
     y, sample = as_numbers(Y, matrix, several=True), as_sample(sample_weight, matrix)
-    targets, _, squares = centred(y.reshape(len(y), -1).T, sample.weights(slice(0, len(y))))
+    targets, _, squares = centred_targets(y, sample.weights(slice(0, len(y))))
     targets /= np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
     values, columns = drive(_scan(matrix, targets, sample, top), matrix, meter, "correlation_scan")
     values, columns = values.T.astype(result_dtype(matrix.dtype)), columns.T

@@ -17,7 +17,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import Groups, Sample, are_counts
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.numerics.column_scores import centred
+from dml.numerics.column_scores import centred_targets
 from dml.numerics.distributions import discrete_information, neighbours_within
 from dml.numerics.hashing import random_uniform
 from dml.reductions.column_products import ColumnProducts
@@ -104,7 +104,7 @@ def _regression(
 ) -> Solver[Scores]:
     check_flag(center, "center")
     check_flag(force_finite, "force_finite")
-    target = centred(y[None, :], sample.weights(slice(0, len(y))), center)
+    target = centred_targets(y, sample.weights(slice(0, len(y))), center)
     row_tiles = len(X.source.edges[0]) > 2
     products, squares = (yield from ask(X, ColumnProducts(target.values, sample, row_tiles))).about(center)
     freedom = _effective_rows(sample, X) - 1 - center

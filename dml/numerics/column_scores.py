@@ -40,6 +40,14 @@ def centred(columns: Array, weights: Array | None, centre: bool = True) -> Centr
         return Centred(values, means, np.einsum("ij,ij->i", values, values))
 
 
+def centred_targets(y: Array, weights: Array | None, centre: bool = True) -> Centred:
+    """`centred`, for finite `y` of shape (n_rows,) or (n_rows, n_targets)."""
+    targets = centred(y.reshape(len(y), -1).T, weights, centre)
+    if not np.isfinite(targets.squares).all():
+        raise ValueError("y is too large to square; rescale it")
+    return targets
+
+
 def first_best(scores: Array) -> Array:
     """Along the last axis, the first position that ties with the largest score."""
     return np.argmax(scores >= scores.max(axis=-1, keepdims=True) * (1 - TIE), axis=-1)

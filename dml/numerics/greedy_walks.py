@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
-from dml.numerics.column_scores import DEPENDENT, TIE, Probe, centred, first_best
+from dml.numerics.column_scores import DEPENDENT, TIE, Probe, centred, centred_targets, first_best
 from dml.numerics.greedy_path import NEGLIGIBLE, Path, Rule, Step, Stop
 
 _STRIP_CELLS = 65_536
@@ -57,7 +57,7 @@ class ColumnWalk(Walk):
     """Among the columns on offer, by Gram-Schmidt. It does not square the condition."""
 
     def __init__(self, rule: Rule, y: Array, weights: Array | None = None, centre: bool = False) -> None:
-        target = centred(y[None], weights, centre)
+        target = centred_targets(y, weights, centre)
         self.path = Path(rule, float(target.means[0]), float(target.squares[0]))
         # The stored values of the columns that entered.
         self.stored: dict[int, Array] = {}

@@ -29,7 +29,8 @@ class TextTable(Matrix):
         codes = np.empty((len(table), len(columns)), np.int64)
         for number, column in enumerate(columns):
             codes[:, number] = positions_in(self.levels[number], column)
-        source, names = open_matrix(codes).source, {}
+        source = open_matrix(codes).source
+        names: dict[str, Any] = {}
         if hasattr(table, "columns"):
             names = {"feature_names": column_names(table.columns), "row_names": index_names(table.index)}
         super().__init__(source, (_Unreadable(),), **names)

@@ -12,7 +12,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.numerics.column_scores import centred
+from dml.numerics.column_scores import centred_targets
 from dml.numerics.greedy_path import Path
 from dml.numerics.greedy_walks import GramWalk
 from dml.numerics.summaries import Summary, add_outer
@@ -52,7 +52,7 @@ def rows_request(X: Matrix, columns: Array, steps: int, sample: Sample = ALL_ROW
 def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     """One pass for the correlations with `y`, then one for each `batch` rows of the Gram."""
     X, centre = problem.X, problem.centre
-    target = centred(problem.response[None], problem.weights, centre)
+    target = centred_targets(problem.response, problem.weights, centre)
     products = yield from ask(X, ColumnProducts(target.values, problem.sample))
     (cross,), squares = products.about(centre)
     means, path = products.moments.mean, Path(problem.rule, target.means[0], target.squares[0])

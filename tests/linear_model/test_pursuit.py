@@ -162,6 +162,8 @@ def test_bad_input_is_refused_by_name(shape):
         OMP().fit(X, y[:10])
     with pytest.raises(ValueError, match="y contains NaN at row 4"):
         OMP().fit(X, np.where(np.arange(len(y)) == 4, np.nan, y))
+    with pytest.raises(ValueError, match="too large to square"):
+        OMP().fit(X, 1e170 * y)
     with pytest.raises(ValueError, match="n_nonzero_coefs=1000 cannot be more"):
         OMP(n_nonzero_coefs=1000).fit(X, y)
     with pytest.warns(RuntimeWarning, match="selected 1 of the 2"):

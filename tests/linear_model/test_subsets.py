@@ -58,7 +58,8 @@ def test_best_subsets_equal_exhaustive_search(seed, rows, collinear):
 
 @pytest.mark.parametrize("model", [StepwiseRegression(direction="backward"), BestSubsetRegression()])
 @pytest.mark.parametrize("noise", [0, 0.3])
-def test_thirty_two_columns_with_copies_and_constants_give_the_support(model, noise):
+def test_thirty_two_columns_with_copies_and_constants_give_the_support(model, noise, monkeypatch):
+    monkeypatch.setattr(subsets, "_TURNS_FOR_EVERY_SIZE", 1)
     X, y, true = sparse_problem(2000, 29, 6, noise=noise)
     X = np.column_stack([X, X[:, true[0]], np.ones(2000), X[:, true[1]]])
     assert sorted(model.fit(X, y).selected_) == sorted(true)
