@@ -49,7 +49,7 @@ def step_request(side: Side, vectors: Array, extras: Extras, first: bool, seed: 
     held = len(vectors) * (8 * vectors.shape[1] * (extras.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets)
     # The projected problems, and the search for a ceiling.
     projected = min((extras.depth + 1) * vectors.shape[1], len(vectors))
-    held += 8 * projected * (8 * projected + 400 * PROBES)
+    held += 8 * projected * (8 * projected + 200 * PROBES)
     return side.request(summary, vectors.dtype, held_bytes=held)
 
 
@@ -124,7 +124,9 @@ def _holding(vectors: Array, dtype: np.dtype) -> np.dtype:
 def pilot_request(side: Side, lines: range) -> Request:
     """Collected tile by tile, so that all threads share the decoding of the first panel."""
     nbytes = len(lines) * side.matrix.shape[1 - side.axis] * 8
-    return replace(side.request(Stack(), FLOAT64, lines), reduction=Collect(nbytes), held_bytes=2 * nbytes)
+    # Two copies of the lines, and the decomposition of their Gram.
+    held = 2 * nbytes + 48 * len(lines) ** 2
+    return replace(side.request(Stack(), FLOAT64, lines), reduction=Collect(nbytes), held_bytes=held)
 
 
 def _pilot_vectors(

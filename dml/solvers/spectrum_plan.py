@@ -164,7 +164,8 @@ def _fit_krylov(route: Route, count: int, budget: Budget) -> tuple[Route, tuple[
     extras = Extras(depth)
     copies, memory = estimate(step_request(side, vectors, extras, True), budget)
     with suppress(MemoryLimitError):
-        if pilot := pilot_lines(side, width)[: budget.limit // (80 * side.size)]:
+        most_lines = min(budget.limit // (80 * side.size), int((budget.limit / 200) ** 0.5))
+        if pilot := pilot_lines(side, width)[:most_lines]:
             memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
             extras = replace(extras, pilot=pilot)
         # The sketch helps only a fit that is nearly done after a pass or two, and must not cost it threads.
