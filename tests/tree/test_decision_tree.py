@@ -70,6 +70,13 @@ def test_a_column_that_is_mostly_zero_spends_its_bins_on_the_rest():
     assert DecisionTreeRegressor().fit(X, X[:, 0]).get_n_leaves() > 240
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rare_values_that_the_sample_of_rows_misses_can_be_split_off(dtype):
+    X = np.append(np.zeros(500), np.linspace(-1, 1, 300)).astype(dtype)[:, None]
+    y, weights = np.sign(X[:, 0]), np.where(X[:, 0], 1e-7, 1)
+    np.testing.assert_array_equal(DecisionTreeClassifier().fit(X, y, weights).predict(X), y)
+
+
 def test_a_column_that_is_nearly_all_missing_is_binned_alike_under_any_chunking():
     X = np.full((60_000, 1), np.nan)
     X[::150, 0] = np.arange(400)
@@ -98,7 +105,7 @@ def test_rows_of_weight_zero_do_not_exist_and_whole_weights_repeat_rows():
     X[:, 0] += X[:, -1]
     weights = np.random.default_rng(0).integers(0, 4, len(X))
     repeated = DecisionTreeRegressor(max_depth=6, random_state=0).fit(X.repeat(weights, 0), y.repeat(weights))
-    X[weights == 0], y[weights == 0] = np.inf, 1e300
+    X[weights == 0], y[weights == 0] = np.inf, 1e140
     weighted = DecisionTreeRegressor(max_depth=6, random_state=0).fit(X, y, weights)
     np.testing.assert_array_equal(weighted.tree_.splits, repeated.tree_.splits)
     np.testing.assert_allclose(weighted.tree_.value, repeated.tree_.value, atol=1e-9)

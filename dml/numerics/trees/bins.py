@@ -86,7 +86,12 @@ def choose_bins(sampled: Array, tables: Array, counts: Array) -> Bins:
     uppers[exact] = np.sort(tables[exact], axis=1)[:, :MISSING]
     for j in np.flatnonzero(~exact):
         known = np.sort(sampled[j][~np.isnan(sampled[j])])
-        _quantiles(known if len(known) else np.zeros(1, sampled.dtype), uppers[j])
+        known = known if len(known) else np.zeros(1, sampled.dtype)
+        if known[0] == known[-1]:
+            # The sample missed all the column's other values, so they get a bin on each side.
+            with np.errstate(over="ignore", under="ignore"):
+                known = np.nextafter(known[0], np.array([-np.inf, known[0], np.inf], known.dtype))
+        _quantiles(known, uppers[j])
     kept = ~np.isnan(uppers)
     return Bins(uppers[kept], np.append(0, np.cumsum(kept.sum(axis=1))), exact)
 
