@@ -30,7 +30,7 @@ class Predictor(Estimator):
         """A view with one column for each target; for a classifier, one column of positions in `classes_`."""
 
 
-def _score_weights(sample_weight: Any, X: Matrix) -> Array | None:
+def score_weights(sample_weight: Any, X: Matrix) -> Array | None:
     return None if sample_weight is None else as_weights(sample_weight, X.shape[0], "sample_weight", "row")
 
 
@@ -66,7 +66,7 @@ class Regressor(RegressorMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, in one pass."""
         matrix = self._open_like_fit(X)
-        truth, weights = as_numbers(y, matrix, several=True), _score_weights(sample_weight, matrix)
+        truth, weights = as_numbers(y, matrix, several=True), score_weights(sample_weight, matrix)
         return float(r2_score(truth, in_memory(self._prediction(matrix)), sample_weight=weights))
 
 
@@ -93,7 +93,7 @@ class Classifier(ClassifierMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows labelled correctly, in one pass."""
         matrix = self._open_like_fit(X)
-        truth, weights = read_vector(y, "y", matrix), _score_weights(sample_weight, matrix)
+        truth, weights = read_vector(y, "y", matrix), score_weights(sample_weight, matrix)
         predicted = self.classes_[in_memory(self._prediction(matrix))[:, 0]]
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 

@@ -2,30 +2,30 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.utils import Tags, get_tags
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Estimator, Fitted, output
-from dml.base.foreign import Foreign, unwrapped
+from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
-from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor, labels_at
-from dml.base.targets import Labels
+from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_at, score_weights
+from dml.base.targets import Labels, read_vector
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample, Weights
 from dml.engine.solver import Solver
-from dml.engine.view import Transform
+from dml.ensemble.members import Ensemble, answer
 from dml.ensemble.rounds import ROW_BYTES, Rounds, TreeRounds
 from dml.numerics.arrays import Array, result_dtype
 from dml.solvers.binning import scratch_folder
 from dml.transforms.best_column import BestColumn
-from dml.transforms.boosted import MemberPredictions, SammeScores, WeightedMedian
+from dml.transforms.boosted import SammeScores, WeightedMedian
+from dml.transforms.branches import side_by_side
 from dml.transforms.softmax import Softmax
 from dml.transforms.tree_outputs import TreePredictions
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
@@ -40,7 +40,7 @@ class _Verdict(NamedTuple):
     chance: float
 
 
-class _AdaBoost(Predictor):
+class _AdaBoost(Ensemble):
     estimator: Any
     n_estimators: int
     learning_rate: float
@@ -55,31 +55,34 @@ class _AdaBoost(Predictor):
     def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
         return weights
 
+    def _templates(self) -> list[Any]:
+        return [self._default_member() if self.estimator is None else self.estimator]
+
     def _member(self) -> Any:
         """The unfitted member. Checks the parameters."""
         check_number(self.n_estimators, "n_estimators", least=1, integer=True)
         check_number(self.learning_rate, "learning_rate", strict=True)
-        member = self._default_member() if self.estimator is None else clone(self.estimator)
-        if is_classifier(member) != is_classifier(self):
-            kind = "classifier" if is_classifier(self) else "regressor"
-            raise TypeError(f"estimator must be a {kind}, not a {type(member).__name__}")
-        return member
+        return self._seeded_member(0)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        self.estimator_ = template = self._member()
+        is_tree, meter = isinstance(self._member(), DecisionTree), options["fit_meter"]
+        self.estimator_ = clone(self._templates()[0])
         if isinstance(y, Labels):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
         with scratch_folder() as folder:
-            is_tree = isinstance(template, DecisionTree)
-            rounds = TreeRounds(X, y, sample, self.n_estimators, folder) if is_tree else Rounds(X, y)
-            yield from self._boost(rounds, sample.weights(slice(0, X.shape[0])))
+            rounds = (
+                TreeRounds(X, y, sample, meter, self.n_estimators, folder)
+                if is_tree
+                else Rounds(X, y, sample, meter)
+            )
+            self._keep((yield from self._boost(rounds, sample.weights(slice(0, X.shape[0])))))
         return Fitted(rounds.solver)
 
-    def _boost(self, rounds: Rounds, given: Array | None) -> Solver[None]:
+    def _boost(self, rounds: Rounds, given: Array | None) -> Solver[list[Any]]:
         weights = np.ones(rounds.X.shape[0]) if given is None else given.copy()
         present = weights > 0
         generator = np.random.default_rng(as_seed(self.random_state))
-        self.estimators_: list[Any] = []
+        members = []
         self.estimator_weights_, self.estimator_errors_ = (
             np.zeros(self.n_estimators),
             np.ones(self.n_estimators),
@@ -87,46 +90,58 @@ class _AdaBoost(Predictor):
         for number in range(self.n_estimators):
             # No row is ever lost to underflow.
             weights = np.maximum(weights / weights.sum(), np.finfo(float).eps * present)
-            member = _seeded(self.estimator_, generator)
+            member = self._seeded_member(int(generator.integers(2**31)))
             predicted = yield from rounds.fit(member, Weights(self._training_weights(weights, generator)))
             losses, error, chance = self._judge(predicted, rounds.y, weights)
             useless = error > 0 and error >= chance
             if useless and number:
-                return
+                break
             if useless and is_classifier(self):
                 raise ValueError(
                     f"The first member is no better than chance (error {error:.3g}); use a stronger one"
                 )
-            self.estimators_.append(unwrapped(member))
+            members.append(member)
             if useless or error <= 0:
                 self.estimator_weights_[number], self.estimator_errors_[number] = 1.0, error
-                return
+                break
             say = self.learning_rate * math.log((1 - error) / error * chance / (1 - chance))
             self.estimator_weights_[number], self.estimator_errors_[number] = say, error
             weights = weights * np.exp(say * (losses - losses.max()))
+        return members
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         member = self._member()
         if isinstance(member, DecisionTree):
             return plan_trees(X, y, member, 1, 1.0, self.n_estimators, ROW_BYTES)
-        each = _driven(member)._plan(X, y)
+        each = member._plan(X, y)
         return Plan(
             Rounds.solver, self.n_estimators * (each.passes + 1), each.memory + ROW_BYTES * X.shape[0]
         )
 
     def _side_by_side(self, X: Matrix, count: int | None) -> tuple[Matrix, Array]:
         """The predictions of the first `count` members, and their shares of the say."""
-        members = self.estimators_[:count]
-        step: Transform
+        members = self._members()[:count]
         if isinstance(members[0], DecisionTree):
-            step = TreePredictions(tuple(member.tree_ for member in members), is_classifier(self))
+            view = X.then(TreePredictions(tuple(member.tree_ for member in members), is_classifier(self)))
         else:
-            views = (_driven(member)._prediction(X) for member in members)
-            classifiers = members if is_classifier(self) else []
-            positions = tuple(self.classes_.searchsorted(member.classes_) for member in classifiers)
-            step = MemberPredictions(tuple(view.transforms[len(X.transforms) :] for view in views), positions)
+            classes = getattr(self, "classes_", None)
+            view = side_by_side(X, [answer(member, X, "predict", classes) for member in members])
         say = self.estimator_weights_[: len(members)]
-        return X.then(step), say / say.sum()
+        return view, say / say.sum()
+
+    def _stages(self, X: Any, view: Callable[[Matrix, int], Matrix]) -> Iterator[Any]:
+        matrix = self._open_like_fit(X)
+        return (output(view(matrix, count)) for count in range(1, len(self.estimators_) + 1))
+
+    @abstractmethod
+    def staged_predict(self, X: Any) -> Iterator[Any]: ...
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """`score` after each round, in one pass for each."""
+        matrix, metric = self._open_like_fit(X), accuracy_score if is_classifier(self) else r2_score
+        truth, weights = read_vector(y, "y", matrix), score_weights(sample_weight, matrix)
+        for predicted in self.staged_predict(matrix):
+            yield float(metric(truth, np.asarray(predicted), sample_weight=weights))
 
     @property
     def feature_importances_(self) -> Array:
@@ -134,21 +149,6 @@ class _AdaBoost(Predictor):
         check_is_fitted(self)
         importances = [member.feature_importances_ for member in self.estimators_]
         return np.average(importances, axis=0, weights=self.estimator_weights_[: len(importances)])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.estimator is None or get_tags(self.estimator).input_tags.allow_nan
-        return tags
-
-
-def _driven(member: Any) -> Any:
-    return member if isinstance(member, Estimator) else Foreign(member)
-
-
-def _seeded(template: Any, generator: np.random.Generator) -> Any:
-    member = clone(template)
-    names = sorted(name for name in member.get_params() if name.rpartition("__")[2] == "random_state")
-    return _driven(member.set_params(**{name: int(generator.integers(2**31)) for name in names}))
 
 
 class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
@@ -200,21 +200,29 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
 
     def _probabilities(self, X: Matrix, count: int | None = None) -> Matrix:
         if self.n_classes_ == 1:
-            return _driven(self.estimators_[0])._probabilities(X)
+            return answer(self._members()[0], X, "vote", self.classes_)
         return self._decision(X, count, 1 / (self.n_classes_ - 1)).then(Softmax(result_dtype(X.dtype)))
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""
-        scores = output(self._decision(self._open_like_fit(X)))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return _flat(output(self._decision(self._open_like_fit(X))))
+
+    def staged_decision_function(self, X: Any) -> Iterator[Any]:
+        """`decision_function` after each round."""
+        return map(_flat, self._stages(X, self._decision))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """`predict_proba` after each round."""
+        return self._stages(X, self._probabilities)
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """`predict` after each round."""
-        matrix = self._open_like_fit(X)
-        for count in range(1, len(self.estimators_) + 1):
-            yield labels_at(
-                self.classes_, output(self._probabilities(matrix, count).then(BestColumn()))[:, 0]
-            )
+        stages = self._stages(X, lambda matrix, count: self._probabilities(matrix, count).then(BestColumn()))
+        return (labels_at(self.classes_, positions[:, 0]) for positions in stages)
+
+
+def _flat(values: Any) -> Any:
+    return values[:, 0] if values.shape[1] == 1 else values
 
 
 class AdaBoostRegressor(_AdaBoost, Regressor):
@@ -270,6 +278,4 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """`predict` after each round."""
-        matrix = self._open_like_fit(X)
-        for count in range(1, len(self.estimators_) + 1):
-            yield output(self._prediction(matrix, count))[:, 0]
+        return map(_flat, self._stages(X, self._prediction))

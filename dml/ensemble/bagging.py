@@ -19,18 +19,16 @@ from dml.base.predictor import ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
 from dml.base.transformer import numbered_names
 from dml.engine.bootstrap import Bootstrap
-from dml.engine.collect import Collect
 from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
-from dml.engine.solver import Solver, ask
-from dml.ensemble.bags import draw_bags, draw_columns, gathering_plan, refusing_large_bags, share_of
+from dml.engine.solver import Solver
+from dml.ensemble.bags import draw_columns, gathering_plan, refusing_large_bags, share_of
 from dml.ensemble.members import Ensemble, answer, average, in_lockstep, lockstep_plan
-from dml.ensemble.out_of_bag import OutOfBagScoring
+from dml.ensemble.out_of_bag import Bagged
 from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.hashing import random_bits
 from dml.transforms.branches import side_by_side
 from dml.transforms.columns import select_columns
 from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage
@@ -39,13 +37,11 @@ from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, Decisio
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees
 
 
-class _Bagging(OutOfBagScoring, Ensemble):
+class _Bagging(Bagged, Ensemble):
     _default: Callable[[], DecisionTree]
     estimator: Any
-    n_estimators: int
     max_samples: float | None
     max_features: float
-    bootstrap: bool
     bootstrap_features: bool
     random_state: Any
 
@@ -68,22 +64,15 @@ class _Bagging(OutOfBagScoring, Ensemble):
         self._method()
         return rate, int(share_of(self.max_features, "max_features", width, limited=True) * width + 1e-9)
 
-    def _seeded_member(self, state: int) -> Any:
-        member = self._new_member(self._templates()[0], "estimator")
-        names = [name for name in member.get_params() if name.rpartition("__")[2] == "random_state"]
-        return member.set_params(**{name: (state + step) % 2**31 for step, name in enumerate(names)})
-
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        (length, width), rows = X.shape, rows_of(sample, X.shape[0])
+        width, rows = X.shape[1], rows_of(sample, X.shape[0])
         if not len(rows):
             raise ValueError("No row has a weight above zero")
         (rate, count), seed = self._sizes(len(rows), width), as_seed(self.random_state)
-        states = (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
+        states = self._member_states(seed)
         members = [self._seeded_member(state) for state in states]
-        bags = draw_bags(seed, len(members), rate, bool(self.bootstrap), y, rows)
+        bags = self._draw_bags(X, y, rows, seed, rate)
         del rows
-        # Plain values, so that saved models do not depend on the engine's classes.
-        self._draws = seed, rate, bool(self.bootstrap), length, [bag.replicate for bag in bags]
         self._columns = [
             draw_columns(state, width, count, self.bootstrap_features)
             if count < width or self.bootstrap_features
@@ -105,10 +94,7 @@ class _Bagging(OutOfBagScoring, Ensemble):
         self._keep(members)
         if isinstance(y, Labels):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
-        self._forget_out_of_bag()
-        if self.oob_score:
-            means = yield from ask(self._out_of_bag(X, tuple(bags)), Collect())
-            self._score_out_of_bag(means.copy(), y, sample.weights(slice(0, length)))
+        yield from self._score_out_of_bag(X, y, sample, bags)
         return Fitted(solver)
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
@@ -170,13 +156,6 @@ class _Bagging(OutOfBagScoring, Ensemble):
         """Each member's columns."""
         every = np.arange(self.n_features_in_)
         return [every if columns is None else columns for columns in self._columns]
-
-    @property
-    def estimators_samples_(self) -> list[Array]:
-        """Each member's rows, with repeats. They are drawn again each time, and ignore `sample_weight`."""
-        seed, rate, repeats, length, replicates = self._draws
-        bags = (Bootstrap(seed, replicate, rate, repeats) for replicate in replicates)
-        return [np.repeat(np.arange(length), bag.counts(0, length)) for bag in bags]
 
     @property
     def selection_frequencies_(self) -> dict[str, float]:

@@ -1,10 +1,8 @@
 """Random forests."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,15 +14,14 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
-from dml.engine.collect import Collect
+from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
-from dml.engine.solver import Solver, ask
-from dml.ensemble.bags import draw_bags
-from dml.ensemble.out_of_bag import OutOfBagScoring
+from dml.engine.solver import Solver
+from dml.ensemble.bags import share_of
+from dml.ensemble.out_of_bag import Bagged
 from dml.numerics.arrays import Array
-from dml.numerics.hashing import random_bits
 from dml.numerics.trees.tree import Tree
 from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
@@ -32,10 +29,8 @@ from dml.tree.fitting import TreeMember, fit_trees, plan_trees, training_rows
 from dml.tree.parameters import GROWTH_PARAMETERS
 
 
-class _Forest(OutOfBagScoring, Predictor):
+class _Forest(Bagged, Predictor):
     _kind: Callable[..., DecisionTree]
-    n_estimators: int
-    bootstrap: bool
     max_samples: float | None
     random_state: Any
 
@@ -50,11 +45,8 @@ class _Forest(OutOfBagScoring, Predictor):
             check_flag(self.oob_score, "oob_score")
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             raise ValueError(f"{'oob_score' if self.oob_score else 'max_samples'} needs bootstrap=True")
-        if self.max_samples is None:
-            return 1.0
-        check_number(self.max_samples, "max_samples", strict=True)
-        return max(
-            self.max_samples / rows if isinstance(self.max_samples, Integral) else self.max_samples, 1 / rows
+        return share_of(
+            1.0 if self.max_samples is None else self.max_samples, "max_samples", rows, limited=False
         )
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
@@ -62,19 +54,20 @@ class _Forest(OutOfBagScoring, Predictor):
         each_bag = {"class_weight": "balanced"} if class_weight == "balanced_subsample" else {}
         rows = training_rows(y, sample, "balanced" if each_bag else class_weight)
         rate = float(self._rate(rows.count))
-        states = (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
-        trees = [self._new_tree(random_state=state, **each_bag) for state in states]
-        bags = tuple(draw_bags(seed, len(trees), rate, True, y, rows.present()) if self.bootstrap else ())
-        members = [TreeMember(tree, bag) for tree, bag in itertools.zip_longest(trees, bags)]
+        trees = [self._new_tree(random_state=state, **each_bag) for state in self._member_states(seed)]
+        bags = self._draw_bags(X, y, rows.present(), seed, rate)
+        members = [
+            TreeMember(tree, bag if self.bootstrap else None) for tree, bag in zip(trees, bags, strict=True)
+        ]
         fitted = yield from fit_trees(X, y, sample, members, rows)
         self.estimators_, self.n_outputs_ = trees, 1
         if isinstance(y, Labels):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
-        self._forget_out_of_bag()
-        if self.oob_score:
-            means = yield from ask(X.then(OutOfBagAverage(self._trees, bags)), Collect())
-            self._score_out_of_bag(means.copy(), y, sample.weights(slice(0, X.shape[0])))
+        yield from self._score_out_of_bag(X, y, sample, bags)
         return fitted
+
+    def _out_of_bag(self, X: Matrix, bags: tuple[Bootstrap, ...]) -> Matrix:
+        return X.then(OutOfBagAverage(self._trees, bags))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         share = -math.expm1(-self._rate(X.shape[0]))
@@ -125,6 +118,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
     Attributes
     ----------
     estimators_ : list of DecisionTreeClassifier
+    estimators_samples_ : list of arrays
     classes_ : (n_classes,)
     feature_importances_ : (n_features,)
     oob_score_ : float

@@ -1,4 +1,4 @@
-"""What bagging, voting and stacking share: members of any library, fitted in lockstep and asked as views."""
+"""What ensembles of any estimators share: members of any library, fitted by solvers and asked as views."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,12 +16,13 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.metrics.held_out import _response_view
+from dml.metrics.held_out import response_view
 from dml.model_selection.evaluation import fresh
 from dml.numerics.arrays import FLOAT64, Array
 from dml.pipeline.pipeline import adopt
 from dml.transforms.branches import side_by_side
 from dml.transforms.linear_combination import LinearCombination
+from dml.transforms.missing import FillLeftOut
 from dml.transforms.votes import Average, Lookup
 
 
@@ -45,6 +46,12 @@ class Ensemble(Predictor):
         if not wanted(template):
             raise ValueError(f"{name} should be a {kind}, but is a {type(template).__name__}")
         return fresh(template)
+
+    def _seeded_member(self, state: int) -> Any:
+        """A copy of the one template, with every `random_state` in it set."""
+        member = self._new_member(self._templates()[0], "estimator")
+        names = [name for name in member.get_params() if name.rpartition("__")[2] == "random_state"]
+        return member.set_params(**{name: (state + step) % 2**31 for step, name in enumerate(names)})
 
     def _keep(self, members: Sequence[Any]) -> None:
         self.estimators_ = [unwrapped(member) for member in members]
@@ -81,13 +88,19 @@ def lockstep_plan(name: str, plans: Sequence[Plan], foreign: Sequence[bool], X: 
     return Plan(name, passes, memory)
 
 
+def answerable(X: Matrix, sample: Sample) -> Matrix:
+    """`X` for members to be asked about all its rows, though those outside `sample` may hold anything."""
+    weights = sample.weights(slice(0, X.shape[0]))
+    return X if weights is None or weights.all() else X.then(FillLeftOut(sample))
+
+
 def answer(member: Any, X: Matrix, method: str, classes: Array | None = None) -> Matrix:
     """A member's answer, in terms of the ensemble's `classes`, of which it may know only some.
 
     A classifier's "predict" is one column of positions, and its "vote" is a one in that class's column.
     """
     model, view = innermost(member, X)
-    view = _response_view(model, view, "predict" if method == "vote" else method)
+    view = response_view(model, view, "predict" if method == "vote" else method)
     if classes is None:
         return view
     known = np.searchsorted(classes, model.classes_)

@@ -1,4 +1,4 @@
-"""Score each training row by the members that did not see it."""
+"""What bagging and forests share: a bag for each member, and scores from the rows that it left out."""
 
 import math
 import warnings
@@ -8,18 +8,59 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from dml.base.targets import Labels
+from dml.engine.bootstrap import Bootstrap
+from dml.engine.budget import Budget
+from dml.engine.collect import Collect
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.ensemble.bags import draw_bags
+from dml.ensemble.members import answerable
 from dml.numerics.arrays import Array
+from dml.numerics.hashing import random_bits
 
 
-class OutOfBagScoring:
+class Bagged:
+    """A subclass gives `_out_of_bag`."""
+
+    n_estimators: int
+    bootstrap: bool
     oob_score: Any
 
-    def _forget_out_of_bag(self) -> None:
+    def _out_of_bag(self, X: Matrix, bags: tuple[Bootstrap, ...]) -> Matrix:
+        """The mean answer of the members whose bag left a row out. NaN if there are none."""
+        raise NotImplementedError
+
+    def _member_states(self, seed: int) -> list[int]:
+        return (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
+
+    def _draw_bags(self, X: Matrix, y: Any, rows: Array, seed: int, rate: float) -> tuple[Bootstrap, ...]:
+        """Scores that could not be held are refused here, before any member is fitted."""
+        if self.oob_score:
+            cells = X.shape[0] * (len(y.classes) if isinstance(y, Labels) else 1)
+            Budget.of(X.source).require(16 * cells, "Holding every row's prediction for oob_score")
+        bags = draw_bags(seed, self.n_estimators, rate, bool(self.bootstrap), y, rows)
+        # Plain values, so that saved models do not depend on the engine's classes.
+        self._draws = seed, rate, bool(self.bootstrap), X.shape[0], [bag.replicate for bag in bags]
+        return tuple(bags)
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """Each member's rows, with repeats. They are drawn again each time, and ignore `sample_weight`."""
+        seed, rate, repeats, length, replicates = self._draws
+        bags = (Bootstrap(seed, replicate, rate, repeats) for replicate in replicates)
+        return [np.repeat(np.arange(length), bag.counts(0, length)) for bag in bags]
+
+    def _score_out_of_bag(
+        self, X: Matrix, y: Any, sample: Sample, bags: tuple[Bootstrap, ...]
+    ) -> Solver[None]:
+        """One pass, if `oob_score` asks for it."""
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
             self.__dict__.pop(name, None)
-
-    def _score_out_of_bag(self, means: Array, y: Any, weights: Array | None) -> None:
-        """`means` has a row of NaN where no member can answer, and is kept."""
+        if not self.oob_score:
+            return
+        means = (yield from ask(self._out_of_bag(answerable(X, sample), bags), Collect())).copy()
+        weights = sample.weights(slice(0, len(means)))
         weights = np.ones(len(means)) if weights is None else weights
         means[weights == 0] = np.nan
         scored = ~np.isnan(means[:, 0])
@@ -28,7 +69,7 @@ class OutOfBagScoring:
             warnings.warn(f"{message}; raise n_estimators", stacklevel=2)
         if isinstance(y, Labels):
             self.oob_decision_function_, metric = means, accuracy_score
-            pair = y.codes[scored], means[scored].argmax(axis=1)
+            pair = y.codes[scored], means.argmax(axis=1)[scored]
             pair = (y.classes[pair[0]], y.classes[pair[1]]) if callable(self.oob_score) else pair
         else:
             self.oob_prediction_, metric = means[:, 0], r2_score

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
+from dml.ensemble.members import answer, answerable
+from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import Array
 from dml.solvers.binning import Binned, binned
 from dml.solvers.tree_growth import grow_trees
@@ -30,23 +33,25 @@ class Rounds:
 
     solver = "refits"
 
-    def __init__(self, X: Matrix, y: Any) -> None:
-        self.X, self.y = X, y
+    def __init__(self, X: Matrix, y: Any, sample: Sample, meter: Meter) -> None:
+        self.X, self.y, self._sample, self._meter = X, y, sample, meter
 
     def fit(self, member: Any, weights: Sample) -> Solver[Array]:
         """Fit `member`, and give its prediction for each row: a value, or a position among the classes."""
-        yield from member._fitting(self.X, self.y, weights, Meter())
-        predicted = (yield from ask(member._prediction(self.X), Collect()))[:, 0]
-        # Another library's member knows only the classes that it saw.
-        return self.y.classes.searchsorted(member.classes_)[predicted] if is_classifier(member) else predicted
+        yield from fit_any(member, self.X, self.y, weights, self._meter, {})
+        classes = self.y.classes if isinstance(self.y, Labels) else None
+        view = answer(member, answerable(self.X, self._sample), "predict", classes)
+        return (yield from ask(view, Collect()))[:, 0]
 
 
 class TreeRounds(Rounds):
     """For decision trees, which share one binning of the rows in `sample`."""
 
-    def __init__(self, X: Matrix, y: Any, sample: Sample, count: int, folder: ScratchFolder) -> None:
-        super().__init__(X, y)
-        self._sample, self._count, self._folder = sample, count, folder
+    def __init__(
+        self, X: Matrix, y: Any, sample: Sample, meter: Meter, count: int, folder: ScratchFolder
+    ) -> None:
+        super().__init__(X, y, sample, meter)
+        self._count, self._folder = count, folder
         self._data: Binned | None = None
 
     def fit(self, member: DecisionTree, weights: Sample) -> Solver[Array]:

@@ -21,7 +21,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
-from dml.ensemble.members import answer, in_lockstep, lockstep_plan
+from dml.ensemble.members import answer, answerable, in_lockstep, lockstep_plan
 from dml.ensemble.named import NamedMembers
 from dml.linear_model import LogisticRegression, RidgeCV
 from dml.model_selection.evaluation import fit_any, fresh
@@ -72,16 +72,19 @@ class _Stacking(Delegating, NamedMembers):
         members, meter = self._new_members(), options["fit_meter"]
         final = super()._new_member(self._final_template(), "final_estimator")
         self.stack_method_ = self._methods(members)
-        self._labels = y.classes if isinstance(y, Labels) else None
+        # Prefit members answer in terms of their own classes, which `y` need not have.
+        self._labels = y.classes if isinstance(y, Labels) and not self._prefit else None
         width = len(members) * (len(y.classes) if isinstance(y, Labels) and len(y.classes) > 2 else 1)
         Budget.of(X.source).require(16 * X.shape[0] * width, "Holding the members' predictions of every row")
         if self._prefit:
             for template in self._templates():
                 check_is_fitted(template)
+                adopt(template)._open_like_fit(X)
             self._keep([adopt(template) for template in self._templates()])
-            answers = self._answers(X)
+            asked = answerable(X, sample)
+            answers = self._answers(asked)
             self._widths = [view.shape[1] for view in answers]
-            values = yield from ask(side_by_side(X, answers), Collect())
+            values = yield from ask(side_by_side(asked, answers), Collect())
         else:
             columns = yield from self._out_of_fold(members, X, y, sample, meter)
             self._keep(members)
@@ -140,7 +143,10 @@ class _Stacking(Delegating, NamedMembers):
     def _answers(self, X: Matrix) -> list[Matrix]:
         answers = []
         for member, method in zip(self._members(), self.stack_method_, strict=True):
-            view = answer(member, X, method, self._labels if is_classifier(member) else None)
+            classes = None
+            if is_classifier(member):
+                classes = member.classes_ if self._labels is None else self._labels
+            view = answer(member, X, method, classes)
             # Of two probabilities, one says it all.
             answers.append(
                 select_columns(view, [1]) if method == "predict_proba" and view.shape[1] == 2 else view

@@ -92,7 +92,7 @@ class HeldOut:
 
     def response(self, model: Any, X: Matrix, method: str) -> Solver[Values]:
         """What `model.method` gives for these rows. `X` is the model's view, and the model is `innermost`."""
-        view = _response_view(model, X, method)
+        view = response_view(model, X, method)
         values = yield from self.reduce(view, Collect())
         if method == "predict" and is_classifier(model):
             return model.classes_[values[:, 0]]
@@ -104,7 +104,8 @@ class HeldOut:
             return np.log(values) if method == "predict_log_proba" else values
 
 
-def _response_view(model: Any, X: Matrix, method: str) -> Matrix:
+def response_view(model: Any, X: Matrix, method: str) -> Matrix:
+    """The view behind `model.method`, for an `innermost` model."""
     if not hasattr(model, method):
         raise TypeError(f"{type(getattr(model, 'estimator', model)).__name__} has no {method}")
     if method == "decision_function":

@@ -5,32 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.arrays import Array
 from dml.storage.block import Block
-
-
-@dataclass(frozen=True)
-class MemberPredictions(Transform):
-    """One column for each chain of transforms."""
-
-    chains: tuple[tuple[Transform, ...], ...]
-    # For classifiers: where each one's classes stand among those of all.
-    positions: tuple[Array, ...]
-
-    reach = Reach.ROWS
-
-    def apply(self, block: Block) -> Block:
-        predictions = np.empty((len(self.chains), block.shape[0]))
-        for member, chain in enumerate(self.chains):
-            result = block
-            for step in chain:
-                result = step.apply(result)
-            predicted = result.dense()[:, 0]
-            predictions[member] = self.positions[member][predicted] if self.positions else predicted
-        return block.holding(predictions.T, column_start=0)
-
-    def form(self, form: Form) -> Form:
-        return Form((form.shape[0], len(self.chains)), FLOAT64)
 
 
 @dataclass(frozen=True)

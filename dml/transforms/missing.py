@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
+from dml.engine.sample import Sample
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array, exact_dtype
 from dml.storage.block import Block
@@ -41,6 +42,21 @@ class FillMissing(Transform):
 
     def form(self, form: Form) -> Form:
         return form._replace(dtype=self.fill.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class FillLeftOut(Transform):
+    """Zero in place of NaN and infinity in the rows that `sample` leaves out, so that no step minds them."""
+
+    sample: Sample
+
+    def apply(self, block: Block) -> Block:
+        weights = self.sample.weights(block.rows)
+        if weights is None or weights.all() or (finite := np.isfinite(block.stored)).all():
+            return block.holding(block.values.copy())
+        sparse = scipy.sparse.issparse(block.values)
+        counted = (weights[block.values.tocoo().row] if sparse else weights[:, None]) > 0
+        return block.storing(np.where(finite | counted, block.stored, 0))
 
 
 @dataclass(frozen=True, eq=False)

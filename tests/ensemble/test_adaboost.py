@@ -2,7 +2,7 @@ import dask
 import numpy as np
 import pytest
 from sklearn import ensemble as reference
-from sklearn import linear_model
+from sklearn import linear_model, pipeline
 from sklearn import tree as reference_tree
 from sklearn.base import clone
 
@@ -28,7 +28,10 @@ def test_samme_is_that_of_scikit_learn(classes, depth, rate):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-8)
     for method in ("decision_function", "predict_proba"):
         np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-8)
+        staged = (list(getattr(model, f"staged_{method}")(X)) for model in (ours, theirs))
+        np.testing.assert_allclose(*staged, atol=1e-8)
     np.testing.assert_array_equal(list(ours.staged_predict(X)), list(theirs.staged_predict(X)))
+    np.testing.assert_allclose(*(list(model.staged_score(X, labels, weights)) for model in (ours, theirs)))
 
 
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
@@ -46,6 +49,7 @@ def test_regression_follows_druckers_recursion(loss):
         weights *= (error / (1 - error)) ** (0.7 * (1 - losses))
     median = np.quantile(each, 0.5, axis=0, weights=model.estimator_weights_, method="inverted_cdf")
     np.testing.assert_array_equal(model.predict(X), median)
+    assert list(model.staged_score(X, y))[-1] == pytest.approx(model.score(X, y))
 
 
 def test_regression_is_as_accurate_as_scikit_learns():
@@ -78,6 +82,16 @@ def test_any_estimator_can_be_boosted(library):
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
+def test_scikit_learns_pipeline_of_dml_steps_is_boosted_as_dmls():
+    X, _, labels = mixed_data(200)
+    steps = dml.preprocessing.StandardScaler(), DecisionTreeClassifier(max_depth=2)
+    models = [
+        AdaBoostClassifier(library.make_pipeline(*steps), n_estimators=3, random_state=0).fit(X, labels)
+        for library in (pipeline, dml.pipeline)
+    ]
+    np.testing.assert_array_equal(*(model.predict_proba(X) for model in models))
+
+
 def test_a_member_that_never_saw_a_class_votes_for_the_right_ones():
     X, _, labels = mixed_data(300)
     model, kept = (
@@ -101,5 +115,5 @@ def test_a_perfect_member_ends_the_rounds_and_a_useless_first_one_is_refused():
     assert len(AdaBoostClassifier().fit(X, [0, 0, 1, 1]).estimators_) == 1
     with pytest.raises(ValueError, match="no better than chance"):
         AdaBoostClassifier().fit(X, [0, 1, 1, 0])
-    with pytest.raises(TypeError, match="must be a classifier"):
+    with pytest.raises(ValueError, match="should be a classifier"):
         AdaBoostClassifier(DecisionTreeRegressor()).fit(X, [0, 0, 1, 1])

@@ -11,7 +11,7 @@ import sklearn.tree
 from sklearn.metrics import r2_score
 
 import dml
-from dml.ensemble import BaggingClassifier, BaggingRegressor, RandomForestClassifier
+from dml.ensemble import AdaBoostRegressor, BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from dml.linear_model import Lasso, LogisticRegression, OrthogonalMatchingPursuit, Ridge
 from dml.model_selection import cross_val_predict
 from dml.pipeline import make_pipeline
@@ -114,6 +114,7 @@ def test_default_members_make_a_forest_of_all_features():
     bagging = BaggingClassifier(oob_score=True, random_state=0).fit(X, labels)
     forest = RandomForestClassifier(10, max_features=None, oob_score=True, random_state=0).fit(X, labels)
     np.testing.assert_array_equal(bagging.oob_decision_function_, forest.oob_decision_function_)
+    np.testing.assert_equal(bagging.estimators_samples_, forest.estimators_samples_)
 
 
 @pytest.mark.parametrize("member", [None, LogisticRegression(), sklearn.neighbors.KNeighborsClassifier()])
@@ -141,6 +142,41 @@ def test_foreign_members_that_lack_a_class(convert):
         np.testing.assert_allclose(
             bagging.set_params(voting=voting).predict_proba(convert(X)), votes.mean(axis=0)
         )
+
+
+def test_foreign_members_take_a_named_column_twice():
+    X, y, _ = data()
+    frame, member = pd.DataFrame(X).add_prefix("gene"), sklearn.linear_model.Ridge()
+    bagging = BaggingRegressor(member, 2, bootstrap_features=True, random_state=0).fit(frame, y)
+    assert len(set(bagging.estimators_features_[0])) < 6
+    np.testing.assert_allclose(bagging.predict(frame), by_hand(bagging, member, X, y).mean(axis=0))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize(
+    "model",
+    [BaggingRegressor(Ridge(), 4, oob_score=True), AdaBoostRegressor(Ridge(), n_estimators=2)],
+    ids=["bagging", "boosting"],
+)
+def test_rows_of_weight_zero_may_hold_nan(model, convert):
+    X, y, _ = data()
+    weights, holed = np.arange(300) % 3, X.copy()
+    holed[0, 1], holed[3, 0] = np.nan, np.inf
+    expected = model.set_params(random_state=0).fit(convert(X), y, weights).predict(X)
+    score = getattr(model, "oob_score_", None)
+    np.testing.assert_allclose(model.fit(convert(holed), y, weights).predict(X), expected)
+    assert getattr(model, "oob_score_", None) == pytest.approx(score)
+    holed[4, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4, column 2"):
+        model.fit(convert(holed), y, weights)
+
+
+@pytest.mark.parametrize("kind", [BaggingClassifier, RandomForestClassifier])
+def test_out_of_bag_scores_that_cannot_be_held_are_refused_before_reading(kind, tmp_path):
+    stored, reads = counted(to_zarr(tmp_path / "x.zarr", np.ones((10_000, 1)), (10_000, 1)))
+    with dask.config.set({"dml.memory-limit": "4MB"}), pytest.raises(MemoryError, match="oob_score"):
+        kind(oob_score=True).fit(stored, np.arange(10_000) % 60)
+    assert not reads
 
 
 def test_foreign_members_on_a_cluster(client, tmp_path):

@@ -1,5 +1,6 @@
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.ensemble
@@ -113,6 +114,25 @@ def test_sparse_passthrough_to_a_foreign_final_model(cv):
     theirs = sklearn.ensemble.StackingRegressor(members, final, cv=cv, passthrough=True).fit(X, y)
     assert sp.issparse(ours.transform(X))
     assert_same(ours, theirs, X, X, ["predict", "transform"])
+
+
+@pytest.mark.parametrize("member", [Ridge(), sklearn.linear_model.Ridge()], ids=["dml", "scikit-learn"])
+def test_prefit_members_refuse_other_columns(member):
+    X, y, _ = data()
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    stack = StackingRegressor([("ridge", member.fit(frame, y))], cv="prefit")
+    with pytest.raises(ValueError, match="order"):
+        stack.fit(frame[list("edcba")], y)
+    with pytest.raises(ValueError, match=r"expecting 5|missing"):
+        stack.fit(frame[list("abcd")], y)
+
+
+@pytest.mark.parametrize("absent", ["a", "c"])
+def test_prefit_members_may_know_more_classes(absent):
+    X, _, labels = data()
+    member, kept = LogisticRegression().fit(X, labels), labels != absent
+    stack = StackingClassifier([("logistic", member)], cv="prefit").fit(X[kept], labels[kept])
+    np.testing.assert_allclose(stack.transform(X), member.predict_proba(X))
 
 
 def test_a_member_that_memorises_is_not_believed():
