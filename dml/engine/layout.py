@@ -140,13 +140,18 @@ def tiles_with_columns(view: View, columns: Array | None = None) -> Array:
 
 
 def group_tiles(
-    source: Source, wanted: list[Array], whole_axis: int | None, cells: float
+    source: Source, wanted: list[Array], whole_axis: int | None, cells: float, first: int = 1
 ) -> list[list[range]]:
-    """For each axis, spans of neighbouring wanted tiles, making regions of up to `cells` cells."""
+    """For each axis, spans of neighbouring wanted tiles, making regions of up to `cells` cells.
+
+    Regions grow along `whole_axis` or, if there is none, along `first`, before they grow along the other.
+    """
     spans: list[list[range]] = [[], []]
-    first = 1 if whole_axis is None else whole_axis
+    first = first if whole_axis is None else whole_axis
     if whole_axis is None:
-        spans[first] = _spans(source.edges[first], wanted[first], cells / np.diff(source.edges[0]).max())
+        spans[first] = _spans(
+            source.edges[first], wanted[first], cells / np.diff(source.edges[1 - first]).max()
+        )
     else:
         spans[first] = [range(source.shape[first])]
     spans[1 - first] = _spans(source.edges[1 - first], wanted[1 - first], cells / max(map(len, spans[first])))

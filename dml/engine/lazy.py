@@ -17,7 +17,7 @@ from dml.engine.collect import Collect
 from dml.engine.graph import Graph
 from dml.engine.job import Job, Partial
 from dml.engine.layout import REGION_BYTES, Layout, even_parts, lay_out
-from dml.engine.rechunk import Rechunked
+from dml.engine.rechunk import Rechunked, rechunk
 from dml.engine.reduction import Panels, Work
 from dml.engine.view import Reach, Transform, View
 from dml.engine.workspaces import Workspaces
@@ -105,8 +105,8 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
     except MemoryLimitError:
         if isinstance(source, Rechunked) or len(source.edges[1]) == 2 or work.panels is Panels.TILES:
             raise
-        copy = Rechunked(source, 0, budget)
-        copy.fill_lazily()
+        for copy in rechunk(source, 0, budget):
+            copy.fill_lazily()
         return to_dask(replace(view, source=copy))
     if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
         # Several output chunks come from each tile, so the tiles become tasks of their own.

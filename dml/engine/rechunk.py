@@ -18,6 +18,8 @@ from dml.storage.source import Source, Tile, regular_edges
 
 # Files of about this size keep their number, and the cost of opening them, small.
 _PIECE_BYTES = 2_000_000
+# More files than this, each smaller than that, cost more than another round of copying.
+_MANY_PIECES, _SMALL_PIECE = 10_000, 200_000
 
 
 class Rechunked(ScratchSource):
@@ -27,9 +29,16 @@ class Rechunked(ScratchSource):
         form = View(source).form
         ample = max(REGION_BYTES, math.sqrt(form.nbytes * _PIECE_BYTES))
         cells = min(ample, budget.limit / (6 * budget.threads)) / max(form.cell_bytes, 1e-3)
-        spans = group_tiles(source, [np.diff(cuts) > 0 for cuts in source.edges], None, cells)
+        wanted = [np.diff(cuts) > 0 for cuts in source.edges]
+        spans = group_tiles(source, wanted, None, cells, first=1 - axis)
         edges = [np.array([0, *(span.stop for span in along)]) for along in spans]
-        lines = max(int(cells / source.shape[1 - axis]), 1)
+        lines, longest = max(int(cells / source.shape[1 - axis]), 1), max(map(len, spans[axis]))
+        pieces = len(spans[1 - axis]) * source.shape[axis] / lines
+        # Whether the panels are still too long, and a further copy must follow.
+        self.is_partial = (
+            pieces > _MANY_PIECES and form.nbytes / pieces < _SMALL_PIECE and longest > 16 * lines
+        )
+        lines = math.isqrt(lines * longest) if self.is_partial else lines
         starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
         edges[axis] = np.unique(np.concatenate(starts))
         super().__init__(ScratchFolder(settings.scratch()), source, (edges[0], edges[1]))
@@ -41,7 +50,10 @@ class Rechunked(ScratchSource):
 
     def fill(self, label: str) -> Reads:
         self.folder.create()
-        return execute(*self._tiling.graph(self._budget), label)
+        reads = execute(*self._tiling.graph(self._budget), label)
+        if isinstance(self._tiling.source, Rechunked):
+            self._tiling.source.folder.remove()
+        return reads
 
     def fill_lazily(self) -> None:
         self.folder.create()
@@ -57,3 +69,11 @@ class Rechunked(ScratchSource):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def rechunk(source: Source, axis: int, budget: Budget) -> list[Rechunked]:
+    """Copies to fill in turn, each from the one before. The last has panels along `axis` that fit."""
+    copies = [Rechunked(source, axis, budget)]
+    while copies[-1].is_partial:
+        copies.append(Rechunked(copies[-1], axis, budget))
+    return copies

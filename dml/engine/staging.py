@@ -1,11 +1,12 @@
 """Make a work readable within the memory limit, whatever the chunking."""
 
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.layout import Layout, lay_out
 from dml.engine.lazy import to_dask
-from dml.engine.rechunk import Rechunked
+from dml.engine.rechunk import Rechunked, rechunk
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
 from dml.engine.view import View
@@ -21,7 +22,7 @@ class Stage:
     budget: Budget
     # Scratch copies that were planned but are not written yet.
     unfilled: list[Rechunked] = field(default_factory=list)
-    _copies: dict[tuple[Source, int], Rechunked] = field(default_factory=dict)
+    _copies: dict[tuple[Source, int], list[Rechunked]] = field(default_factory=dict)
     # The view is kept with its source, because its signature holds only while it lives.
     _computed: dict[object, tuple[View, Source]] = field(default_factory=dict)
     _workspaces: list[Workspace] = field(default_factory=list)
@@ -42,7 +43,7 @@ class Stage:
         shape = view.source.shape
         source = view.source.in_panels(int(shape[1] > shape[0]) if axis is None else axis)
         if axis is not None and (source, axis) in self._copies:
-            source = self._copies[source, axis]
+            source = self._copies[source, axis][-1]
         placed = replace(work, view=View(source, view.transforms))
         try:
             return placed, lay_out([placed], self.budget)
@@ -54,11 +55,11 @@ class Stage:
         if head.transforms and keeps_rows and head.form.nbytes < placed.view.forms[0].nbytes / 2:
             # Cheaper than copying the source: compute the narrow start of the chain from its tiles.
             return self.place(replace(work, view=View(self._computed_source(head), after)))
-        copy = Rechunked(source, axis, self.budget)
-        placed = replace(work, view=View(copy, view.transforms))
+        copies = rechunk(source, axis, self.budget)
+        placed = replace(work, view=View(copies[-1], view.transforms))
         layout = lay_out([placed], self.budget)
-        self._copies[source, axis] = copy
-        self.unfilled.append(copy)
+        self._copies[source, axis] = copies
+        self.unfilled += copies
         return placed, layout
 
     def _computed_source(self, view: View) -> Source:
@@ -68,5 +69,5 @@ class Stage:
 
     def close(self) -> None:
         self._workspaces.clear()
-        for copy in self._copies.values():
+        for copy in chain.from_iterable(self._copies.values()):
             copy.folder.remove()

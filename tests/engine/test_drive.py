@@ -81,6 +81,21 @@ def test_any_chunking_works_in_little_memory(shape, chunks, kind, tmp_path):
     np.testing.assert_allclose(restored, np.asarray(scores) @ pca.components_ + X.mean(axis=0), atol=1e-10)
 
 
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_copy_of_too_many_small_pieces_is_made_in_rounds(transpose, tmp_path, monkeypatch):
+    monkeypatch.setattr("dml.engine.rechunk._MANY_PIECES", 200)
+    X = low_rank(12_000, 40)
+    stored = dml.open(to_zarr(tmp_path / "x.zarr", X, (12_000, 1)), transpose=transpose)
+    X = X.T if transpose else X
+    with dask.config.set(
+        {"dml.memory-limit": "4MB" if transpose else "2MB", "dml.scratch": tmp_path / "scratch"}
+    ):
+        plan, pca = dml.plan(PCA(5), stored), PCA(5).fit(stored)
+        assert not list((tmp_path / "scratch").iterdir())
+        np.testing.assert_allclose(pca.transform(stored), standardised(X) @ pca.components_.T, atol=1e-9)
+    assert plan.passes == pca.report_.passes >= 3
+
+
 def test_a_scratch_copy_reads_the_store_once_and_is_removed_after_an_error(tmp_path):
     X = low_rank(6000, 60)
     X[5000, 3] = np.nan
