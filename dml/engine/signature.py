@@ -15,14 +15,15 @@ def signature(value: Any, ignoring: str | None = None) -> Any:
 
     Large arrays and other objects count as equal only to themselves: hashing them would cost a pass.
     """
-    if (names := _field_names(type(value))) is not None:
-        return type(value), *[signature(getattr(value, name)) for name in names if name != ignoring]
+    kind: type = type(value)
+    if (names := _field_names(kind)) is not None:
+        return kind, *[signature(getattr(value, name)) for name in names if name != ignoring]
     if isinstance(value, (tuple, list)):
         return tuple(map(signature, value))
     if isinstance(value, np.ndarray) and value.nbytes <= _COMPARED_BY_VALUE and value.dtype.kind in "biuf":
         return value.dtype.str, value.shape, value.tobytes()
     if value is None or isinstance(value, _PLAIN):
-        return type(value), value
+        return kind, value
     return id(value)
 
 

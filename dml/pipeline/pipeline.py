@@ -1,6 +1,7 @@
 """The Pipeline, and `adopt`, which lets any estimator be driven in lockstep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import sklearn.pipeline
@@ -8,8 +9,8 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.delegation import Delegating
-from dml.base.estimator import Estimator
+from dml.base.delegation import Delegating, inner_has
+from dml.base.estimator import Estimator, output
 from dml.base.foreign import Foreign, unwrapped
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
@@ -38,6 +39,11 @@ def _is_skipped(step: Any) -> bool:
     return step is None or (isinstance(step, str) and step == "passthrough")
 
 
+def _for_learning_only(view: Matrix, X: Matrix) -> bool:
+    """Whether a step's `fit_transform` went into this view of `X`. Scores come from `transform`."""
+    return any(isinstance(step, ReplaceRows) for step in view.transforms[len(X.transforms) :])
+
+
 class Pipeline(Delegating, sklearn.pipeline.Pipeline):
     """scikit-learn's Pipeline, with each step reading a lazy view of `X` that keeps its column names.
 
@@ -60,6 +66,7 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
     memory, verbose, transform_input = None, False, None
     # For the fitted steps from other libraries, by name.
     _adapters: dict[str, Foreign]
+    _outputs: list[Matrix] | None = None
 
     def __init__(self, steps: list[tuple[str, Any]]) -> None:
         self.steps = steps
@@ -75,6 +82,14 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit each step in turn. `sample_weight` goes to every step, and `step__name` to one."""
         return self._fit(X, y, params.pop("sample_weight", None), **params)
+
+    @available_if(inner_has("transform"))
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, and the last step's output for the same rows: lazy, unless `X` is in memory."""
+        matrix = self._open(X)
+        with self._keeping_output() as outputs:
+            self.fit(matrix, y, **params)
+        return output(outputs[0]) if _for_learning_only(outputs[0], matrix) else self.transform(matrix)
 
     @available_if(lambda self: hasattr(unwrapped(self._last()), "fit_predict"))
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -166,19 +181,29 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
         shared, fitted, view = shared or SharedSteps(), {}, X
         for name, step in front:
             fitted[name], view = yield from shared.fitted(step, view, y, sample, meter, given[name])
-        # Such a view is for learning only: scores, of training rows too, come from `transform`.
-        for_learning = any(isinstance(step, ReplaceRows) for step in view.transforms[len(X.transforms) :])
-        errors = yield from fit_last(
-            last, view, y, sample, meter, given[last_name], () if for_learning else held_out
-        )
+        held = () if _for_learning_only(view, X) else held_out
+        errors: Sequence[Array | None] = [None] * len(held_out)
+        if self._outputs is None:
+            errors = (yield from fit_last(last, view, y, sample, meter, given[last_name], held)) or errors
+        else:
+            self._outputs.append(
+                (yield from shared.fitted(last, view, y, sample, meter, given[last_name]))[1]
+            )
         fitted[last_name] = last
         self.steps = [(name, unwrapped(fitted.get(name, step))) for name, step in self.steps]
         self._adapters = {name: step for name, step in fitted.items() if isinstance(step, Foreign)}
         solvers = " + ".join(step.report_.solver for name, step in fitted.items() if name)
         self.report_ = meter.report(solvers, last.report_.error_estimate)
-        if for_learning:
-            return Scored(self, *self._inner(X)), [None] * len(held_out)
-        return Scored(self, last, view), errors
+        return Scored(self, last, self._inner(X)[1] if _for_learning_only(view, X) else view), errors
+
+    @contextmanager
+    def _keeping_output(self) -> Iterator[list[Matrix]]:
+        """A fit in this context adds the view that a later step should learn from."""
+        self._outputs = []
+        try:
+            yield self._outputs
+        finally:
+            del self._outputs
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         self._check_steps()

@@ -72,6 +72,10 @@ def _fit_and_view(
     step: Any, X: Matrix, y: Any, sample: Sample, meter: Meter, options: Mapping[str, Any]
 ) -> Solver[tuple[Any, Matrix]]:
     fitting, replaced = fit_last(step, X, y, sample, meter, options), None
+    if hasattr(step, "_keeping_output"):
+        with step._keeping_output() as outputs:
+            yield from fitting
+        return step, outputs[0]
     if isinstance(step, Foreign):
         replaced = yield from step._fitting_to_feed(fitting)
     else:
