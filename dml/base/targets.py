@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from dml.base.inputs import in_memory
 from dml.engine.matrix import Matrix
 from dml.io.files import is_streamed, scratch_copy
-from dml.io.matching import positions, stored_row_names, table_column
+from dml.io.matching import check_order, obs_column, positions, stored_row_names, table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.anndata_layout import is_coded_column, read_column
@@ -40,19 +40,29 @@ def read_vector(values: Any, name: str, rows: int | Matrix | None = None) -> Arr
     Given the matrix as `rows`, a path that has row names too is put in the order of the matrix's.
     """
     if not isinstance(values, str | os.PathLike):
+        if isinstance(rows, Matrix) and hasattr(values, "iloc") and not dask.is_dask_collection(values):
+            check_order(rows, values.index, name)
         return _read(values, name, rows.shape[0] if isinstance(rows, Matrix) else rows)
     X, length = (rows, rows.shape[0]) if isinstance(rows, Matrix) else (None, rows)
+    if X is not None and isinstance(values, str):
+        values = obs_column(X, values)
     file = find_file(values)
     if file is not None and file.is_table:
         return _read(table_column(file, X), name, length)
     if file is not None and is_streamed(file):
         values = f"{scratch_copy(file, TableOptions())}/{file.member or ''}"
+    elif file is not None and file.format == "npy":
+        return _read(map_npy(file.local_path()), name, length).copy()
     elif file is not None:
-        stored = map_npy(file.local_path()) if file.format == "npy" else open_matrix(values)
-        return _read(stored, name, length).copy()
-    if X is None or (known := stored_row_names(values)) is None or X.row_names is None:
+        values = open_matrix(values)
+    if X is None:
         return _read(values, name, length)
-    return _read(values, name, None)[positions(X.row_names, known, f"the row names of {name}")]
+    known = values.row_names if isinstance(values, Matrix) else stored_row_names(values)
+    if known is None or X.row_names is None:
+        return _read(values, name, length)
+    matched = _read(values, name, None)[positions(X.row_names, known, f"the row names of {name}")]
+    _check_length(len(matched), name, length)
+    return matched
 
 
 def _read(values: Any, name: str, length: int | None) -> Array:

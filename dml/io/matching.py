@@ -1,5 +1,6 @@
 """Targets, groups and weights from a table's column, put in the order of a matrix's rows."""
 
+import os
 from typing import Any
 from unicodedata import normalize
 
@@ -53,16 +54,30 @@ def table_column(file: File, X: Matrix | None) -> Array:
     where = f"The column {table.columns[chosen]!r} of {file}"
     values = to_target(cells.combine_chunks(), table.decimal, where)
     if names is not None and keys:
-        wanted, found = set(map(_key, names)), list(map(to_names, labels))
-        shared = [len(wanted.intersection(map(_key, column))) for column in found]
-        best = int(np.argmax(shared))
-        # With nothing in common, only a column that plainly holds names shows that something is wrong.
-        # Rows that are merely numbered from 0, as AnnData must have them, show nothing.
-        numbered = not shared[best] and all(name == str(row) for row, name in enumerate(names))
-        if shared[best] == len(wanted) or (not numbered and _holds_names(table, keys[best], found[best])):
-            place = f"the column {table.columns[keys[best]]!r} of {file}"
-            return complete_labels(values[positions(names, found[best], place)], where, names)
+        wanted, found = set(map(_key, names)), dict(zip(keys, map(to_names, labels), strict=True))
+        shared = {key: len(wanted.intersection(map(_key, found[key]))) for key in keys}
+        titled = {key: is_identifier(table.columns[key]) and not table.is_unnamed(key) for key in keys}
+        holds = {key: _holds_names(table, key, found[key]) for key in keys}
+        # The numbers that pandas or R put before the rows may cover X's names by chance, so they come last.
+        best = max(keys, key=lambda key: (shared[key], titled[key], holds[key], not table.is_unnamed(key)))
+        alike = shared[best] == len(wanted) or (shared[best] and table.is_text[best])
+        if alike or holds[best]:
+            place = f"the column {table.columns[best]!r} of {file}"
+            order = positions(names, found[best], place, are_ids=titled[best])
+            return complete_labels(values[order], where, None if isinstance(order, slice) else names)
     return complete_labels(values, where)
+
+
+def obs_column(X: Matrix, name: str) -> str:
+    """The path of that column of `obs`, if X is from a local AnnData store and `name` is no path."""
+    if "/" in name or os.path.lexists(name):
+        return name
+    for location in X.source.locations():
+        found = None if "://" in location else enclosing_anndata(locate(location))
+        # A mistyped column is then told which there are, and a mistyped file that it is absent.
+        if found and ("." not in name or found[0].child(f"obs/{name}").node() is not None):
+            return f"{found[0]}/obs/{name}"
+    return name
 
 
 def stored_row_names(path: Any) -> Array | None:
@@ -77,11 +92,25 @@ def stored_row_names(path: Any) -> Array | None:
     return None if load is None else load()
 
 
-def positions(names: Array, known: Array, place: str) -> Any:
-    """Where each of a matrix's row names stands among `known`, which may hold more."""
+def positions(names: Array, known: Array, place: str, *, are_ids: bool = False) -> Any:
+    """Where each of a matrix's row names stands among `known`, which may hold more.
+
+    pandas and AnnData number rows that have no names, so 0, 1, 2, ... are names only beside `are_ids`.
+    """
     if np.array_equal(names, known):
         return slice(None)
     names, known = (np.array(list(map(_key, labels)), object) for labels in (names, known))
+    if np.array_equal(names, known):
+        return slice(None)
+    if _is_numbered(names) or _is_numbered(known):
+        if set(names).isdisjoint(known):
+            return slice(None)
+        if not are_ids and (_is_numbered(names) or len(names) == len(known)):
+            raise ValueError(
+                f"The rows of X are {listing(names)}, and {place} has {listing(known)}. Numbers from 0 may "
+                "be no names, so the rows could match by name or by position. Put both in the same order "
+                "with the same names, or title a table's column 'id' to match by it."
+            )
     rows: dict[str, int] = {}
     repeated = {name for row, name in enumerate(known) if rows.setdefault(name, row) != row}
     if absent := [name for name in names if name not in rows]:
@@ -92,6 +121,21 @@ def positions(names: Array, known: Array, place: str) -> Any:
     if twice := sorted(repeated.intersection(names)):
         raise ValueError(f"Rows are matched by name, but {place} repeats {listing(twice)}.")
     return np.array([rows[name] for name in names])
+
+
+def check_order(X: Matrix, index: Any, name: str) -> None:
+    """A pandas object goes by position, as in scikit-learn, unless its text labels show that to be wrong."""
+    if index.inferred_type != "string" or X.row_names is None:
+        return
+    if not np.array_equal(X.row_names, index) and set(X.row_names) == set(index):
+        raise ValueError(
+            f"{name} has the rows of X in another order. Reorder it with .loc[dml.open(X).row_names], or "
+            "pass its .to_numpy() to go by position."
+        )
+
+
+def _is_numbered(names: Array) -> bool:
+    return all(name == str(row) for row, name in enumerate(names))
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import anndata
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import LeaveOneGroupOut
 
@@ -65,6 +68,58 @@ def test_mismatches_are_refused(text, message):
 def test_a_zarr_vector_with_names_is_matched_too():
     dml.write(np.array(["a", "b", "c"]), "y.zarr", row_names=["1", "2", "3"])
     assert read_vector("y.zarr", "y", X).tolist() == ["c", "a", "b"]
+
+
+def test_row_numbers_are_not_taken_for_names():
+    numbered, named = (dml.open(np.eye(2), row_names=list(names)) for names in ("01", "pq"))
+    assert column(",id,y\n0,3,7\n1,2,8\n2,1,9\n3,4,0\n", "/y") == [7, 9, 8]
+    assert column(",y\n0,7\n1,8\n", rows=named) == [7, 8]
+    assert column("id,y\n1,7\n0,8\n", rows=numbered) == [8, 7]
+    for text in (",y\n1,7\n0,8\n", "rank,y\n1,7\n0,8\n", ",y\n0,7\n1,8\n2,9\n"):
+        with pytest.raises(ValueError, match="by name or by position"):
+            column(text, "/y", numbered)
+    with pytest.raises(ValueError, match="not in the column 'who'"):
+        column(",who,y\n0,Q,7\n1,P,8\n", "/y", named)
+    dml.write(np.array([7, 8]), "y.zarr", row_names=["p", "q"])
+    assert read_vector("y.zarr", "y", numbered).tolist() == [7, 8]
+
+
+def test_an_index_is_no_feature():
+    frame = pd.DataFrame({"id": [12, 11, 17], "year": [2001, 2001, 2002], "a": [0.5, 1.5, 2.5]})
+    frame.to_csv("x.csv")
+    matrix = dml.open("x.csv")
+    assert (list(matrix.row_names), list(matrix.feature_names)) == (["12", "11", "17"], ["year", "a"])
+    frame.set_index(["id", "year"]).to_parquet("x.parquet")
+    with pytest.raises(ValueError, match=r"several levels\. Make 'year'"):
+        dml.open("x.parquet")
+
+
+def test_repeated_names_with_a_slip_are_refused():
+    with pytest.raises(ValueError, match="are not in"):
+        column("who,y\n" + "r,1\n" * 3 + "p,2\n" * 3, "/y", dml.open(np.eye(6), row_names=list("pppqqq")))
+
+
+def test_a_series_in_another_order_is_refused():
+    with pytest.raises(ValueError, match="another order"):
+        read_vector(pd.Series([7, 8, 9], ["1", "2", "3"]), "y", X)
+    assert read_vector(pd.Series([7, 8, 9], [1, 2, 3]), "y", X).tolist() == [7, 8, 9]
+
+
+def test_an_hdf5_vector_with_names_is_matched():
+    with h5py.File("y.h5", "w") as file:
+        file["y"], file["id"] = [7, 8, 9], [1, 2, 3]
+        file["id"].make_scale()
+        file["y"].dims[0].attach_scale(file["id"])
+    assert read_vector("y.h5", "y", X).tolist() == [9, 7, 8]
+
+
+def test_a_column_of_obs_goes_by_its_name():
+    obs = pd.DataFrame({"dose": [2.0, 4, 6, 8], "site": list("uuvv")}, list("abcd"))
+    anndata.AnnData(np.arange(1.0, 5)[:, None], obs).write_h5ad("cells.h5ad")
+    held_out = cross_val_predict(
+        LinearRegression(), "cells.h5ad", "dose", groups="site", cv=LeaveOneGroupOut()
+    )
+    assert np.asarray(held_out) == pytest.approx([2, 4, 6, 8])
 
 
 def test_labels_in_a_npy_file():

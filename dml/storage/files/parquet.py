@@ -41,6 +41,8 @@ class ParquetTable(Table):
         index = (self._schema.pandas_metadata or {}).get("index_columns", [])
         if len(index) == 1 and index[0] in self.columns:
             self.index = self.columns.index(index[0])
+        else:
+            self.levels = frozenset(column for column, name in enumerate(self.columns) if name in index)
 
     def _open(self, path: str) -> Any:
         if self._last is None or self._last[0] != path:

@@ -68,6 +68,8 @@ class Table(ABC):
     empty: frozenset[int] = frozenset()
     # The column that the file itself marks as row names.
     index: int | None = None
+    # Those of an index with several levels.
+    levels: frozenset[int] = frozenset()
     decimal = "."
 
     @abstractmethod
@@ -100,6 +102,15 @@ class Table(ABC):
         if names is None and options.name_column is not False:
             names = self.name_column(left)
             left = [column for column in left if column != names]
+            # pandas and R number the rows of a table that may have names of its own.
+            numbered = names is not None and self.is_unnamed(names) and self._counts(names, 2)
+            if numbered and (own := self.name_column(left)) is not None:
+                names, left = own, [column for column in left if column != own]
+        if levels := [self.columns[column] for column in left if column in self.levels]:
+            raise ValueError(
+                f"{self.file} has an index of several levels. Make {listing(levels)} the row names "
+                "(--name-column), or leave it out (--drop)."
+            )
         if text := list(dict.fromkeys(self.columns[column] for column in left if self.is_text[column])):
             example = next((cell for cell in self.sample(self.columns.index(text[0])) if cell), "")
             raise ValueError(
@@ -129,6 +140,11 @@ class Table(ABC):
                 return column
         titled = (column for column in among if _IDENTIFIER.fullmatch(self.columns[column]))
         return next(filter(self._names_rows, titled), None)
+
+    def is_unnamed(self, column: int) -> bool:
+        """Whether it is an index that had no title when it was saved."""
+        titles = f"x{column}", "Unnamed: 0", "__index_level_0__"
+        return self.has_header and self.columns[column] in titles
 
     def _names_rows(self, column: int) -> bool:
         titled = is_identifier(self.columns[column])
