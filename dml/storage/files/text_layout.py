@@ -120,11 +120,6 @@ def _first_lines(file: File, encoding: str | None) -> list[str]:
     letters = quotes = long_lines = 0
     with file.text(encoding) as stream:
         while len(lines) < 2 * _SAMPLE_LINES and (line := read_line(stream, file)):
-            if "\0" in line:
-                raise ValueError(
-                    f"{file}, line {len(lines) + 1}: there is a NUL character. If the file is UTF-16, say so "
-                    "with encoding (--encoding)."
-                )
             lines.append(line)
             letters, quotes = letters + len(line), quotes + line.count('"')
             long_lines += len(line) > 1000

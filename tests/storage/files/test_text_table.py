@@ -86,7 +86,7 @@ def test_ordinary_forms_give_the_clean_result(form, read):
         ("mass,age\n5 kg,1\n6 kg,2\n", "text such as '5 kg' in the column 'mass'"),
         ("sex,age\nf,1\nf,2\nm,7\nm,4\n", "text such as 'f'"),
         (CLEAN.replace("ann", "Zoë").encode("cp1252"), "not UTF-8.*--encoding"),
-        (CLEAN.encode("utf-16-le"), "UTF-16"),
+        (CLEAN.encode("utf-16"), "not UTF-8.*utf-16"),
         ("\n\n", "is empty"),
         ("a,b\n", "no rows"),
     ],
