@@ -52,7 +52,11 @@ def latitude_weights(X: Any, *, latitude: str | None = None, mask: Any = None) -
         if not isinstance(mask, xarray.DataArray) or not set(mask.dims) <= set(grid.dims):
             raise ValueError(f"mask must be a DataArray whose dimensions are among {grid.dims}")
         # A mask may list the same cells in another order, but a cell that it lacks is a mistake.
-        mask = mask.sel({name: grid.indexes[name] for name in mask.indexes if name in grid.indexes})
+        cells = {name: grid.indexes[name] for name in mask.indexes if name in grid.indexes}
+        for name, labels in cells.items():
+            if len(absent := labels.difference(mask.indexes[name])):
+                raise ValueError(f"mask lacks {name}={absent[0]}. Put it on the grid of X first")
+        mask = mask.sel(cells)
         weights = weights * (mask.fillna(0) != 0)
     return weights.broadcast_like(grid).transpose(*grid.dims).values.ravel()
 

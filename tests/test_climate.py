@@ -63,7 +63,7 @@ def test_a_mask_is_matched_by_its_labels():
     field = ocean()
     mask = field.notnull().all("time").T.sortby("lat", ascending=False)
     assert_are_eofs(*eofs(field.fillna(field.time.dt.month), mask=mask), field)
-    with pytest.raises(KeyError, match="lon"):
+    with pytest.raises(ValueError, match="mask lacks lon=0"):
         latitude_weights(field, mask=mask[1:])
 
 

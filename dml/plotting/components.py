@@ -103,9 +103,13 @@ def _draw_map(ax: Any, image: Any, dimension: Any, component: int) -> Any:
     name = image[dimension].item() if dimension in image.coords else component + 1
     title = name if isinstance(name, str) else f"{dimension} {name}"
     ax.set(title=label(title), xlabel=label(across), ylabel=label(down))
-    # Sorted, because a grid that crosses the date line is not stored in order.
-    ys, xs = (np.argsort(image[name].values) for name in (down, across))
-    grid = image[across].values[xs], image[down].values[ys]
+    y, x = image[down].values, image[across].values
+    if x.dtype.kind in "iuf" and np.count_nonzero(np.diff(x) < 0) == 1:
+        # Longitudes that cross the date line go on rising, or the cells at the gap would stretch over it.
+        rising = np.unwrap(x, period=360)
+        x = rising if (np.diff(rising) > 0).all() else x
+    ys, xs = np.argsort(y), np.argsort(x)
+    grid = x[xs], y[ys]
     return ax.pcolormesh(*grid, values[np.ix_(ys, xs)], rasterized=True, **_centred(values))
 
 

@@ -69,6 +69,8 @@ def test_component_images(pca):
     assert figure.axes[0].images[0].get_array().data == pytest.approx(pca.components_[1].reshape(2, 3))
     maps = xarray.DataArray([[[1.0, 2.0], [3.0, 4.0]]], {"lat": [10, -10]}, ("mode", "lat", "lon"))
     assert plotting.component_images(maps).axes[0].collections[0].get_array().tolist() == [[3, 4], [1, 2]]
+    pacific = plotting.component_images(maps.assign_coords(lon=[175, -175]))
+    assert pacific.axes[0].get_xlim() == (170, 190)
     plt.close("all")
     with pytest.raises(ValueError, match="product of 6"):
         plotting.component_images(pca, (2, 2))
