@@ -9,7 +9,7 @@ import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.engine.rechunk import Rechunked
+from dml.engine.rechunk import rechunk
 from dml.engine.tiling import fits_tiling
 from dml.io.files import is_streamed, table_options, write_file
 from dml.io.opening import open as open_matrix
@@ -105,12 +105,14 @@ def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: 
         NamedArray(matrix, dtype=dtype, chunks=steps).write(draft)
         return
     # The old chunks run across the new ones, so they are first cut into pieces on disk.
-    pieces = Rechunked(source, int(len(columns) > len(rows)), budget)
+    copies = rechunk(source, int(len(columns) > len(rows)), budget)
     try:
-        pieces.fill("rechunk")
+        for pieces in copies:
+            pieces.fill("rechunk")
         NamedArray(Matrix(pieces), *names[::-1], dtype=dtype, chunks=steps).write(draft)
     finally:
-        pieces.folder.remove()
+        for pieces in copies:
+            pieces.folder.remove()
 
 
 def _panels(source: Source, axis: int) -> Iterator[Values]:

@@ -64,7 +64,7 @@ class OrthogonalMatchingPursuitCV(SelectingRegressor):
             check_number(self.max_iter, "max_iter", least=1, integer=True)
         usual = width // 10 if count > width else min(width // 10, sparse_size(count, width))
         size = min(self.max_iter or max(usual, 5), *X.shape)
-        folds = make_folds(self.cv, X.shape[0], y, sample, groups)
+        folds = make_folds(self.cv, X, y, sample, groups)
         stop = Stop(size, size)
         final = GreedyProblem(
             X, y, folds.everything, self.fit_intercept, Rule.ORTHOGONAL, stop, exact_order=False

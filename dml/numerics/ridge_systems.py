@@ -20,7 +20,7 @@ _KRYLOV_ERROR = 1e-10
 _COLUMNS_PER_STEP, _FEWEST_STEPS = 16, 12
 
 
-class Solution(NamedTuple):
+class RidgeSolution(NamedTuple):
     # One column for each right-hand side.
     values: Array
     # As `magnification` defines it; infinite if the system could not be solved.
@@ -31,13 +31,13 @@ class RidgeSystem(ABC):
     """`(A'A + penalty * I) x = right`. With no penalty, the solution of least norm."""
 
     @abstractmethod
-    def solve(self, penalty: float) -> Solution: ...
+    def solve(self, penalty: float) -> RidgeSolution: ...
 
     @abstractmethod
     def spectrum(self) -> tuple[int, Array]:
         """The rank and the singular values of `A`, after a solution with no penalty."""
 
-    def solve_all(self, penalties: Array) -> Solution:
+    def solve_all(self, penalties: Array) -> RidgeSolution:
         """From `penalties` of shape (n_models, n_right), values of shape (size, n_models, n_right)."""
         found, condition = None, 0.0
         for penalty in np.unique(penalties).tolist():
@@ -48,7 +48,7 @@ class RidgeSystem(ABC):
                 max(condition, solution.condition),
             )
         assert found is not None
-        return Solution(found, condition)
+        return RidgeSolution(found, condition)
 
 
 class GramSystem(RidgeSystem):
@@ -69,9 +69,9 @@ class GramSystem(RidgeSystem):
         self._conditions: dict[float, float] = {}
         self._krylov: _Krylov | None = None
 
-    def solve(self, penalty: float) -> Solution:
+    def solve(self, penalty: float) -> RidgeSolution:
         if self._krylov is not None and (values := self._krylov.solve(penalty)) is not None:
-            return Solution(values, self._conditions[self._krylov.penalty])
+            return RidgeSolution(values, self._conditions[self._krylov.penalty])
         self._krylov = None
         if self._conditions and len(self._gram) > 2 and penalty > 0:
             form = self._tridiagonal
@@ -79,10 +79,10 @@ class GramSystem(RidgeSystem):
             known = (condition for smaller, condition in self._conditions.items() if smaller <= penalty)
             condition = min([self._energy.max() / least, *known])
             if condition <= self._good and form.largest <= _TRIDIAGONAL_CONDITION * least:
-                return Solution(form.solve(penalty), condition)
+                return RidgeSolution(form.solve(penalty), condition)
         factor = self._factor(penalty)
         if factor is None:
-            return Solution(np.zeros(self._right.shape), np.inf)
+            return RidgeSolution(np.zeros(self._right.shape), np.inf)
         values = solve_factored(factor, self._right)
         condition = magnification(partial(solve_factored, factor), self._energy)
         steps = len(factor) // _COLUMNS_PER_STEP
@@ -94,7 +94,7 @@ class GramSystem(RidgeSystem):
         ):
             self._krylov = _Krylov(factor, penalty, values[:, 0], np.sqrt(self._energy), steps)
         self._conditions[penalty] = condition
-        return Solution(values, condition)
+        return RidgeSolution(values, condition)
 
     def spectrum(self) -> tuple[int, Array]:
         live, filled = self._energy > 0, self._filled
@@ -197,7 +197,7 @@ class FactorSystem(RidgeSystem):
         self._triangle = self._factor[:size, :size]
         self._lengths = np.linalg.norm(self._triangle, axis=0)
 
-    def solve(self, penalty: float) -> Solution:
+    def solve(self, penalty: float) -> RidgeSolution:
         if penalty == 0:
             return self._least_norm[0]
         size, width = self._size, len(self._factor)
@@ -205,18 +205,18 @@ class FactorSystem(RidgeSystem):
         factor = lapack.dtpqrt(size, min(32, width), self._factor, below)[0]
         triangle = np.asfortranarray(factor[:size, :size])
         condition = magnification(partial(solve_factored, triangle), self._lengths**2)
-        return Solution(scipy.linalg.solve_triangular(triangle, factor[:size, size:]), condition)
+        return RidgeSolution(scipy.linalg.solve_triangular(triangle, factor[:size, size:]), condition)
 
     def spectrum(self) -> tuple[int, Array]:
         return self._least_norm[1], np.linalg.svdvals(self._triangle)
 
     @cached_property
-    def _least_norm(self) -> tuple[Solution, int]:
+    def _least_norm(self) -> tuple[RidgeSolution, int]:
         """Rank is decided on unit-length columns, and the norm is least in the original units."""
         right, live = self._factor[: self._size, self._size :], np.flatnonzero(self._lengths)
         values, lengths = np.zeros(right.shape), self._lengths[live]
         if not len(live):
-            return Solution(values, 0.0), 0
+            return RidgeSolution(values, 0.0), 0
         left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths, full_matrices=False)
         as_stored = np.linalg.norm(rows * (self._offsets[live] / lengths), axis=1)
         noise = _EPS * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
@@ -224,14 +224,14 @@ class FactorSystem(RidgeSystem):
         kept = singular > np.minimum(noise, 1e-4)
         condition = float(singular[kept].min() ** -2)
         if kept.sum() == self._size:
-            return Solution(scipy.linalg.solve_triangular(self._triangle, right), condition), self._size
+            return RidgeSolution(scipy.linalg.solve_triangular(self._triangle, right), condition), self._size
         found = rows[kept].T @ (left[:, kept].T @ right / singular[kept, None]) / lengths[:, None]
         null = rows[~kept].T
         # Rounding must not draw a column of tiny units into a dependency that it has no part in.
         null[np.linalg.norm(null, axis=1) < min(noise.max() * np.sqrt(condition), 1e-8)] = 0.0
         basis = np.linalg.qr(null / lengths[:, None]).Q
         values[live] = found - basis @ (basis.T @ found)
-        return Solution(values, condition), int(kept.sum())
+        return RidgeSolution(values, condition), int(kept.sum())
 
 
 class SingularSystem(RidgeSystem):
@@ -242,10 +242,10 @@ class SingularSystem(RidgeSystem):
         self._rows = rows[self._singular > _EPS * max(len(rows), 32) * self._singular[0]]
         self._right = self._rows @ right
 
-    def solve(self, penalty: float) -> Solution:
+    def solve(self, penalty: float) -> RidgeSolution:
         squares = self._singular[: len(self._rows)] ** 2 + penalty
         condition = float(squares[0] / squares[-1]) if len(squares) else 0.0
-        return Solution(self._rows.T @ (self._right / squares[:, None]), condition)
+        return RidgeSolution(self._rows.T @ (self._right / squares[:, None]), condition)
 
     def spectrum(self) -> tuple[int, Array]:
         return len(self._rows), self._singular

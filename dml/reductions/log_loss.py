@@ -72,7 +72,7 @@ class Curvature:
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class LossAt:
     loss: float
     gradient: Array
     # For each class, the weighted sum of p (1 - p).
@@ -83,12 +83,12 @@ class Evaluation:
     least_gain: float = -np.inf
     most_gain: float = 0.0
 
-    def without_grams(self) -> "Evaluation":
+    def without_grams(self) -> "LossAt":
         return replace(self, grams=np.zeros((0, 0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
-class LogLoss(Reduction[Evaluation]):
+class LogLoss(Reduction[LossAt]):
     """At `point`, of shape (n_scores, columns.width). The values must be known to be finite."""
 
     codes: Array
@@ -103,7 +103,7 @@ class LogLoss(Reduction[Evaluation]):
 
     panels = Panels.ROWS
 
-    def fold(self, state: Evaluation | None, block: Block) -> Evaluation | None:
+    def fold(self, state: LossAt | None, block: Block) -> LossAt | None:
         codes, given = self.codes[block.rows], self.rows.weights(block.rows)
         weights = self.class_weights[codes] * (1.0 if given is None else given)
         if not weights.any():
@@ -127,7 +127,7 @@ class LogLoss(Reduction[Evaluation]):
         gradient = design.sweep(stacked, link, norms)
         if norms is not None:
             self._add_grams(grams, design, probabilities, weights, weights * norms, block.row_start + kept)
-        found = Evaluation(sum(losses), gradient, weights @ (probabilities * (1 - probabilities)), grams)
+        found = LossAt(sum(losses), gradient, weights @ (probabilities * (1 - probabilities)), grams)
         if margins:
             least, most = np.min(margins, axis=0), np.max(margins, axis=0)
             found = replace(found, least_margin=least[0], least_gain=least[1], most_gain=most[2])
@@ -150,7 +150,7 @@ class LogLoss(Reduction[Evaluation]):
                 scaled = weights[drawn] * np.maximum(term[drawn], floors[drawn])
                 gram += design.gram(drawn, scaled, how.dtype)
 
-    def merge(self, first: Evaluation, second: Evaluation) -> Evaluation:
+    def merge(self, first: LossAt, second: LossAt) -> LossAt:
         return _added(first, second, first.grams + second.grams)
 
     def state_bytes(self, form: Form) -> int:
@@ -163,8 +163,8 @@ class LogLoss(Reduction[Evaluation]):
         return cell * length + 32 * len(self.class_weights) + 64
 
 
-def _added(first: Evaluation, second: Evaluation, grams: Array) -> Evaluation:
-    return Evaluation(
+def _added(first: LossAt, second: LossAt, grams: Array) -> LossAt:
+    return LossAt(
         first.loss + second.loss,
         first.gradient + second.gradient,
         first.variances + second.variances,

@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
-from dml.reductions.log_loss import Curvature, Evaluation, Structure
+from dml.reductions.log_loss import Curvature, LossAt, Structure
 from dml.solvers.logistic_problem import Problem
 
 # Costs are in multiplications of a float32 Gram. These are for one cell of a pass, and for one call.
@@ -93,7 +93,7 @@ class Costs:
         return ((scores * self.width, 1), (scores, self.width), (1, scores * self.width))[structure]
 
 
-def hessian_blocks(evaluation: Evaluation, structure: Structure, l1: Array, l2: Array) -> Array:
+def hessian_blocks(evaluation: LossAt, structure: Structure, l1: Array, l2: Array) -> Array:
     """As `Quadratic` takes them. `l1` and `l2` hold the penalties of one score's coefficients."""
     scores, width = evaluation.gradient.shape
     if structure is Structure.DIAGONAL:

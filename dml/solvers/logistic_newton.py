@@ -10,7 +10,7 @@ import numpy as np
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.quasi_newton import Quadratic
-from dml.reductions.log_loss import Columns, Curvature, Evaluation, LogLoss, Structure
+from dml.reductions.log_loss import Columns, Curvature, LogLoss, LossAt, Structure
 from dml.solvers.logistic_curvature import Costs, hessian_blocks
 from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 
@@ -26,7 +26,7 @@ class _Visit(NamedTuple):
     objective: float
     # Of the loss and the L2 penalty.
     gradient: Array
-    evaluation: Evaluation
+    evaluation: LossAt
     curvature: Curvature
 
 
@@ -196,6 +196,6 @@ class _Newton:
         return None
 
 
-def _only_gains(evaluation: Evaluation) -> bool:
+def _only_gains(evaluation: LossAt) -> bool:
     """Whether the last step made some rows much surer and none less sure, as it then could for ever."""
     return evaluation.most_gain > 0.3 and evaluation.least_gain > -1e-6 * evaluation.most_gain

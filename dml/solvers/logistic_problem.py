@@ -12,7 +12,7 @@ from dml.engine.solver import Solver, ask
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, Values
 from dml.numerics.log_loss import score_count
-from dml.reductions.log_loss import Columns, Evaluation, LogLoss
+from dml.reductions.log_loss import Columns, LogLoss, LossAt
 from dml.reductions.moments import Moments
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
@@ -147,7 +147,7 @@ class Rows:
             return Rows(select_columns(self.data, columns))
         return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns))
 
-    def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[Evaluation]:
+    def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[LossAt]:
         if not self.local:
             return (yield from ask(self.data, loss, held_bytes=held_bytes))
         evaluation = loss.fold(None, Block.of(self.data, 0, 0, Workspace()))

@@ -23,7 +23,7 @@ from dml.solvers.precision import Precision
 from dml.solvers.sides import FeatureSide, RowSide, Side
 from dml.solvers.sketched_spectrum import end_windows, sketched_spectrum
 from dml.solvers.spectrum_goal import Goal, Solved
-from dml.solvers.spectrum_plan import Route, choose_route, exact_needs, first_goal
+from dml.solvers.spectrum_plan import SpectrumRoute, choose_route, exact_needs, first_goal
 
 SOLVERS = ("auto", "covariance_eigh", "tsqr", "full", "randomized")
 
@@ -85,17 +85,17 @@ class AxesProblem:
                 f"and {columns:,} columns are not missing"
             )
 
-    def _route(self, goal: Goal, solver: str) -> Route:
+    def _route(self, goal: Goal, solver: str) -> SpectrumRoute:
         return choose_route(self.sides, goal, solver, self.budget)
 
-    def _decompose(self, route: Route) -> Solver[Solved]:
+    def _decompose(self, route: SpectrumRoute) -> Solver[Solved]:
         side, precisions = route.side, self._affordable(route)
         ends = end_windows(side, self.goal) if self.solver == "auto" else None
         if ends is not None and isinstance(side, FeatureSide) and self.budget.limit > 80 * side.size**2:
             return (yield from sketched_spectrum(side, self.goal, ends, list(precisions)))
         return (yield from exact_spectrum(side, self.goal, precisions))
 
-    def _affordable(self, route: Route) -> Iterator[Precision]:
+    def _affordable(self, route: SpectrumRoute) -> Iterator[Precision]:
         yield route.precisions[0]
         for precision in route.precisions[1:]:
             try:
@@ -104,7 +104,7 @@ class AxesProblem:
                 return
             yield precision
 
-    def _iterate(self, route: Route) -> Solver[tuple[Route, Solved]]:
+    def _iterate(self, route: SpectrumRoute) -> Solver[tuple[SpectrumRoute, Solved]]:
         """Krylov, until it has cost as much as an exact route that fits would."""
         exact, goal = self._exact_route(), first_goal(route, self.goal)
         steps = (
@@ -124,7 +124,7 @@ class AxesProblem:
         route = exact or route
         return route, (yield from self._decompose(route))
 
-    def _exact_route(self) -> Route | None:
+    def _exact_route(self) -> SpectrumRoute | None:
         try:
             return self._route(self.goal, "exact") if self.solver == "auto" else None
         except MemoryLimitError:

@@ -33,7 +33,7 @@ _DEPTHS = (8, 4, 2)
 
 
 @dataclass(frozen=True)
-class Route:
+class SpectrumRoute:
     """One way to a spectrum."""
 
     side: Side
@@ -52,9 +52,9 @@ class Route:
         return whole_passes(self.passes)
 
 
-def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget) -> Route:
+def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget) -> SpectrumRoute:
     """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". Reads nothing."""
-    best: Route | None = None
+    best: SpectrumRoute | None = None
     refusals = []
     for route in sorted(_routes(sides, goal, solver), key=lambda route: route.seconds):
         if best is not None and best.seconds <= route.seconds:
@@ -70,7 +70,7 @@ def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget)
     return best
 
 
-def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Route]:
+def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[SpectrumRoute]:
     for side in sides:
         form, size = side.matrix.form, side.size
         cells, read = form.shape[0] * form.shape[1], _read_seconds(side)
@@ -83,7 +83,7 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Route]:
             products = 8 * cells * size * 8 * _FLOP_PER_BYTE_OF_PRECISION if solver == "tsqr" else gram
             seconds = read + products + _EIGH_CUBE * size**3 * (1 if goal.count < size / 5 else 3) + last
             name = "tsqr" if solver == "tsqr" else "covariance_eigh"
-            yield Route(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
+            yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
         width = block_width(side, _first_count(goal))
         if solver == "randomized" or (solver == "auto" and width < size):
             steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
@@ -98,14 +98,14 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Route]:
             seconds = (
                 _ITERATION_RISK * steps * step + last + (0 if side.matrix.source.in_memory else _ONE_PASS)
             )
-            yield Route(side, "randomized", seconds, passes, step_seconds=step)
+            yield SpectrumRoute(side, "randomized", seconds, passes, step_seconds=step)
 
 
 def _first_count(goal: Goal) -> int:
     return goal.count if goal.share is None else min(goal.count, 24)
 
 
-def first_goal(route: Route, goal: Goal) -> Goal:
+def first_goal(route: SpectrumRoute, goal: Goal) -> Goal:
     """Krylov does not know how many pairs a share of the variance takes, and starts with a few."""
     return replace(goal, count=_first_count(goal)) if route.solver == "randomized" else goal
 
@@ -125,7 +125,7 @@ def _product_seconds(side: Side, flops_per_cell: int) -> float:
     )
 
 
-def _fitted(route: Route, goal: Goal, budget: Budget) -> Route:
+def _fitted(route: SpectrumRoute, goal: Goal, budget: Budget) -> SpectrumRoute:
     """The route with its memory, and the cost of any scratch copy."""
     side, count = route.side, _first_count(goal)
     if route.solver == "randomized":
@@ -152,7 +152,7 @@ def exact_needs(side: Side, precision: Precision, count: int, budget: Budget) ->
     return copies, max(memory, solving)
 
 
-def _fit_krylov(route: Route, count: int, budget: Budget) -> tuple[Route, tuple[int, int]]:
+def _fit_krylov(route: SpectrumRoute, count: int, budget: Budget) -> tuple[SpectrumRoute, tuple[int, int]]:
     side = route.side
     width = block_width(side, count)
     vectors = _unallocated(side.size, width, side.product_dtype(4 * width))

@@ -78,6 +78,10 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
     """Raise unless an output can go to `target` and destroy nothing but, with `overwrite`, an earlier one."""
     if target.path.lower().endswith(".zip"):
         raise ValueError(f"Cannot write {target}: outputs are folders. Write a folder and zip it afterwards.")
+    if target.path.lower().endswith((".csv", ".tsv", ".parquet", ".npy", ".h5", ".h5ad", ".nc")):
+        raise ValueError(
+            f"Cannot write {target}: outputs are Zarr stores or folders, so name it like out.zarr."
+        )
     for location in inputs:
         if overlaps(target, location):
             raise ValueError(

@@ -244,3 +244,9 @@ def test_kill_9_during_a_write(tmp_path):
         read(leftover)
     dml.write(VALUES, tmp_path / "out", overwrite=True)
     assert os.listdir(tmp_path) == ["out"]
+
+
+def test_a_name_that_promises_another_format_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="outputs are Zarr stores"):
+        dml.write(np.ones((2, 2)), tmp_path / "out.csv")
+    assert not list(tmp_path.iterdir())

@@ -169,5 +169,5 @@ def test_stores_of_other_writers(test_data):
             assert_array_equal(
                 read(dml.open(archive, array=member)), zarr.open_array(store, path=member, mode="r")
             )
-    with pytest.raises(ValueError, match="no numeric array"):
+    with pytest.raises(FileNotFoundError, match=r"no member 'X'.*no numeric array"):
         dml.open(root / "anndata/v0.11.4-adata.zarr.zip")
