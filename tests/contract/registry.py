@@ -20,7 +20,7 @@ class Case:
 
 
 RESAMPLED_ROWS = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are drawn apart, and a weighted row as one"
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are drawn apart, weighted ones not"
     for kind in ("dense", "sparse")
 }
 
