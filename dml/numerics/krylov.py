@@ -1,7 +1,6 @@
 """Block Lanczos for the leading eigenpairs of a positive semi-definite matrix `A`, with error bounds."""
 
 import numpy as np
-import scipy.linalg
 
 from dml.numerics.arrays import Array
 
@@ -59,7 +58,8 @@ class BlockKrylov:
             self.values, self.errors = np.maximum(ritz[: self.count], 0), np.zeros(self.count)
             self._vectors = rotation[:, : self.count]
             return
-        remainder = product - basis @ overlap
+        remainder = basis @ -overlap
+        remainder += product
         self.block = self._next_block(remainder, basis, ritz[0])
         # Column i is the residual of Ritz pair i, in the coordinates of the new block.
         residuals = (self.block.T @ remainder) @ rotation[old:]
@@ -75,10 +75,17 @@ class BlockKrylov:
 
     def _next_block(self, remainder: Array, basis: Array, largest: float) -> Array:
         # Noise below rounding level gives fresh directions where the remainder has none.
-        noise = self._random.random(remainder.shape, np.float32) - 0.5
-        block = remainder / max(largest, np.finfo(np.float64).tiny) + noise * (_EPS / np.sqrt(len(noise)))
+        block = self._random.random(remainder.shape)
+        block -= 0.5
+        largest = max(largest, np.finfo(np.float64).tiny / _EPS**2)
+        block *= largest * _EPS / np.sqrt(len(block))
+        block += remainder
+        block /= largest
+        # Two arrays serve every step, because fresh ones cost as much as the products.
+        spare = np.empty_like(block)
         for _ in range(2):
-            block = _orthonormal(block - basis @ (basis.T @ block))
+            block -= np.matmul(basis, basis.T @ block, out=spare)
+            block, spare = _orthonormal(block, spare), block
         return block
 
     def _estimate(self, ritz: Array, rotation: Array, residuals: Array, sketch: Array | None) -> None:
@@ -173,11 +180,11 @@ def width_for_one_step(values: Array, count: int, widths: range, tol: float) -> 
     return None
 
 
-def _orthonormal(columns: Array) -> Array:
+def _orthonormal(columns: Array, out: Array | None = None) -> Array:
     """Orthonormal to 1e-10; repeat for full accuracy. The small Gram is far quicker than Householder's QR."""
     gram = columns.T @ columns
     norms = np.sqrt(np.maximum(np.diag(gram), np.finfo(np.float64).tiny))
     values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
     if values[0] < 1e-6 * values[-1] or values[-1] <= 0:
-        return scipy.linalg.qr(columns, mode="economic", check_finite=False)[0]
-    return columns @ (vectors / norms[:, None] / np.sqrt(values))
+        return np.linalg.qr(columns).Q
+    return np.matmul(columns, vectors / norms[:, None] / np.sqrt(values), out=out)

@@ -57,7 +57,8 @@ class Scatter(Reduction[Summed]):
         centring = Centring(block, weights, self.allow_missing)
         values = centring.add(block, weights, self.dtype)
         moments = centring.moments()
-        values -= moments.offset if weights is None else np.sqrt(weights[weights > 0, None]) * moments.offset
+        offset = moments.offset.astype(values.dtype)
+        values -= offset if weights is None else np.sqrt(weights[weights > 0, None]) * offset
         return merge_states(self, state, Summed(moments, self.summary.of(values, block.row_start)))
 
     def seal(self, state: Any) -> Summed:
