@@ -13,9 +13,10 @@ from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS
 from dml.engine.solver import Solver
-from dml.engine.view import Form, Transform
+from dml.engine.view import Transform
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.hashing import random_uniform
+from dml.numerics.spectra import component_signs
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
 from dml.solvers.principal_axes import AxesProblem
@@ -79,7 +80,7 @@ def svd(
     goal = Goal(count, tol, seed=as_seed(random_state))
     basis, coordinates = drive(_svd_basis(matrix, goal), matrix, label="svd")
     left, values, right = np.linalg.svd(coordinates, full_matrices=False)
-    signs = np.where(right.max(axis=1) >= -right.min(axis=1), 1.0, -1.0)
+    signs = component_signs(right)
     dtype = result_dtype(matrix.dtype)
     return (
         output(basis.times(left * signs, dtype)),
@@ -113,9 +114,6 @@ class _RandomTail(Transform):
             noise = random_uniform(column, np.arange(block.row_start, block.rows.stop)) - 0.5
             values[:, column - block.column_start] = noise * np.sqrt(12 / self.rows)
         return block.holding(values)
-
-    def form(self, form: Form) -> Form:
-        return Form(form.shape, form.dtype)
 
 
 def _cross_product(side: FeatureSide, precision: Precision) -> Solver[CrossProduct]:

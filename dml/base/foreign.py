@@ -22,7 +22,7 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver
 from dml.engine.staging import Stage
 from dml.engine.view import Form
-from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.transforms.foreign_method import ForeignMethod, ReplaceRows, as_columns, as_foreign_input
 
 _PROBED_ROWS = 32
@@ -85,9 +85,7 @@ def _transformed(estimator: Any, rows: Values, names: Array | None) -> Values:
 
 
 def _starts_with(values: Values, start: Values) -> bool:
-    pair = (
-        each.toarray() if scipy.sparse.issparse(each) else each for each in (values[: start.shape[0]], start)
-    )
+    pair = (as_dense(each) for each in (values[: start.shape[0]], start))
     first, second = (each.astype(FLOAT64) for each in pair)
     return np.allclose(first, second, atol=0, equal_nan=True)
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from sklearn.base import is_classifier
 
 from dml.base.delegation import innermost
@@ -18,7 +17,7 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.metrics.held_out import RESPONSES, HeldOut
 from dml.model_selection.evaluation import describe, fit_any, fresh, in_fold
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, as_dense
 
 
 def out_of_fold(
@@ -49,8 +48,7 @@ def out_of_fold(
         )
         model, view = innermost(fitted.last, fitted.X)
         held = HeldOut(X, y, split.test, limit)
-        values = yield from held.response(model, view, method)
-        values = values.toarray() if scipy.sparse.issparse(values) else values
+        values = as_dense((yield from held.response(model, view, method)))
         dtype = values.dtype
         if is_classifier(model) and method == "predict":
             dtype = y.classes.dtype
@@ -58,7 +56,9 @@ def out_of_fold(
             values = _with_all_classes(values, model.classes_, y.classes, method)
         if not whole:
             shape = X.shape[0], *values.shape[1:]
-            Budget(limit, 1).require(np.prod(shape) * dtype.itemsize, "Holding a prediction for every row")
+            Budget(limit, 1).require(
+                int(np.prod(shape) * dtype.itemsize), "Holding a prediction for every row"
+            )
             whole.append(np.zeros(shape, dtype))
         whole[0][held.rows] = values
 

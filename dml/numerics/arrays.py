@@ -1,8 +1,9 @@
-"""Array type names, and the rule for floating-point types."""
+"""Array type names, and the rules for converting between them."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -22,3 +23,8 @@ def result_dtype(dtype: DTypeLike) -> np.dtype:
 def exact_dtype(dtype: DTypeLike) -> np.dtype:
     """The smaller of float32 and float64 that holds the values of `dtype` unchanged."""
     return FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
+
+
+def as_dense(values: Values) -> Array:
+    """Sparse values as a NumPy array, and dense ones as they are."""
+    return values.toarray() if scipy.sparse.issparse(values) else values

@@ -74,3 +74,8 @@ def factor_spectrum(factor: Array, count: int) -> Spectrum:
     _, singular, rows = np.linalg.svd(np.pad(factor, ((0, missing_rows), (0, 0))), full_matrices=False)
     singular, slip = singular[:count], 32 * _EPS * singular[0]
     return Spectrum(singular**2, rows[:count].T, slip * (2 * singular + slip))
+
+
+def component_signs(components: Array) -> Array:
+    """For each row, the sign that makes its largest entry positive, as in scikit-learn."""
+    return np.where(components.max(axis=1) >= -components.min(axis=1), 1.0, -1.0)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, as_dense
 from dml.plotting.canvas import (
     BLUE,
     ORANGE,
@@ -121,4 +120,4 @@ def _centred(values: Array) -> dict[str, Any]:
 def _component(model: Any, component: int) -> Array:
     components = model.components_
     row = components[[position(component, components.shape[0], "component")]]
-    return (row.toarray() if scipy.sparse.issparse(row) else np.asarray(row))[0]
+    return np.asarray(as_dense(row))[0]

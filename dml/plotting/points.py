@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from dml.base.inputs import as_matrix, in_memory
 from dml.base.targets import read_vector
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, as_dense
 from dml.plotting.canvas import BLUE, axes, find, label, palette, position
 from dml.plotting.components import component_title
 from dml.storage.extras import require
@@ -53,8 +52,7 @@ def scores(
     pair = [position(component, matrix.shape[1], "Each of components") for component in components]
     colors = None if color is None else read_vector(color, "color", rows).reshape(rows.shape[0])
     columns, order = np.unique(pair, return_inverse=True)
-    points = in_memory(select_columns(matrix, columns))
-    points = (points.toarray() if scipy.sparse.issparse(points) else points)[:, order]
+    points = as_dense(in_memory(select_columns(matrix, columns)))[:, order]
     if model is None:
         names = matrix.feature_names
         titles = [f"Component {i + 1}" if names is None else label(names[i]) for i in pair]

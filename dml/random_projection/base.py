@@ -5,7 +5,6 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from sklearn.exceptions import DataDimensionalityWarning
 from sklearn.random_projection import johnson_lindenstrauss_min_dim
 from sklearn.utils.validation import check_is_fitted
@@ -21,7 +20,7 @@ from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.engine.view import Transform
-from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.numerics.arrays import FLOAT64, Array, as_dense, result_dtype
 from dml.numerics.hashing import random_bits
 from dml.reductions.chosen_rows import ChosenRows
 from dml.solvers.sampled_pairs import RowPairs, compare_distances
@@ -137,9 +136,7 @@ class RandomProjection(Step):
         return self._matrix().astype(self._dtype)
 
     def _inverse(self) -> Array:
-        matrix = self._matrix()
-        dense = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
-        return np.linalg.pinv(dense).astype(self._dtype)
+        return np.linalg.pinv(as_dense(self._matrix())).astype(self._dtype)
 
     def inverse_transform(self, X: Any) -> Any:
         """The shortest rows that project to `X`, lazily like `transform`. The matrix must fit in memory."""

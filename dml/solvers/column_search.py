@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
+from dml.numerics.arrays import as_dense
 from dml.numerics.column_scores import Probe
 from dml.reductions.top_columns import Found, TopColumns
 from dml.reductions.top_scores import TopScores
@@ -80,4 +80,4 @@ class ColumnSearch:
         if not len(ranked.columns):
             return Found(*ranked, np.empty((0, X.shape[0]), X.dtype))
         values = yield from ask(select_columns(X, ranked.columns), Collect(), held_bytes=held_bytes)
-        return Found(*ranked, (values.toarray() if scipy.sparse.issparse(values) else values).T)
+        return Found(*ranked, as_dense(values).T)

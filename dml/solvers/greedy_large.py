@@ -11,7 +11,7 @@ import numpy as np
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver, ask
-from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.numerics.column_scores import centred_targets
 from dml.numerics.greedy_path import Path
 from dml.numerics.greedy_walks import GramWalk
@@ -34,8 +34,7 @@ class GramRows(Summary):
     columns: Array
 
     def of(self, values: Values, start: int) -> Array:
-        rows = values[:, self.columns].T @ values
-        return rows if isinstance(rows, np.ndarray) else rows.toarray()
+        return as_dense(values[:, self.columns].T @ values)
 
     def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
         return add_outer(total, sign * row[self.columns], row)

@@ -14,6 +14,7 @@ from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import Array
+from dml.numerics.spectra import component_signs
 from dml.reductions.moments import Moments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
@@ -153,7 +154,7 @@ def _components(side: Side, solved: Solved) -> Solver[Array]:
     elif side.axis == 1:
         vectors = _orthonormal(vectors)
     components = np.ascontiguousarray(vectors.T)
-    components *= np.where(components.max(axis=1) >= -components.min(axis=1), 1, -1)[:, None]
+    components *= component_signs(components)[:, None]
     return components
 
 
