@@ -1,0 +1,111 @@
+"""Squared Euclidean distances between dense or sparse rows, right however far they lie from the origin."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, as_dense, exact_dtype
+from dml.numerics.jit import kernel
+
+# Below this share of the two squared lengths, a distance from a product has lost too many digits.
+_CANCELLED = {FLOAT32: 2.0**-6, FLOAT64: 2.0**-20}
+# Squared lengths whose products neither overflow nor underflow in float32.
+FLOAT32_RANGE = (1e-25, 1e35)
+
+
+class FlatRows(NamedTuple):
+    """Rows as kernels take them: CSR arrays or, if `starts` is empty, dense rows end to end."""
+
+    values: Array
+    starts: Array
+    columns: Array
+    width: int
+
+
+def flat_pair(first: Values, second: Values) -> tuple[FlatRows, FlatRows]:
+    """Both in one type that holds their values, and both sparse if either is."""
+    dtype = np.result_type(exact_dtype(first.dtype), exact_dtype(second.dtype))
+    sparse = scipy.sparse.issparse(first) or scipy.sparse.issparse(second)
+    return _flat(first, dtype, sparse), _flat(second, dtype, sparse)
+
+
+def _flat(rows: Values, dtype: np.dtype, sparse: bool) -> FlatRows:
+    parts = [rows, [], []]
+    if sparse:
+        rows = scipy.sparse.csr_array(rows, dtype=dtype)
+        if not rows.has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+        parts = [rows.data, rows.indptr, rows.indices]
+    kinds = (dtype, np.int64, np.int64)
+    values, starts, columns = (np.require(*pair, "CA").reshape(-1) for pair in zip(parts, kinds, strict=True))
+    # These are views. Were some writeable and some not, each mix would be compiled.
+    values.flags.writeable = starts.flags.writeable = columns.flags.writeable = False
+    return FlatRows(values, starts, columns, rows.shape[1])
+
+
+@kernel
+def pair_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
+    """The squared distance of row `i` of `first` to row `j` of `second`, from differences in float64."""
+    total = 0.0
+    if len(first.starts) == 0:
+        left, right = np.uint64(i * first.width), np.uint64(j * first.width)
+        for column in range(np.uint64(first.width)):
+            total += (np.float64(first.values[left + column]) - second.values[right + column]) ** 2
+        return total
+    a, b = first.starts[i], second.starts[j]
+    while a < first.starts[i + 1] or b < second.starts[j + 1]:
+        here = first.columns[a] if a < first.starts[i + 1] else first.width
+        there = second.columns[b] if b < second.starts[j + 1] else first.width
+        mine = np.float64(first.values[a]) if here <= there else 0.0
+        total += (mine - (second.values[b] if there <= here else 0.0)) ** 2
+        a, b = a + (here <= there), b + (there <= here)
+    return total
+
+
+def squared_lengths(rows: Values) -> Array:
+    """The sum of squares of each row, in float64."""
+    if scipy.sparse.issparse(rows):
+        rows = scipy.sparse.csr_array(rows, dtype=FLOAT64)
+        return rows.multiply(rows).sum(axis=1)
+    return np.einsum("ij,ij->i", rows, rows, dtype=FLOAT64)
+
+
+def squared_distances(rows: Values, reference: Values, dtype: DTypeLike = FLOAT64) -> Array:
+    """A new (len(rows), len(reference)) array of `dtype`, from finite rows. Either side may be sparse.
+
+    It costs one product, about the mean of `reference`; pairs that cancel in it are taken from their
+    differences. So each entry has about ten digits (five in float32), and equal rows give exactly zero.
+    """
+    flat, dtype = flat_pair(rows, reference), np.dtype(dtype)
+    if len(flat[0].starts):
+        left, right = rows.astype(FLOAT64), reference.astype(FLOAT64)
+    else:
+        centre = reference.mean(axis=0, dtype=FLOAT64).astype(np.result_type(flat[0].values, dtype))
+        left, right = rows - centre, reference - centre
+    lengths = squared_lengths(left), squared_lengths(right)
+    longest = max(side.max(initial=0.0) for side in lengths)
+    if len(flat[0].starts) == 0:
+        kind = dtype if FLOAT32_RANGE[0] < longest < FLOAT32_RANGE[1] else FLOAT64
+        left, right = left.astype(kind, copy=False), right.astype(kind, copy=False)
+    products = np.ascontiguousarray(as_dense(left @ right.T))
+    _from_products(products, *lengths, _CANCELLED[products.dtype], *flat)
+    return products.astype(dtype, copy=False)
+
+
+@kernel
+def _from_products(
+    products: Array, lengths: Array, others: Array, cancelled: float, rows: FlatRows, reference: FlatRows
+) -> None:
+    for i in range(len(lengths)):
+        line, length, doubtful = products[i], lengths[i], 0
+        for j in range(len(others)):
+            distance = length + others[j] - 2.0 * line[j]
+            trusted = distance > cancelled * (length + others[j])
+            line[j] = distance if trusted else -1.0
+            doubtful += not trusted
+        for j in range(len(others) if doubtful else 0):
+            if line[j] < 0:
+                line[j] = pair_distance(rows, i, reference, j)
