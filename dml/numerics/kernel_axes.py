@@ -1,0 +1,76 @@
+"""The principal axes of a kernel matrix, and the map that places new rows on them."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse.linalg
+
+from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.spectra import component_signs, leading_eigenpairs
+
+_EPS = float(np.finfo(FLOAT64).eps)
+# Lanczos beats a full decomposition on a matrix with this many rows, and this many for each pair.
+_LANCZOS_ROWS, _ROWS_A_PAIR = 200, 25
+
+
+class KernelAxes(NamedTuple):
+    """A row whose kernel values against the fitted rows are `k` lies at `k @ projection + offset`."""
+
+    # In falling order. Those that are negative, or within rounding of zero, are zero, as are their axes.
+    values: Array
+    # Of shape (n_rows, count), with unit weighted length, and the largest entry of each column positive.
+    vectors: Array
+    projection: Array
+    offset: Array
+
+    @property
+    def embedding(self) -> Array:
+        """Where the fitted rows lie."""
+        return self.vectors * np.sqrt(self.values)
+
+
+def kernel_axes(kernel: Array, count: int, weights: Array | None = None) -> KernelAxes:
+    """The `count` greatest eigenpairs of the symmetric `kernel`, double-centred. It may be indefinite.
+
+    A writable C-ordered float64 `kernel` is overwritten. Positive `weights` count as repeats of the rows.
+    For classical scaling, pass `-distances**2 / 2`.
+    """
+    kernel = np.require(kernel, FLOAT64, ["C", "W"])
+    size, count = len(kernel), min(count, len(kernel))
+    roots = np.ones(size) if weights is None else np.sqrt(weights)
+    shares = roots**2 / (roots @ roots)
+    means = kernel @ shares
+    noise = 8 * _EPS * (roots @ roots) * np.abs(means).max()
+    kernel -= means
+    kernel -= (means - shares @ means)[:, None]
+    if weights is not None:
+        kernel *= roots
+        kernel *= roots[:, None]
+    values, vectors = greatest_eigenpairs(kernel, count)
+    values = np.where(values > max(noise, 1e-12 * values[0]), values, 0.0)
+    vectors = vectors / roots[:, None]
+    vectors *= component_signs(vectors.T)
+    scales = np.divide(1.0, np.sqrt(values), out=np.zeros(count), where=values > 0)
+    projection = roots[:, None] ** 2 * vectors * scales
+    # This centres each new row's kernel values.
+    projection -= np.outer(shares, projection.sum(axis=0))
+    return KernelAxes(values, vectors, projection, -means @ projection)
+
+
+def greatest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """As `leading_eigenpairs`, but a few pairs of a large matrix cost `O(size**2)`."""
+    size = len(matrix)
+    if size > max(_LANCZOS_ROWS, _ROWS_A_PAIR * count):
+        # Products are bound by memory, and the symmetric one reads half the matrix.
+        columns = np.asfortranarray(matrix.T)
+        operator = scipy.sparse.linalg.LinearOperator(
+            matrix.shape, lambda vector: scipy.linalg.blas.dsymv(1.0, columns, vector), dtype=FLOAT64
+        )
+        start = np.random.default_rng(0).uniform(-1, 1, size)
+        # It fails on a matrix of zeros, and stalls among eigenvalues that are only rounding.
+        with suppress(scipy.sparse.linalg.ArpackError):
+            values, vectors = scipy.sparse.linalg.eigsh(operator, count, which="LA", v0=start, maxiter=60)
+            return np.maximum(values[::-1], 0), vectors[:, ::-1]
+    return leading_eigenpairs(matrix, count)

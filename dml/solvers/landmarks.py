@@ -1,0 +1,126 @@
+"""Draw the rows that stand for all the others in a kernel or a manifold."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.collect import Collect, Pieces
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Request, Solver
+from dml.engine.view import Form
+from dml.numerics.arrays import Array, Values
+from dml.reductions.chosen_rows import ChosenRows
+from dml.storage.block import Block
+
+Result = TypeVar("Result")
+
+# Up to this many rows, the draw is scikit-learn's, which shuffles them all.
+_MOST_SHUFFLED = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Read-only: the solvers that ask for the same draw in one round are sent the same object."""
+
+    # Increasing row numbers, and those rows in the matrix's type: a NumPy array or a CSR array.
+    rows: Array
+    values: Values
+    # Positions in `rows`, in the order of the draw.
+    order: Array
+    _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def shared(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """`make()`, computed once for all the askers with that key."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    def weights(self, sample: Sample) -> Array | None:
+        """The landmarks' own weights; None means all ones."""
+        weights = sample.weights(slice(0, int(self.rows[-1]) + 1))
+        return None if weights is None else weights[self.rows]
+
+
+def count_rows(X: Matrix, sample: Sample) -> int:
+    """How many rows have a weight."""
+    weights = sample.weights(slice(0, X.shape[0]))
+    if weights is not None and not weights.any():
+        raise ValueError("No row has a weight above zero")
+    return X.shape[0] if weights is None else int(np.count_nonzero(weights))
+
+
+def draw_rows(length: int, sample: Sample, count: int, seed: int) -> Array:
+    """Up to `count` distinct row numbers, in random order, with chances in proportion to the weights.
+
+    Rows of weight zero do not affect the draw.
+    """
+    weights = sample.weights(slice(0, length))
+    if weights is None:
+        return _draw_evenly(length, count, seed)
+    present = np.flatnonzero(weights)
+    if not len(present):
+        raise ValueError("No row has a weight above zero")
+    weights = weights[present]
+    if weights.min() == weights.max():
+        return present[_draw_evenly(len(present), count, seed)]
+    # The first to ring of exponential clocks, whose rates are the weights.
+    times = np.log(np.random.default_rng(seed).standard_exponential(len(present))) - np.log(weights)
+    first = np.argpartition(times, min(count, len(times)) - 1)[:count]
+    return present[first[np.argsort(times[first])]]
+
+
+def _draw_evenly(length: int, count: int, seed: int) -> Array:
+    if length <= _MOST_SHUFFLED:
+        return np.random.RandomState(seed % 2**32).permutation(length)[:count].copy()
+    return np.random.default_rng(seed).choice(length, min(count, length), replace=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _DrawnRows(Collect):
+    """It is named by its recipe, so that the candidates of a fold share one draw."""
+
+    length: int
+    among: Sample
+    count: int
+    seed: int
+
+    takes_terms = False
+
+    @cached_property
+    def _drawn(self) -> Array:
+        return draw_rows(self.length, self.among, self.count, self.seed)
+
+    @cached_property
+    def _chosen(self) -> ChosenRows:
+        return ChosenRows(rows=np.sort(self._drawn))
+
+    def fold(self, state: Pieces | None, block: Block) -> Pieces:
+        block.require_finite(weights=self.among.weights(block.rows))
+        return self._chosen.fold(state, block)
+
+    def finish(self, state: Pieces) -> Landmarks:
+        rows, values = self._chosen.rows, super().finish(state)
+        values = values.tocsr() if scipy.sparse.issparse(values) else np.ascontiguousarray(values)
+        return Landmarks(rows, values, np.searchsorted(rows, self._drawn))
+
+    def gathered_bytes(self, form: Form) -> int:
+        return int(min(self.count, self.length) * form.shape[1] * form.cell_bytes)
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return length * form.cell_bytes
+
+
+def landmark_request(X: Matrix, sample: Sample, count: int, seed: int = 0) -> Request:
+    """What `draw_landmarks` asks, for a plan to `estimate`."""
+    return Request(X, _DrawnRows(length=X.shape[0], among=sample, count=int(count), seed=seed))
+
+
+def draw_landmarks(X: Matrix, sample: Sample, count: int, seed: int) -> Solver[Landmarks]:
+    """`count` rows of the sample, or all if it has no more, in one pass that refuses NaN and infinity."""
+    (landmarks,) = yield [landmark_request(X, sample, count, seed)]
+    return landmarks
