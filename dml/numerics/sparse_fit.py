@@ -13,6 +13,7 @@ from dml.numerics.group_descent import descend
 # Descent that has not settled after this many sweeps is helped by Newton steps.
 _SWEEPS_BEFORE_NEWTON = 96
 _MOST_NEWTON_STEPS = 32
+_APPROACH_RATIO, _MOST_APPROACH_STEPS, _SWEEPS_TO_APPROACH, _ROUGH_TOL = 2.0, 12, 16, 0.05
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,10 @@ class SparseProblem:
         """With `polish`, a last Newton step takes the result from `tol` to rounding."""
         how, penalties = self._how, l1 * self.groups.weights
         coef = np.zeros(len(self.cross)) if start is None else self._turned(start)
-        problem = self._gram, self._cross, self._squares**0.5, coef, self.groups.starts, penalties, float(l2)
-        sweeps = 0
+        sweeps = 0 if coef.any() else self._approach(coef, l1, l2)
         while True:
             most = min(_SWEEPS_BEFORE_NEWTON, how.max_iter - sweeps)
-            made, converged = descend(*problem, bool(how.positive), float(how.tol), int(most))
+            made, converged = self._descend(coef, penalties, l2, how.tol, most)
             sweeps += made
             if sweeps >= how.max_iter or (converged and not polish):
                 return SparseFit(self._turned_back(coef), max(sweeps, 1), converged)
@@ -74,6 +74,21 @@ class SparseProblem:
         residual = self._squares - coefs @ self.cross - overlap
         penalty = l1 * (self.groups.lengths(coefs) @ self.groups.weights)
         return np.maximum((1 - shrink) ** 2 * residual / 2 + penalty - shrink * overlap, 0.0)
+
+    def _descend(self, coef: Array, penalties: Array, l2: float, tol: float, most: int) -> tuple[int, bool]:
+        problem = self._gram, self._cross, self._squares**0.5, coef, self.groups.starts, penalties, float(l2)
+        return descend(*problem, bool(self._how.positive), float(tol), int(most))
+
+    def _approach(self, coef: Array, l1: float, l2: float) -> int:
+        """Come down to `l1` in rough steps, and count the sweeps.
+
+        From zero, a small penalty lets in nearly every correlated column, and they are slow to leave.
+        """
+        largest = self.groups.pulls(self.cross[None], self._how.positive).max(initial=0.0)
+        levels = largest / _APPROACH_RATIO ** np.arange(1, _MOST_APPROACH_STEPS + 1)
+        most, weights = min(_SWEEPS_TO_APPROACH, self._how.max_iter // (4 * len(levels))), self.groups.weights
+        levels = levels[levels > l1] if most else []
+        return sum(self._descend(coef, level * weights, l2, _ROUGH_TOL, most)[0] for level in levels)
 
     def _newton(self, coef: Array, penalties: Array, l2: float) -> None:
         """Steps on the groups in use. One that takes a lone coefficient to zero stops there, and drops it."""

@@ -142,3 +142,15 @@ def test_an_unfinished_descent_says_so_and_its_gap_bounds_the_loss(solver):
 def test_bad_parameters(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*regression(20, 5))
+
+
+def test_a_small_penalty_on_correlated_columns_converges_from_zero():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 40)) @ (np.arange(1, 41)[:, None] ** -0.7 * rng.normal(size=(40, 400)))
+    X += 0.1 * rng.normal(size=X.shape)
+    y = X[:, :20] @ rng.normal(size=20) + 0.01 * rng.normal(size=len(X))
+    X, y = X - X.mean(axis=0), y - y.mean()
+    alpha = 1e-4 * np.abs(y @ X).max() / len(y)
+    coef = Lasso(alpha).fit(X, y).coef_
+    slopes = (y - X @ coef) @ X / (len(y) * alpha)
+    assert np.where(coef != 0, np.abs(slopes - np.sign(coef)), np.abs(slopes) - 1).max() < 1e-4
