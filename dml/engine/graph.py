@@ -5,6 +5,7 @@ from typing import Any
 from uuid import uuid4
 
 import cloudpickle
+import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dml.engine.workspaces import Workspaces
@@ -35,7 +36,8 @@ class Graph:
 
     def tasks_for_cluster(self) -> dict[Any, Any]:
         """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
-        pickled = cloudpickle.dumps(self.tasks[self._job].value)
+        # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.
+        pickled = np.frombuffer(cloudpickle.dumps(self.tasks[self._job].value), np.uint8)
         return self.tasks | {self._job: Task(self._job, cloudpickle.loads, pickled)}
 
     def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:
