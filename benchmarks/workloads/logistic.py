@@ -64,13 +64,13 @@ def _fit(estimator: Any, X: Any, y: Any) -> Results:
     return {"coef": np.atleast_2d(estimator.coef_), "intercept": np.atleast_1d(estimator.intercept_)}
 
 
-def _dask_ml(store: Store, meter: Meter) -> Results:
+def _dask_ml(solver: str, store: Store, meter: Meter) -> Results:
     from dask_ml.linear_model import LogisticRegression
 
     from_zarr = dask_opener()
     with meter:
         X = from_zarr(store.X).rechunk({1: -1})
-        return _fit(LogisticRegression(), X, from_zarr(store.y).rechunk(X.chunks[:1]))
+        return _fit(LogisticRegression(solver=solver), X, from_zarr(store.y).rechunk(X.chunks[:1]))
 
 
 def _converged_scikit_learn(store: Store, meter: Meter) -> Results:
@@ -110,8 +110,12 @@ def _workload(name: str, about: str, data: Dataset, peers: list[Side], l1: float
     )
 
 
-# dask-ml fits two classes only. Its default solver is ADMM; its L-BFGS fails with current SciPy.
-_DASK_ML = [Side("dask-ml", _dask_ml, DASK_THREADS[:1])]
+# dask-ml fits two classes only. These solvers are some 20 times as fast as its default, ADMM, and its L-BFGS
+# fails with current SciPy.
+_DASK_ML = [
+    Side(f"dask-ml-{solver}", partial(_dask_ml, solver), DASK_THREADS)
+    for solver in ("newton", "proximal_grad")
+]
 _CONVERGED = Side("scikit-learn-converged", _converged_scikit_learn, BLAS_THREADS[:1])
 _TALL, _WIDE = _labelled(TALL), _labelled(WIDE)
 _MANY = _labelled(Dataset("low-rank", (200_000, 200), (20_000, None), write_low_rank), 10)
