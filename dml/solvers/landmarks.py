@@ -40,6 +40,13 @@ class Landmarks:
             self._derived[key] = make()
         return self._derived[key]
 
+    def latest(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """Like `shared`, for things so large that only one is kept."""
+        if self._derived.get(None, [None])[0] != key:
+            self._derived.pop(None, None)
+            self._derived[None] = key, make()
+        return self._derived[None][1]
+
     def weights(self, sample: Sample) -> Array | None:
         """The landmarks' own weights; None means all ones."""
         weights = sample.weights(slice(0, int(self.rows[-1]) + 1))

@@ -1,0 +1,158 @@
+"""Principal components in the feature space of a kernel."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dml.base.estimator import Fitted
+from dml.base.inputs import as_seed
+from dml.base.kernels import count_landmarks, kernel_of, landmark_bytes, plan_cross_product, plan_landmarks
+from dml.base.parameters import check_flag, check_number
+from dml.base.transformer import Transformer, numbered_names
+from dml.decomposition.pca import PCA
+from dml.engine.matrix import Matrix
+from dml.engine.report import Meter, Plan
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.solver import Solver
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.numerics.kernel_axes import KernelAxes, kernel_axes
+from dml.solvers.landmark_axes import landmark_axes
+from dml.solvers.landmark_basis import LandmarkBasis
+from dml.solvers.landmarks import Landmarks, draw_landmarks
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+from dml.transforms.kernel_map import KernelMap
+from dml.transforms.product import Product
+
+
+class KernelPCA(Transformer):
+    """Principal components in the feature space of a kernel.
+
+    With no more rows than landmarks the fit is exact, in one pass and `O(n_samples**2)` memory. Otherwise it
+    finds the best axes for all the rows in the span of the landmarks, in two passes and `O(n_landmarks**2)`
+    memory; but the linear kernel then stays exact, with the passes and memory of `PCA`.
+
+    Parameters
+    ----------
+    n_components : int or None
+        At most the number of landmarks. None means all whose eigenvalue is above zero.
+    kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
+    remove_zero_eig : bool
+        Leave out the components whose eigenvalue is zero or negative. They are otherwise zero.
+    n_landmarks : int or None
+        None means every row up to 5,000 rows, and 1,000 landmarks past that.
+    random_state : int, RandomState, Generator or None
+        Draws the landmarks.
+
+    Attributes
+    ----------
+    eigenvalues_ : float64 ndarray of shape (n_components,)
+        Of the centred kernel among all the rows: the sums of the squared scores.
+    eigenvectors_ : float64 ndarray of shape (n_landmarks, n_components)
+        The landmarks' entries. It and the next two are absent when `PCA` does the work.
+    X_fit_ : ndarray or CSR array of shape (n_landmarks, n_features)
+    landmark_indices_ : ndarray of shape (n_landmarks,)
+    report_ : dml.Report
+        `solver` is "exact", "landmarks", or that of `PCA`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: Any = "linear",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        remove_zero_eig: bool = False,
+        n_landmarks: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.remove_zero_eig = remove_zero_eig
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to `X` of shape (n_samples, n_features); `y` is ignored. A weight of 2 counts a row twice."""
+        return self._fit(X, None, sample_weight)
+
+    def _wanted(self, most: int) -> int:
+        check_flag(self.remove_zero_eig, "remove_zero_eig")
+        if self.n_components is None:
+            return most
+        check_number(self.n_components, "n_components", least=1, integer=True)
+        return min(int(self.n_components), most)
+
+    def _pca(self, X: Matrix) -> PCA:
+        return PCA(self._wanted(min(X.shape)), random_state=self.random_state)
+
+    def _memory(self, X: Matrix, count: int, exact: bool) -> int:
+        # A few axes are found in place; more need LAPACK's copies.
+        few = self._wanted(count) <= count // 25
+        return landmark_bytes(X, count, (2 if few else 5) if exact else 8)
+
+    def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
+        self._kernel = kernel_of(self, X.shape[1])
+        count, exact = count_landmarks(self.n_landmarks, X, sample)
+        for name in ("X_fit_", "landmark_indices_", "eigenvectors_"):
+            vars(self).pop(name, None)
+        if self._kernel.metric == "linear" and not exact:
+            pca = yield from self._pca(X)._fitting(X, None, sample, Meter())
+            squares = pca.singular_values_.astype(FLOAT64) ** 2
+            squares *= squares > 1e-12 * squares[0]
+            self._set_map(squares, pca.components_.T * (squares > 0), np.zeros(len(squares)))
+            self._origin = pca.mean_
+            return Fitted(pca.report_.solver, pca.report_.error_estimate)
+        self._memory(X, count, exact)
+        landmarks = yield from draw_landmarks(X, sample, count, 0 if exact else as_seed(self.random_state))
+        if exact:
+            axes = self._exact_axes(landmarks, landmarks.weights(sample))
+        else:
+            axes = yield from landmark_axes(
+                LandmarkBasis.of(self._kernel, landmarks), X, sample, self._wanted(count)
+            )
+        self._set_map(axes.values, axes.projection, axes.offset)
+        self.eigenvectors_ = axes.vectors[:, : len(self.eigenvalues_)].copy()
+        self.X_fit_, self.landmark_indices_ = landmarks.values, landmarks.rows
+        return Fitted("exact" if exact else "landmarks")
+
+    def _exact_axes(self, landmarks: Landmarks, weights: Array | None) -> KernelAxes:
+        rows, wanted = landmarks.values, self._wanted(len(landmarks.rows))
+        if self._kernel.metric != "linear":
+            return kernel_axes(self._kernel(rows, rows), wanted, weights)
+        # Centred rows do not cancel in their products. The axes are then kept in the columns' own terms.
+        block = Block.of(rows, 0, 0, Workspace())
+        shift = block.shift_near_mean()
+        moved = block.shifted(shift).values
+        axes = kernel_axes(self._kernel(moved, moved), wanted, weights)
+        shares = np.ones(block.shape[0]) if weights is None else weights
+        self._origin = shift + moved.T @ shares / shares.sum()
+        return axes._replace(projection=moved.T @ axes.projection)
+
+    def _set_map(self, values: Array, projection: Array, offset: Array) -> None:
+        everything = self.n_components is not None and not self.remove_zero_eig
+        kept = len(values) if everything else np.count_nonzero(values)
+        self.eigenvalues_, self._offset = values[:kept], offset[:kept]
+        self._projection = np.ascontiguousarray(projection[:, :kept])
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        count, exact = count_landmarks(self.n_landmarks, X, ALL_ROWS)
+        if kernel_of(self, X.shape[1]).metric == "linear" and not exact:
+            return self._pca(X)._plan(X, y)
+        memory = self._memory(X, count, exact)
+        return plan_landmarks("exact", X, count, memory) if exact else plan_cross_product(X, count, memory)
+
+    def _view(self, X: Matrix) -> Matrix:
+        if self._kernel.metric == "linear":
+            return X.then(Product(self._projection.astype(result_dtype(X.dtype), copy=False), self._origin))
+        return X.then(KernelMap(self._kernel, self.X_fit_, self._projection, self._offset).suited_to(X.form))
+
+    def _names_out(self, names: Array) -> Array:
+        return numbered_names("kernelpca", len(self.eigenvalues_))

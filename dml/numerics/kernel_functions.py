@@ -1,0 +1,63 @@
+"""Kernels between rows, by scikit-learn's names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
+from dml.numerics.distances import squared_distances
+from dml.numerics.elementwise import decay_in_place
+
+
+@dataclass(frozen=True)
+class KernelFunction:
+    # One of scikit-learn's names, or a function of two rows.
+    metric: Any
+    # Pairs of a keyword and its value.
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def definite(self) -> bool:
+        """Whether its matrices are known to have no negative eigenvalue."""
+        if self.metric == "poly":
+            options = dict(self.options)
+            return bool(options["coef0"] >= 0 and options["degree"] % 1 == 0)
+        return self.metric in ("linear", "rbf", "laplacian", "cosine", "chi2")
+
+    def __call__(self, rows: Values, landmarks: Values, dtype: np.dtype = FLOAT64) -> Array:
+        """A new (len(rows), len(landmarks)) array, from finite rows. It is float64 unless `dtype` is safe."""
+        options = dict(self.options)
+        if self.metric == "rbf":
+            values = squared_distances(rows, landmarks, dtype)
+            decay_in_place(values, options["gamma"])
+            return values
+        same, rows = rows is landmarks, rows.astype(FLOAT64, copy=False)
+        landmarks = rows if same else landmarks.astype(FLOAT64, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self._values(rows, landmarks, options)
+            if not np.isfinite(values.sum()):
+                raise ValueError(
+                    f"The kernel {self.metric!r} gave NaN or infinity; rescale X or change its parameters"
+                )
+        return values
+
+    def _values(self, rows: Values, landmarks: Values, options: dict[str, Any]) -> Array:
+        if self.metric == "linear":
+            return as_dense(rows @ landmarks.T)
+        if self.metric == "poly" and options["degree"] in range(2, 9):
+            # Many times quicker than a general power.
+            base = as_dense(rows @ (options["gamma"] * landmarks).T)
+            base += options["coef0"]
+            values = base * base
+            for _ in range(int(options["degree"]) - 2):
+                values *= base
+            return values
+        if self.metric in ("chi2", "additive_chi2"):
+            # scikit-learn takes these from dense, writable rows only.
+            rows, landmarks = np.array(as_dense(rows)), np.array(as_dense(landmarks))
+        elif scipy.sparse.issparse(rows) != scipy.sparse.issparse(landmarks):
+            landmarks = (scipy.sparse.csr_array if scipy.sparse.issparse(rows) else as_dense)(landmarks)
+        return pairwise_kernels(rows, landmarks, metric=self.metric, **options)
