@@ -1,0 +1,90 @@
+"""The exact nearest rows, in memory.
+
+A product or a k-d tree only proposes candidates. Each is then measured by `pair_distance` and ranked by
+(distance, row number), so the answer is the same by either route and however the rows are cut.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from dml.numerics.arrays import Array, Values, as_dense
+from dml.numerics.box_tree import BoxTree
+from dml.numerics.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
+from dml.numerics.shortlists import Shortlists
+
+# No tree is tried on more columns.
+TREE_COLUMNS = 32
+# A tree beats products from about this many rows for each of the 2 ** dimension cells around a query.
+_ROWS_A_CELL = 300
+_PROBES, _PROBED_ROWS = 32, 32_768
+
+
+class RowSearch:
+    """Finite reference rows, dense or sparse. Make one and keep it: it keeps its tree. Threads may share it.
+
+    Only the rows at `places` (default: all) are searched. They are numbered from `first`.
+    """
+
+    def __init__(self, reference: Values, places: Array | None = None, first: int = 0) -> None:
+        self.sparse = scipy.sparse.issparse(reference)
+        self.rows = scipy.sparse.csr_array(reference) if self.sparse else np.ascontiguousarray(reference)
+        self.places, self.first = np.arange(reference.shape[0]) if places is None else places, first
+        self.tree = BoxTree(self.rows[self.places], first + self.places) if self._suits_tree() else None
+
+    def nearest(self, queries: Values, k: int) -> tuple[Array, Array]:
+        """Euclidean distances in float64 and row numbers, both (n_queries, k), the nearest first."""
+        if not 1 <= k <= len(self.places):
+            raise ValueError(f"Cannot find {k} neighbours among {len(self.places):,} rows")
+        best = Shortlists.empty(queries.shape[0], k)
+        if queries.shape[0]:
+            Queries(best, queries, len(self.places)).meet(self)
+        return np.sqrt(best.squares), best.numbers
+
+    @cached_property
+    def shuffled(self) -> Array:
+        """Were the rows met in sorted order, each could displace the one before it."""
+        return np.random.default_rng(0).permutation(self.places)
+
+    def _suits_tree(self) -> bool:
+        count, width = len(self.places), self.rows.shape[1]
+        if self.sparse or width > TREE_COLUMNS or count < 2 * _ROWS_A_CELL:
+            return False
+        if width <= 4 or count > _ROWS_A_CELL * 2**width:
+            return True
+        # The rows may lie near a surface. Its dimension shows in how fast the neighbours recede.
+        best, probes = Shortlists.empty(_PROBES, 16), self.rows[self.shuffled[:_PROBES]]
+        DenseScreen(best, probes, 0).improve(self.rows, self.shuffled[_PROBES:_PROBED_ROWS], 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            dimension = 2 / np.log(best.squares[:, -1:] / best.squares[:, :-1]).mean()
+        # A tree's cuts follow the columns, not the surface, which costs it some.
+        return bool(0 < 1.3 * dimension < np.log2(count / _ROWS_A_CELL))
+
+
+class Queries:
+    """Finite rows, at least one, that meet `total` reference rows part by part and keep the `best`."""
+
+    def __init__(self, best: Shortlists, queries: Values, total: int) -> None:
+        self._best, self._total = best, total
+        self._queries = scipy.sparse.csr_array(queries) if scipy.sparse.issparse(queries) else queries
+
+    def meet(self, search: RowSearch) -> None:
+        best, queries = self._best, self._queries
+        if search.sparse:
+            screen_sparse(best, scipy.sparse.csr_array(queries), search.rows, search.shuffled, search.first)
+        elif scipy.sparse.issparse(queries):
+            for part in slices(queries.shape[0], -(-TILE_CELLS // queries.shape[1])):
+                Queries(best.part(part), as_dense(queries[part]), len(search.places)).meet(search)
+        elif search.tree is not None:
+            with np.errstate(over="ignore"):
+                require_squares(
+                    np.square(max(np.abs(queries).max(), np.abs(search.tree.boxes[1]).max()), dtype=float)
+                )
+            search.tree.improve(best, queries)
+        else:
+            self._screen.improve(search.rows, search.shuffled, search.first)
+
+    @cached_property
+    def _screen(self) -> DenseScreen:
+        return DenseScreen(self._best, self._queries, self._total)
