@@ -1,0 +1,4 @@
+apiVersion: v2
+name: dml
+description: One dml command, or a standing cluster for dml, on the Dask operator
+version: 0.1.0

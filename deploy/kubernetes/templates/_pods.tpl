@@ -1,0 +1,118 @@
+{{/* Workers read each other's scratch files, so a Pod's own disk will not do. */}}
+{{- define "dml.scratch" -}}
+{{- $volume := clean .Values.volume.mountPath -}}
+{{- $scratch := .Values.scratch | default (printf "%s/scratch" $volume) -}}
+{{- $onVolume := and .Values.volume.claim (hasPrefix (printf "%s/" $volume) (printf "%s/" (clean $scratch))) -}}
+{{- if not (or $onVolume (contains "://" $scratch)) -}}
+{{- fail "Every Pod must see the scratch space: set scratch to a URL, or set volume.claim and keep scratch under volume.mountPath" -}}
+{{- end -}}
+{{- $scratch -}}
+{{- end }}
+
+{{/* What all Pods share. */}}
+{{- define "dml.pod" -}}
+automountServiceAccountToken: false
+# Dask would take the variables of a Service named dask-* for settings.
+enableServiceLinks: false
+{{- with .Values.imagePullSecret }}
+imagePullSecrets: [{name: {{ quote . }}}]
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ int .Values.user }}
+  runAsGroup: {{ int .Values.group }}
+  seccompProfile: {type: RuntimeDefault}
+volumes:
+  - {name: spill, emptyDir: {}}
+  {{- with .Values.volume.claim }}
+  - {name: shared, persistentVolumeClaim: {claimName: {{ quote . }}}}
+  {{- end }}
+{{- end }}
+
+{{/* What all containers share. Takes the chart's context and a key of `pods`. */}}
+{{- define "dml.container" -}}
+{{- $role := last . -}}
+{{- with first . -}}
+{{- $size := get .Values.pods $role -}}
+{{- /* BLAS would count the node's cores. A worker already runs one task on each of its own. */ -}}
+{{- $threads := eq $role "worker" | ternary 1 $size.cpus | toString -}}
+{{- $env := dict
+  "DASK_SCHEDULER_ADDRESS" (printf "tcp://%s-scheduler.%s.svc:8786" .Release.Name .Release.Namespace)
+  "DASK_DML__SCRATCH" (include "dml.scratch" .)
+  "OMP_NUM_THREADS" $threads
+  "OPENBLAS_NUM_THREADS" $threads
+  "HOME" "/var/tmp"
+  "TMPDIR" "/var/tmp"
+-}}
+{{- if eq $role "scheduler" -}}
+{{- /* Without the HTTP API, the operator can retire workers safely only if it has the same version of Dask. */ -}}
+{{- $routes := list "distributed.http.scheduler.api" "distributed.http.scheduler.prometheus" "distributed.http.health" -}}
+{{- $_ := set $env "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES" (toJson $routes) -}}
+{{- end -}}
+image: {{ quote .Values.image }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+# Requests default to the limits.
+resources:
+  limits:
+    cpu: "{{ int $size.cpus }}"
+    memory: {{ int $size.memoryMiB }}Mi
+    ephemeral-storage: {{ int $size.diskGiB }}Gi
+volumeMounts:
+  - {name: spill, mountPath: /var/tmp}
+  {{- if .Values.volume.claim }}
+  - {name: shared, mountPath: {{ quote .Values.volume.mountPath }}}
+  {{- end }}
+{{- /* A relative output path must not end up on a disk that goes with the Pod. */}}
+workingDir: {{ empty .Values.volume.claim | ternary "/" .Values.volume.mountPath | quote }}
+env:
+  {{- range $name, $value := mergeOverwrite $env .Values.env }}
+  - {name: {{ quote $name }}, value: {{ quote $value }}}
+  {{- end }}
+{{- with .Values.secret }}
+envFrom: [{secretRef: {name: {{ quote . }}}}]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The spec of a DaskCluster, standing or within a DaskJob. */}}
+{{- define "dml.cluster" -}}
+worker:
+  replicas: {{ int .Values.workers.count }}
+  spec:
+    {{- include "dml.pod" . | nindent 4 }}
+    containers:
+      - name: worker
+        command: [dask, worker]
+        args:
+          # The operator finds the Deployment of a retired worker by this name.
+          - --name=$(DASK_WORKER_NAME)
+          - --nthreads={{ int .Values.pods.worker.cpus }}
+          # The rest is for the nanny, and lets Dask act before the kernel does.
+          - --memory-limit={{ div (mul .Values.pods.worker.memoryMiB 9) 10 }}MiB
+          - --no-dashboard
+        {{- include "dml.container" (list . "worker") | nindent 8 }}
+scheduler:
+  spec:
+    {{- include "dml.pod" . | nindent 4 }}
+    containers:
+      - name: scheduler
+        command: [dask, scheduler, --no-dashboard]
+        ports: [{name: http, containerPort: 8787}]
+        readinessProbe:
+          httpGet: {path: /health, port: http}
+          periodSeconds: 5
+          # A busy scheduler answers late, and has no other to take its place.
+          timeoutSeconds: 30
+        {{- include "dml.container" (list . "scheduler") | nindent 8 }}
+  service:
+    type: ClusterIP
+    selector:
+      dask.org/cluster-name: {{ quote .Release.Name }}
+      dask.org/component: scheduler
+    # The operator looks these up by name.
+    ports:
+      - {name: tcp-comm, port: 8786}
+      - {name: http-dashboard, port: 8787}
+{{- end }}
