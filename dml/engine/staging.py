@@ -41,7 +41,10 @@ class Stage:
             view = View(self._computed_source(view))
         axis = work.panels.value
         shape = view.source.shape
-        source = view.source.in_panels(int(shape[1] > shape[0]) if axis is None else axis)
+        source = view.source
+        # Sparse values would be copied to be cut the other way.
+        if axis is not None or source.density is None:
+            source = source.in_panels(int(shape[1] > shape[0]) if axis is None else axis)
         if axis is not None and (source, axis) in self._copies:
             source = self._copies[source, axis][-1]
         placed = replace(work, view=View(source, view.transforms))
@@ -64,7 +67,7 @@ class Stage:
 
     def _computed_source(self, view: View) -> Source:
         if signature(view) not in self._computed:
-            self._computed[signature(view)] = view, DaskSource(to_dask(view))
+            self._computed[signature(view)] = view, DaskSource(to_dask(view), view)
         return self._computed[signature(view)][1]
 
     def close(self) -> None:

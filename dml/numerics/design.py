@@ -11,6 +11,7 @@ import scipy.sparse
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
 from dml.numerics.gram import cross_product
 from dml.numerics.jit import kernel
+from dml.numerics.shifting import unsigned
 
 # The cells that stay in the second-level cache between the two products of a sweep.
 _CACHED_CELLS = 100_000
@@ -151,13 +152,13 @@ class _Sparse(Design):
 
     def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
         slopes = coefficients[:, : len(self.centre)] * self.multipliers
-        scores = self.values @ slopes.T
+        scores = _product(self.values, slopes.T, transposed=False)
         scores += (coefficients[:, -1] if self.intercept else 0.0) - slopes @ self.centre
         residuals = link(slice(0, len(self.rows)), scores)
         if norms is not None:
             norms[:] = 1 + self._with_data(self.values, self.values.data**2) @ self.multipliers**2
         sums = residuals.sum(axis=0)[:, None]
-        total = ((self.values.T @ residuals).T - sums * self.centre) * self.multipliers
+        total = (_product(self.values, residuals, transposed=True).T - sums * self.centre) * self.multipliers
         return np.hstack([total, sums]) if self.intercept else total
 
     def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
@@ -178,3 +179,30 @@ class _Sparse(Design):
     @staticmethod
     def _with_data(values: Values, data: Array) -> Values:
         return type(values)((data, values.indices, values.indptr), shape=values.shape)
+
+
+def _product(values: Values, right: Array, transposed: bool) -> Array:
+    """For one vector a kernel is twice as fast as SciPy, whose transpose of a slab is a copy."""
+    if right.shape[1] > 1:
+        return (values.T if transposed else values) @ right
+    out = np.zeros(values.shape[transposed])
+    vector, data = (np.require(array, FLOAT64, ["C", "A", "W"]) for array in (right[:, 0], values.data))
+    gathers = (values.format == "csr") != transposed
+    _sparse_times(values.indptr.astype(np.uint64), unsigned(values.indices), data, gathers, vector, out)
+    return out[:, None]
+
+
+@kernel
+def _sparse_times(
+    starts: Array, places: Array, data: Array, gathers: bool, vector: Array, out: Array
+) -> None:
+    for line in range(len(starts) - 1):
+        if gathers:
+            total = 0.0
+            for entry in range(starts[line], starts[line + 1]):
+                total += data[entry] * vector[places[entry]]
+            out[line] = total
+        else:
+            factor = vector[line]
+            for entry in range(starts[line], starts[line + 1]):
+                out[places[entry]] += factor * data[entry]

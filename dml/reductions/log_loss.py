@@ -13,6 +13,7 @@ from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.design import Design
 from dml.numerics.hashing import random_uniform
 from dml.numerics.log_loss import log_loss, margin_range, score_count
+from dml.reductions.coordinates import Columns
 from dml.storage.block import Block
 
 
@@ -27,35 +28,6 @@ class Structure(IntEnum):
 
     def grams(self, classes: int) -> int:
         return (0, classes, classes * (classes - 1) // 2)[self]
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """The coordinates of a fit: `(X - shift - centre) * multipliers`, then ones if there is an intercept."""
-
-    centre: Array
-    multipliers: Array
-    intercept: bool
-    # For sparse columns that are too far from zero to be centred after a product.
-    shift: Array | None = None
-
-    @property
-    def width(self) -> int:
-        return len(self.centre) + self.intercept
-
-    @property
-    def origin(self) -> Array:
-        return self.centre if self.shift is None else self.centre + self.shift
-
-    def select(self, columns: Array) -> "Columns":
-        shift = None if self.shift is None else self.shift[columns]
-        return Columns(self.centre[columns], self.multipliers[columns], self.intercept, shift)
-
-    def design(self, block: Block, weights: Array) -> Design:
-        values, rows = block.values, np.flatnonzero(weights)
-        if self.shift is not None:
-            values, rows = block.shifted(self.shift, np.sign(weights)).values, np.arange(len(rows))
-        return Design.of(values, rows, self.centre, self.multipliers, self.intercept)
 
 
 @dataclass(frozen=True)

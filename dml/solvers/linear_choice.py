@@ -15,7 +15,7 @@ from dml.numerics.sparse_fit import Descent
 from dml.solvers.lasso_tall import TallLasso
 from dml.solvers.lasso_wide import WideLasso
 from dml.solvers.linear_route import Route
-from dml.solvers.ridge_large import EXPECTED_STEPS, LargeRidge
+from dml.solvers.ridge_large import IterationFirst, LargeRidge
 from dml.solvers.ridge_tall import TallRidge
 from dml.solvers.ridge_wide import WideRidge
 
@@ -23,8 +23,11 @@ from dml.solvers.ridge_wide import WideRidge
 _FEW_COLUMNS = 384
 # Past this many sparse columns, a lasso's working set is far cheaper than the cross-product.
 _MANY_SPARSE_COLUMNS = 4096
-# The multiplications of a dense factorisation that cost as much as one stored value in a pass.
-_STORED_VALUE_COST = 1000
+# In multiplications of a dense factorisation: a sparse entry in a pass, from memory or a store; and the pass.
+_MEMORY_ENTRY_COST, _STORED_ENTRY_COST, _PASS_COST = 100, 1000, 3e7
+# Least squares also finds the singular values.
+_SPECTRUM_COST = 8
+_FEWEST_STEPS = 30
 
 
 class Choice(NamedTuple):
@@ -39,11 +42,15 @@ def ridge_routes(
     (rows, width), density = X.shape, X.form.density
     problem = X, y, sample, centre
     direct = TallRidge(*problem, unpenalised) if width <= max(rows, _FEW_COLUMNS) else WideRidge(*problem)
-    large, size = LargeRidge(*problem, tol, max_iter), min(X.shape)
-    stored = (density or 1.0) * rows * width
-    costly = size > _MANY_SPARSE_COLUMNS and size**3 / 3 > EXPECTED_STEPS * _STORED_VALUE_COST * stored
-    # Only a penalty promises that the iteration ends soon.
-    return [large] if costly and density is not None and not unpenalised else [direct, large]
+    large = LargeRidge(*problem, tol, max_iter)
+    if density is None:
+        return [direct, large]
+    entry = _MEMORY_ENTRY_COST if X.source.in_memory else _STORED_ENTRY_COST
+    factoring = min(X.shape) ** 3 / 3 * (_SPECTRUM_COST if unpenalised else 1)
+    steps = int(factoring / (entry * density * rows * width + _PASS_COST))
+    if steps >= _FEWEST_STEPS:
+        return [IterationFirst(*problem, tol, min(steps, max_iter), direct=direct), large]
+    return [direct, large]
 
 
 def lasso_routes(

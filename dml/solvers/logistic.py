@@ -13,12 +13,13 @@ from dml.engine.sample import Weights
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
-from dml.reductions.log_loss import Columns, LogLoss, Structure
+from dml.reductions.coordinates import Columns, standard_columns
+from dml.reductions.log_loss import LogLoss, Structure
 from dml.reductions.moments import ColumnMoments
 from dml.solvers.logistic_active import minimise_active
 from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
-from dml.solvers.logistic_problem import Model, Problem, Rows, Solution, standard_columns
+from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 from dml.solvers.logistic_wide import by_row_products, by_working_set, wide_plan
 
 # Rows drawn for the start take at most this many bytes, and this share of the memory limit.

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from dml.engine.solver import Solver
-from dml.reductions.log_loss import Columns, LogLoss, Structure
+from dml.reductions.coordinates import Columns
+from dml.reductions.log_loss import LogLoss, Structure
 from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
 from dml.solvers.logistic_problem import Model, Problem, Rows, Solution

@@ -10,7 +10,8 @@ import numpy as np
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.quasi_newton import Quadratic
-from dml.reductions.log_loss import Columns, Curvature, LogLoss, LossAt, Structure
+from dml.reductions.coordinates import Columns
+from dml.reductions.log_loss import Curvature, LogLoss, LossAt, Structure
 from dml.solvers.logistic_curvature import Costs, hessian_blocks
 from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 

@@ -12,14 +12,11 @@ from dml.engine.solver import Solver, ask
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, Values
 from dml.numerics.log_loss import score_count
-from dml.reductions.log_loss import Columns, LogLoss, LossAt
-from dml.reductions.moments import Moments
+from dml.reductions.coordinates import Columns
+from dml.reductions.log_loss import LogLoss, LossAt
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.columns import select_columns
-
-# A sparse column whose mean is this many deviations from zero is shifted before any product.
-_FAR = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,17 +104,6 @@ class Solution(NamedTuple):
     converged: bool
     # There is no minimum: some direction improves the fit for ever.
     separable: bool = False
-
-
-def standard_columns(moments: Moments, intercept: bool, sparse: bool) -> Columns:
-    mean = moments.mean
-    variances = moments.squares / moments.weight + (0.0 if intercept else mean**2)
-    multipliers = np.where(variances > 0, variances, 1.0) ** -0.5
-    centre = mean if intercept else np.zeros(len(mean))
-    far = centre**2 > _FAR**2 * variances
-    if sparse and far.any():
-        return Columns(centre * ~far, multipliers, intercept, centre * far)
-    return Columns(centre, multipliers, intercept)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.column_scores import Probe
 from dml.numerics.log_loss import log_loss
 from dml.numerics.summaries import Gram
-from dml.reductions.log_loss import Columns
+from dml.reductions.coordinates import Columns, standard_columns
 from dml.reductions.moments import ColumnMoments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
@@ -23,7 +23,7 @@ from dml.solvers.column_search import ColumnSearch
 from dml.solvers.logistic_active import minimise_active
 from dml.solvers.logistic_curvature import Costs
 from dml.solvers.logistic_newton import minimise
-from dml.solvers.logistic_problem import Model, Problem, Rows, Solution, standard_columns
+from dml.solvers.logistic_problem import Model, Problem, Rows, Solution
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
 from dml.solvers.sides import RowSide
 from dml.storage.block import Block

@@ -1,6 +1,6 @@
-"""Ridge and least squares when no cross-product fits: conjugate gradients, one pass a step."""
+"""Ridge and least squares with no cross-product: conjugate gradients, one pass a step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,12 +8,11 @@ from dml.engine.budget import Budget
 from dml.engine.drive import estimate
 from dml.engine.report import Plan
 from dml.engine.solver import Request, Solver, ask
-from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.summaries import GramTimes
+from dml.numerics.arrays import Array
 from dml.reductions.column_products import ColumnProducts, Products
-from dml.reductions.standardising import Standardising
+from dml.reductions.coordinates import Columns, standard_columns
+from dml.reductions.normal_products import NormalProducts
 from dml.solvers.linear_route import Models, Penalties, Route
-from dml.solvers.sides import FeatureSide
 
 SOLVER = "conjugate_gradient"
 EXPECTED_STEPS = 100
@@ -34,8 +33,10 @@ class LargeRidge(Route):
     _first: Products | None = field(default=None, init=False)
 
     def plan(self, models: int) -> Plan:
-        directions = np.broadcast_to(0.0, (self.X.shape[1], self.crowd * models * self.target_count))
-        copies, memory = estimate(self._request(directions, directions.size), Budget.of(self.X.source))
+        width = self.X.shape[1]
+        directions = np.broadcast_to(0.0, (self.crowd * models * self.target_count, width))
+        request = self._request(Columns(np.zeros(width), np.ones(width), False), directions, directions.size)
+        copies, memory = estimate(request, Budget.of(self.X.source))
         return Plan(SOLVER, copies + 1 + min(EXPECTED_STEPS, self.max_iter), memory)
 
     def start(self) -> Solver[None]:
@@ -46,6 +47,8 @@ class LargeRidge(Route):
         yield from self.start()
         assert self._first is not None
         (cross, squares), moments = self._first.about(self.centre), self._first.moments
+        standard = standard_columns(moments, self.centre, self.X.form.density is not None)
+        centred = replace(standard, multipliers=np.ones(len(squares)), intercept=False)
         shifts = penalties.l2.ravel()
         residual = np.tile(cross, (len(penalties.l2), 1))
         # Scaling would change which solution has least norm, and would scatter a wide matrix's null space.
@@ -62,9 +65,8 @@ class LargeRidge(Route):
             if not len(live) or steps.max() >= self.max_iter:
                 break
             along = direction[live]
-            request = self._request(np.ascontiguousarray(along.T), coef.size)
-            (summed,) = yield [request]
-            image = self._side().total(summed, GramTimes(along.T)) + shifts[live, None] * along
+            (product,) = yield [self._request(centred, along, coef.size)]
+            image = product + shifts[live, None] * along
             step = (size[live] / _dots(along, image))[:, None]
             coef[live] += step * along
             residual[live] -= step * image
@@ -82,11 +84,27 @@ class LargeRidge(Route):
             columns, coef.T.reshape(-1, *shape), origin, SOLVER, error, counts, converged=not len(live)
         )
 
-    def _side(self) -> FeatureSide:
-        return FeatureSide(self.X, self.sample, Standardising(self.centre))
+    def _request(self, columns: Columns, directions: Array, held_values: int) -> Request:
+        products = NormalProducts(columns, directions, self.sample)
+        return Request(self.X, products, held_bytes=_ARRAYS * 8 * held_values)
 
-    def _request(self, directions: Array, held_values: int) -> Request:
-        return self._side().request(GramTimes(directions), FLOAT64, held_bytes=_ARRAYS * 8 * held_values)
+
+@dataclass(eq=False)
+class IterationFirst(LargeRidge):
+    """For sparse data whose cross-product fits, but is slow to factor. It is used if `max_iter` runs out."""
+
+    direct: Route = field(kw_only=True)
+
+    def plan(self, models: int) -> Plan:
+        plan, direct = super().plan(models), self._direct().plan(models)
+        return replace(plan, memory=max(plan.memory, direct.memory))
+
+    def fit(self, penalties: Penalties) -> Solver[Models]:
+        models = yield from super().fit(penalties)
+        return models if models.converged else (yield from self._direct().fit(penalties))
+
+    def _direct(self) -> Route:
+        return replace(self.direct, sample=self.sample, crowd=self.crowd)
 
 
 def _dots(first: Array, second: Array) -> Array:

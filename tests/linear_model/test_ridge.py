@@ -2,6 +2,7 @@ import dask
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 from sklearn import linear_model as reference
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
@@ -9,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 import dml
 from dml.linear_model import Ridge, RidgeCV
 from dml.numerics.ridge_systems import GramSystem
+from dml.solvers import linear_choice
 from tests.support import as_storage, counted, to_zarr
 from tests.support.regression import counts, iterate_only, regression
 
@@ -136,6 +138,17 @@ def test_less_memory_costs_passes_and_not_accuracy(tmp_path):
         assert plan.solver == model.report_.solver == solver
         assert model.report_.passes > 1
         np.testing.assert_allclose(model.scores_, roomy.scores_, atol=1e-4)
+
+
+@pytest.mark.parametrize(("penalty", "solver"), [(10.0, "conjugate_gradient"), (1e-6, "gram")])
+def test_very_sparse_data_is_iterated_on_until_that_proves_slow(penalty, solver, monkeypatch):
+    monkeypatch.setattr(linear_choice, "_PASS_COST", 0)
+    rng = np.random.default_rng(0)
+    X, y = scipy.sparse.random_array((420, 400), density=0.02, rng=rng), rng.normal(size=420)
+    model = Ridge(penalty).fit(X, y)
+    expected = reference.Ridge(penalty, solver="svd").fit(X.toarray(), y).coef_
+    assert model.report_.solver in (solver, solver.replace("gram", "tsqr"))
+    assert np.linalg.norm(model.coef_ - expected) <= 1e-4 * np.linalg.norm(expected)
 
 
 def test_positive():
