@@ -7,6 +7,9 @@ import numpy as np
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
+# Long lists are walked this many places at a time.
+_STRIDE = np.uint64(16)
+
 
 class Shortlists(NamedTuple):
     """Squared distances and row numbers, both (n_queries, k), the nearest first."""
@@ -25,13 +28,20 @@ class Shortlists(NamedTuple):
 @kernel
 def offer(squares: Array, numbers: Array, square: float, number: int) -> None:
     """Put a row into one query's list, if it beats the last."""
-    last = place = len(squares) - 1
-    while place >= 0:
-        at = np.uint64(place)
-        if squares[at] < square or (squares[at] == square and numbers[at] < number):
+    one, last = np.uint64(1), np.uint64(len(squares) - 1)
+    if squares[last] < square or (squares[last] == square and numbers[last] < number):
+        return
+    place = last
+    while place >= _STRIDE and squares[place - _STRIDE] > square:
+        place -= _STRIDE
+    # Apart, each of these loops becomes one block move.
+    for step in range(last - place):
+        squares[last - step] = squares[last - step - one]
+    for step in range(last - place):
+        numbers[last - step] = numbers[last - step - one]
+    while place:
+        before = place - one
+        if squares[before] < square or (squares[before] == square and numbers[before] < number):
             break
-        if place < last:
-            squares[at + np.uint64(1)], numbers[at + np.uint64(1)] = squares[at], numbers[at]
-        place -= 1
-    if place < last:
-        squares[place + 1], numbers[place + 1] = square, number
+        squares[place], numbers[place], place = squares[before], numbers[before], before
+    squares[place], numbers[place] = square, number
