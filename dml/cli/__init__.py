@@ -16,6 +16,7 @@ from dml.cli.pca import pca
 from dml.cli.predict import predict
 from dml.cli.project import project
 from dml.cli.select import select
+from dml.cli.storage_options import take_storage_options
 from dml.cli.transform import transform
 
 
@@ -28,3 +29,7 @@ from dml.cli.transform import transform
 @click.version_option(dml.__version__, message="dml %(version)s")
 def main() -> None:
     """Machine learning on matrices larger than memory. Start with `dml demo`."""
+
+
+for _command in main.commands.values():
+    take_storage_options(_command)

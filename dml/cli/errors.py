@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from dml.cli.printing import printable
+from dml.storage.redaction import without_secrets
 
 _BAD_INPUT = (ValueError, TypeError, OSError, MemoryError, ImportError)
 
@@ -54,6 +55,7 @@ class PlainErrors(click.Group):
 
 
 def _say(message: str) -> None:
+    message = without_secrets(message)
     click.echo(f"dml: {printable(' '.join(map(str.strip, message.splitlines())))}", err=True)
 
 

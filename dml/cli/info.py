@@ -27,14 +27,14 @@ def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
 def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     from dml.io.models import model_header
     from dml.io.results import read_manifest
-    from dml.storage.targets import Target
+    from dml.storage.targets import Target, inside
 
-    # A chained or signed URL can only be a matrix.
-    if "::" not in path and "?" not in path.partition("://")[2]:
+    # A chained URL can only be a matrix.
+    if "::" not in path:
         folder = Target.parse(path)
         if manifest := read_manifest(folder):
             stores = [name for name in manifest["members"] if name.endswith(".zarr")]
-            members = {name: _describe(f"{path.rstrip('/')}/{name}", {}) for name in stores}
+            members = {name: _describe(inside(path, name), {}) for name in stores}
             return {"kind": "output", **manifest, **members}
         if model_header(folder):
             return _model(path)

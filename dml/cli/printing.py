@@ -8,14 +8,20 @@ from typing import Any
 import click
 
 from dml.engine.display import cell_text
+from dml.storage.redaction import without_secrets
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
     """Print a result. A list of mappings in it is a table; sizes are in bytes."""
-    plain = _plain(result)
+    plain = _plain(without_credentials(result))
     click.echo(
         json.dumps(plain, indent=2) if as_json else "\n".join(map(printable, _lines(plain))).strip("\n")
     )
+
+
+def without_credentials(result: Mapping[str, Any]) -> dict[str, Any]:
+    """A result repeats URLs as they were given."""
+    return {key: without_secrets(value) if isinstance(value, str) else value for key, value in result.items()}
 
 
 def printable(text: str) -> str:

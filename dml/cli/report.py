@@ -8,6 +8,7 @@ import click
 
 import dml
 from dml.cli.options import Command
+from dml.cli.printing import without_credentials
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,11 @@ class Page:
         if self.path is None:
             return result
         tables = {key: rows for key, rows in result.items() if isinstance(rows, list) and _is_table(rows)}
-        facts = {key: value for key, value in result.items() if key not in tables and key != "report"}
+        facts = {
+            key: value
+            for key, value in without_credentials(result).items()
+            if key not in tables and key != "report"
+        }
         dml.plotting.write_report(
             model,
             self.path,
@@ -51,7 +56,7 @@ def report_option(command: Command) -> Command:
         if path is not None:
             from dml.storage.extras import require
             from dml.storage.pages import check_page
-            from dml.storage.zarr_location import without_secrets
+            from dml.storage.redaction import without_secrets
 
             require("matplotlib", "--report")
             check_page(path, overwrite=options["overwrite"])

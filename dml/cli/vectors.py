@@ -37,9 +37,10 @@ def target_options(command: Command) -> Command:
 def _column_path(holder: str, column: str) -> str:
     """In a table, or in AnnData's `obs`."""
     from dml.storage.files.locating import find_file
+    from dml.storage.targets import inside
 
     file = find_file(holder)
-    return f"{holder}/{column}" if file and file.is_table else f"{holder}/obs/{column}"
+    return inside(holder, column if file and file.is_table else f"obs/{column}")
 
 
 def open_with_vectors(source: str, opening: dict[str, Any], target: str | None, **paths: str | None) -> Data:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError, active_cluster
+from dml.engine.checkpoint import active
 from dml.engine.execute import execute
 from dml.engine.graph import Graph
 from dml.engine.job import Job, Partial
@@ -161,6 +162,9 @@ def call_on_gathered(works: Sequence[Work], stage: Stage, meter: Meter, label: s
             by_source[work.view.source].append((work, layout, members[cut::cuts]))
     while stage.unfilled:
         meter.reads += stage.unfilled.pop(0).fill(f"{label}: rechunking")
+    if (checkpoint := active()) is not None:
+        # These results are other libraries' objects, which no checkpoint holds.
+        checkpoint.restore_scratch()
     results: dict[int, Any] = {}
     for tasks in by_source.values():
         found, reads = _run(tasks, client is not None, label)
@@ -175,7 +179,10 @@ def _run(tasks: list[tuple[Work, Layout, Any]], on_cluster: bool, label: str) ->
     budget, largest = Budget.of(source), max(layout.memory for _, layout, _ in tasks)
     at_once = max(min(budget.threads, budget.limit // max(2 * largest, 1)), 1) if on_cluster else 1
     calls = _Calls(
-        [(Job([work], layout.axis, layout.slab_lines), members) for work, layout, members in tasks]
+        [
+            (Job([work], layout.axis, layout.slab_lines, ahead=layout.ahead), members)
+            for work, layout, members in tasks
+        ]
     )
     graph = Graph(source, calls, at_once)
     keys = [graph.read(_Run(group), _regions(*task[:2])) for group, task in enumerate(tasks)]

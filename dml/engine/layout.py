@@ -11,17 +11,21 @@ from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
 from dml.engine.view import Form, Reach, View
+from dml.engine.workspaces import READERS_AHEAD
 from dml.numerics.arrays import Array
 from dml.storage.mosaic import Region
 from dml.storage.source import Source
+from dml.storage.wrappers import tile_bytes
 
 # Small tiles are read in groups of this size, so that Python's overhead vanishes.
 REGION_BYTES = 16_000_000
 # About 100 ms of work, against the 2 ms that a task costs.
 _TASK_BYTES = 48_000_000
+# Enough for a thread to take 600 MB a second from a store that answers in 50 ms.
+_AHEAD_BYTES = 32_000_000
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
 _SLAB_BYTES = 24_000_000, 128_000_000
-_FEWEST_TASKS, _MOST_TASKS = 8, 4096
+_FEWEST_TASKS, MOST_TASKS = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Layout:
     slab_lines: int
     threads: int
     memory: int
+    # The bytes that a task may fetch from a remote source before it needs them.
+    ahead: int = 0
 
 
 def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
@@ -50,8 +56,7 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     steps = (pair for work in works for pair in zip(work.view.transforms, work.view.forms, strict=False))
     fixed = sum(swept) + sum(step.apply_bytes(form) for step, form in steps)
     slab_bytes = max(np.clip(16 * fixed, *_SLAB_BYTES), 4 * max(swept))
-    holders = {signature(step): step for work in works for step in work.view.transforms if step.held_bytes}
-    held += sum(step.held_bytes for step in holders.values())
+    held += _held_by_transforms(works)
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
     wanted = _wanted_tiles(works)
     needed = 0
@@ -64,23 +69,43 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
         line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
         slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
         loaded = extent[0] * extent[1] * cell_bytes
+        ahead = _ahead_bytes(source, loaded, squeeze)
         for tasks in _task_counts(source, len(regions), loaded, sum(states), threads):
             busy = min(threads, tasks)
             # Dask may load the next tiles of a streamed source while a task works on these.
             each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
-            waiting = min(tasks + (tasks > 1), busy + math.ceil(math.log2(tasks)) + 1)
-            needed = int(held + busy * each + waiting * sum(states))
+            started = min(tasks, busy * (READERS_AHEAD if ahead else 1))
+            waiting = min(tasks + (tasks > 1), started + math.ceil(math.log2(tasks)) + 1)
+            if budget.on_cluster and tasks > 8 * threads and waiting * sum(states) > budget.limit / 4:
+                # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
+                waiting = min(waiting, started + 2)
+            needed = int(held + busy * each + started * ahead + waiting * sum(states))
             if needed <= budget.limit:
                 cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
                 runs = [regions[start:stop] for start, stop in pairwise(cuts)]
-                return Layout(runs, axis, slab_lines, busy, needed)
+                return Layout(runs, axis, slab_lines, busy, needed, ahead)
     height, width = (int(np.diff(edges).max()) for edges in source.edges)
     raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
 
 
+def _held_by_transforms(works: Sequence[Work]) -> int:
+    sizes: dict[object, int] = {}
+    for step in (step for work in works for step in work.view.transforms):
+        if size := step.held_bytes:
+            key = step.fusion_key() if step.nested else signature(step)
+            sizes[key] = max(size, sizes.get(key, 0))
+    return sum(sizes.values())
+
+
 def most_tasks(form: Form) -> int:
     """About how many tasks a pass has at most."""
-    return int(np.clip(2 * form.nbytes / _TASK_BYTES, _FEWEST_TASKS, _MOST_TASKS))
+    return int(np.clip(2 * form.nbytes / _TASK_BYTES, _FEWEST_TASKS, MOST_TASKS))
+
+
+def _ahead_bytes(source: Source, loaded: float, squeeze: int) -> int:
+    if not source.is_remote:
+        return 0
+    return math.ceil(min(2 * loaded, max(_AHEAD_BYTES, tile_bytes(source)) / squeeze))
 
 
 def _concessions(threads: int) -> Iterator[tuple[int, int]]:
@@ -95,9 +120,10 @@ def _task_counts(source: Source, regions: int, loaded: float, states: int, threa
     """The best number of tasks, then one whose states take less memory."""
     if source.streamed:
         return [regions]
-    worthwhile = regions * loaded / max(_TASK_BYTES, 8 * states)
+    # On a worker, each task waits one round trip for its first chunks.
+    worthwhile = regions * loaded / max((1 + source.is_remote) * _TASK_BYTES, 8 * states)
     # A multiple of four keeps the usual numbers of threads busy to the end.
-    tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), _MOST_TASKS)
+    tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), MOST_TASKS)
     tasks = regions if regions < 1.5 * tasks else tasks
     return [tasks, min(tasks, threads)]
 

@@ -74,7 +74,7 @@ def _by_tiles(view: View, budget: Budget) -> da.Array:
     tile_bytes = math.prod(int(np.diff(edges).max()) for edges in view.source.edges) * view.form.cell_bytes
     work = Work(view, Collect(0), held_bytes=int(2 * max(tile_bytes, min(REGION_BYTES, budget.limit / 8))))
     layout = lay_out([work], budget)
-    job = _Chunks([work], layout.axis, layout.slab_lines, ())
+    job = _Chunks([work], layout.axis, layout.slab_lines, (), ahead=layout.ahead)
     regions = [region for run in layout.runs for region in run]
     rows, columns = (
         sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1)
@@ -111,7 +111,7 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
     if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
         # Several output chunks come from each tile, so the tiles become tasks of their own.
         return to_dask(replace(view, source=DaskSource(to_dask(View(source)))))
-    job = _Chunks([work], 0, layout.slab_lines, after)
+    job = _Chunks([work], 0, layout.slab_lines, after, ahead=layout.ahead)
     graph, name = Graph(source, job, layout.threads), _fresh_name()
     rows: list[range] = []
     for span, runs in _runs_by_rows(layout):

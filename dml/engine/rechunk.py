@@ -9,9 +9,9 @@ import numpy as np
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.cells import Tiling
-from dml.engine.execute import execute
 from dml.engine.layout import REGION_BYTES, group_tiles
 from dml.engine.report import Reads
+from dml.engine.resuming import run_pass
 from dml.engine.view import View
 from dml.storage.scratch import SaveTile, ScratchFolder, ScratchSource
 from dml.storage.source import Source, Tile, regular_edges
@@ -20,6 +20,7 @@ from dml.storage.source import Source, Tile, regular_edges
 _PIECE_BYTES = 2_000_000
 # More files than this, each smaller than that, cost more than another round of copying.
 _MANY_PIECES, _SMALL_PIECE = 10_000, 200_000
+_CLIENT_ONLY = "_tiling", "_budget", "_tasks", "_filled"
 
 
 class Rechunked(ScratchSource):
@@ -42,7 +43,7 @@ class Rechunked(ScratchSource):
         starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
         edges[axis] = np.unique(np.concatenate(starts))
         super().__init__(ScratchFolder(settings.scratch()), source, (edges[0], edges[1]))
-        self._tiling = Tiling(source, self.edges, SaveTile(self.url))
+        self._tiling = Tiling(source, self.edges, SaveTile(self.folder), self.is_remote)
         self._budget = budget
         self._tasks: Mapping[Any, Any] = {}
         self._filled: Hashable | None = None
@@ -50,9 +51,11 @@ class Rechunked(ScratchSource):
 
     def fill(self, label: str) -> Reads:
         self.folder.create()
-        reads = execute(*self._tiling.graph(self._budget), label)
-        if isinstance(self._tiling.source, Rechunked):
-            self._tiling.source.folder.remove()
+        reads = run_pass(self._tiling.plan(self._budget), self._tiling, label)
+        self._find_folder()
+        # A replayed copy whose files are gone may yet have to be made from the one before.
+        if isinstance(self._tiling.source, Rechunked) and self.folder.contents():
+            self._tiling.source.folder.discard()
         return reads
 
     def fill_lazily(self) -> None:
@@ -68,7 +71,7 @@ class Rechunked(ScratchSource):
         return self._filled
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value for name, value in vars(self).items() if name not in _CLIENT_ONLY}
 
 
 def rechunk(source: Source, axis: int, budget: Budget) -> list[Rechunked]:

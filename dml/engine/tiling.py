@@ -15,10 +15,15 @@ from dml.storage.dask_array import DaskSource
 from dml.storage.source import Source
 
 
-def for_each_tile(matrix: Matrix, edges: Grid, action: Callable[[Block], None], label: str) -> None:
-    """One pass that calls the picklable `action` once for each cell of the grid `edges`."""
+def for_each_tile(
+    matrix: Matrix, edges: Grid, action: Callable[[Block], None], label: str, waits: bool = False
+) -> None:
+    """One pass that calls the picklable `action` once for each cell of the grid `edges`.
+
+    `waits` says that the action waits for a network.
+    """
     source = _plain_source(matrix)
-    execute(*Tiling(source, edges, action).graph(Budget.of(source)), label)
+    execute(*Tiling(source, edges, action, waits or matrix.source.is_remote).graph(Budget.of(source)), label)
 
 
 def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:

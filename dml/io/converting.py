@@ -1,7 +1,7 @@
 """`dml.convert`: a file, or Zarr in awkward chunks, as well-chunked Zarr."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -21,6 +21,7 @@ from dml.storage.files.locating import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.publish import Draft, publish
 from dml.storage.source import Reading, Source, regular_edges
+from dml.storage.targets import Target
 
 _TABLE_OPTIONS = vars(TableOptions())
 
@@ -33,6 +34,7 @@ def convert(
     dtype: Any = None,
     chunks: Sequence[int] | None = None,
     overwrite: bool = False,
+    output_storage_options: Mapping[str, Any] | None = None,
     **opening: Any,
 ) -> None:
     """Write a file or a store as Zarr in chunks of a few megabytes, with its names. Sparse data stays sparse.
@@ -51,6 +53,8 @@ def convert(
         For a dense matrix; -1 spans a side. A table then takes a second pass, from scratch space.
     overwrite : bool
         As in `dml.write`.
+    output_storage_options : dict, optional
+        Passed to fsspec if `output` is a URL. `storage_options` are for `source`.
     **opening
         The options of `dml.open`, such as `transpose`, `array`, `name_column` and `drop`.
     """
@@ -61,6 +65,7 @@ def convert(
         len(chunks) == 2 and all(isinstance(step, Integral) and (step > 0 or step == -1) for step in chunks)
     ):
         raise ValueError(f"chunks must be two lengths, or -1 for a whole side, not {chunks!r}.")
+    place = Target.parse(output, output_storage_options)
     file = find_file(source, opening.get("storage_options"))
     options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
     transpose = bool(opening.get("transpose"))
@@ -72,14 +77,14 @@ def convert(
     if file is not None and is_streamed(file):
         if file.format in ("h5ad", "hdf5") and (transpose or dtype is not None or file.member):
             direct = False
-        with publish(output, overwrite=overwrite, inputs=[str(file)]) as draft:
+        with publish(place, overwrite=overwrite, inputs=[str(file)]) as draft:
             if direct:
                 write_file(file, draft, options, target, dtype, transpose)
             else:
                 _write_matrix(open_matrix(source, **opening), draft, dtype, chunks)
         return
     matrix = open_matrix(source, **opening)
-    with publish(output, overwrite=overwrite, inputs=inputs_of(source, matrix)) as draft:
+    with publish(place, overwrite=overwrite, inputs=inputs_of(source, matrix)) as draft:
         _write_matrix(matrix, draft, dtype, chunks)
 
 

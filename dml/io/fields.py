@@ -32,7 +32,7 @@ def stored_variable(place: Place, array: "zarr.Array[Any]", axis: int) -> Any:
     import xarray
 
     parent = place.parent()
-    if parent is None or not isinstance(parent.node(), zarr.Group):
+    if parent is None or not isinstance(parent.node_if_allowed(), zarr.Group):
         alone = xarray.DataArray(np.broadcast_to(np.nan, array.shape), dims=dimension_names(array))
         return rows_first(alone, axis)
     name = str(place).replace("\\", "/").rpartition("/")[2]

@@ -12,6 +12,7 @@ from dml.engine.matrix import Matrix
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
 from dml.storage.files.locating import File
 from dml.storage.files.tables import TableOptions, open_table
+from dml.storage.fingerprints import note_origin
 from dml.storage.publish import Draft, publish
 from dml.storage.scratch import ScratchFolder
 from dml.storage.targets import Target
@@ -25,8 +26,8 @@ class _Copy:
     folder: ScratchFolder
 
     @property
-    def url(self) -> str:
-        return str(Target.parse(f"{self.folder.url}/copy.zarr"))
+    def place(self) -> Target:
+        return self.folder.place / "copy.zarr"
 
 
 # Kept until exit: lazy results read them, and a fit followed by a transform parses the file once.
@@ -74,27 +75,29 @@ def write_file(
         write_single_cell(file, draft, budget.limit, budget.threads)
 
 
-def scratch_copy(file: File, options: TableOptions) -> str:
+def scratch_copy(file: File, options: TableOptions) -> Target:
     """The place of the file's content as Zarr, converted unless it already is and has not changed since."""
     stamp, scratch = (file.stamp(), settings.scratch()), settings.scratch()
     for copy in _copies:
         same = (str(copy.file), copy.options, copy.stamp) == (str(file), options, stamp)
-        if same and not (file.is_table and file.member) and Target.parse(copy.url).names():
-            return copy.url
+        if same and not (file.is_table and file.member) and copy.place.names():
+            return copy.place
     copy = _Copy(file, options, stamp, ScratchFolder(scratch))
     copy.folder.create()
     try:
-        with publish(copy.url) as draft:
+        with publish(copy.place) as draft:
             write_file(file, draft, options)
     except BaseException:
         copy.folder.remove()
         raise
     _copies.append(copy)
-    return copy.url
+    note_origin(str(copy.place), (str(file), file.member, options, stamp[0]))
+    return copy.place
 
 
 def options_if_read_from(matrix: Matrix, file: File) -> TableOptions | None:
     """How `matrix` was opened, if it came from `file`."""
     places = matrix.source.locations()
     ours = (copy for copy in _copies if copy.file.is_same(file))
-    return next((copy.options for copy in ours if any(place.startswith(copy.url) for place in places)), None)
+    read = (copy for copy in ours if any(place.startswith(str(copy.place)) for place in places))
+    return next((copy.options for copy in read), None)

@@ -17,7 +17,7 @@ from dml.storage.files.tables import Table, TableOptions, is_identifier, listing
 from dml.storage.zarr_array import written_by_dml
 from dml.storage.zarr_groups import find_matrix
 from dml.storage.zarr_location import locate
-from dml.storage.zarr_names import dimension_names, label_loader
+from dml.storage.zarr_names import label_loaders
 
 _MOST_KEYS = 8
 
@@ -88,7 +88,7 @@ def stored_row_names(path: Any) -> Array | None:
         return read_index(root.child(table))
     if not isinstance(stored, zarr.Array) or not stored.ndim:
         return None
-    load = label_loader(place, dimension_names(stored)[0], stored.shape[0], written_by_dml(place, stored))
+    load = label_loaders(place, stored, written_by_dml(place, stored))[0]
     return None if load is None else load()
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from dml.io.flattening import Flattener
 from dml.io.rebuilding import Rebuilder
 from dml.io.results import MODEL, read_manifest
 from dml.numerics.arrays import Array
+from dml.storage.kept_array import KeptArray
 from dml.storage.publish import Draft, publish
 from dml.storage.targets import Target
 from dml.storage.written import create_group, put_array, read_array
@@ -19,7 +22,13 @@ from dml.storage.written import create_group, put_array, read_array
 FORMAT = 1
 
 
-def save(estimator: Any, target: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def save(
+    estimator: Any,
+    target: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
     """Save an estimator or a Pipeline, fitted or not, as a Zarr group that `dml.load` reads.
 
     The output appears whole or not at all, and holds no code.
@@ -31,6 +40,8 @@ def save(estimator: Any, target: str | os.PathLike[str], *, overwrite: bool = Fa
     target : path or URL
     overwrite : bool, default=False
         Replace a Zarr store at `target`. Nothing else is ever replaced.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
 
     Raises
     ------
@@ -40,14 +51,16 @@ def save(estimator: Any, target: str | os.PathLike[str], *, overwrite: bool = Fa
         If `target` exists and may not be replaced.
     """
     model = FlatModel(estimator)
-    with publish(target, overwrite=overwrite) as draft:
+    with publish(target, overwrite=overwrite, storage_options=storage_options) as draft:
         model.write(draft)
 
 
-def load(source: str | os.PathLike[str]) -> Any:
+def load(source: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> Any:
     """Load the estimator that `dml.save` wrote, or the one in the output folder of a command.
 
-    No stored code is run, and every byte of the estimator is checked against a checksum.
+    No stored code is run, and every byte of the estimator is checked against a checksum. A
+    neighbours model too large for memory leaves rows in `source`, and reads and checks them as it searches.
+    For a URL, `storage_options` are passed to fsspec.
 
     Raises
     ------
@@ -58,14 +71,9 @@ def load(source: str | os.PathLike[str]) -> Any:
     OSError
         If a chunk is missing or damaged.
     """
-    folder = model_folder(source)
+    folder = model_folder(Target.parse(source, storage_options))
     header = _checked_header(folder)
-
-    def read_member(node: dict[str, Any], dtype: np.dtype) -> Array:
-        if not node["member"].replace("-", "_").isidentifier():
-            raise ValueError(f"it names the array {node['member']!r}, which is not one of its members")
-        return read_array(folder / node["member"], node["shape"], dtype, node["chunks"])
-
+    read_member = partial(_read_member, folder)
     try:
         structure, packed = (
             read_member(header[name], np.dtype(np.uint8)) for name in ("structure", "packed")
@@ -78,7 +86,13 @@ def load(source: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def model_folder(source: str | os.PathLike[str]) -> Target:
+def _read_member(folder: Target, node: dict[str, Any], dtype: np.dtype) -> Array:
+    if not node["member"].replace("-", "_").isidentifier():
+        raise ValueError(f"it names the array {node['member']!r}, which is not one of its members")
+    return read_array(folder / node["member"], node["shape"], dtype, node["chunks"])
+
+
+def model_folder(source: str | os.PathLike[str] | Target) -> Target:
     """`source`, or the model inside it if it is the output folder of a command."""
     folder = Target.parse(source)
     return folder / MODEL if read_manifest(folder) else folder
@@ -107,7 +121,9 @@ class FlatModel:
 
     def write(self, draft: Draft) -> None:
         for name, (values, node) in self._parts.members.items():
-            node["chunks"] = put_array(draft / name, values)
+            node["chunks"] = put_array(
+                draft / name, values.load() if isinstance(values, KeptArray) else values
+            )
         header = {"format": FORMAT, "kind": "model", "class": self._tree["class"], "version": dml.__version__}
         # An array, not an attribute, so that it has a checksum.
         structure = json.dumps(self._tree, separators=(",", ":"), allow_nan=False).encode()

@@ -31,7 +31,7 @@ from dml.storage.wrappers import Decoded, Transposed
 from dml.storage.zarr_array import written_by_dml, zarr_source
 from dml.storage.zarr_groups import find_matrix
 from dml.storage.zarr_location import Place, locate
-from dml.storage.zarr_names import dimension_names, label_loader
+from dml.storage.zarr_names import dimension_names, label_loaders
 from dml.storage.zarr_sparse import SparseSource
 
 
@@ -200,11 +200,8 @@ def _open_stored_array(
 ) -> _Opened:
     dimensions = dimension_names(array)
     axis = row_axis(rows, array.ndim, dimensions)
-    complete = written_by_dml(place, array)
-    axes = [
-        (name, length, label_loader(place, name, length, complete))
-        for name, length in zip(dimensions, array.shape, strict=True)
-    ]
+    loaders = label_loaders(place, array, written_by_dml(place, array))
+    axes = list(zip(dimensions, array.shape, loaders, strict=True))
     row_names = axes.pop(axis)[2]
     labelled = partial(stored_variable, place, array, axis) if all(dimensions) else None
     return _Opened(
@@ -222,6 +219,8 @@ def _open_array_file(
         for (name, names), length in zip(labels, values.shape, strict=True)
     ]
     row_names, source = axes.pop(axis)[2], _open_array(values, axis).source
+    if isinstance(source, DaskSource):
+        source.origin = str(file), member or file.member, axis, file.stamp()
     encoding = cf_encoding(attributes, source.dtype, None, str(file))
     encoding = replace(encoding, missing=encoding.missing + missing)
     return _Opened(source, row_names, flattened_names(axes)).decoded(encoding)
@@ -241,7 +240,7 @@ def _open_object(data: Any, rows: int | str | None) -> _Opened:
     if isinstance(data, np.ndarray):
         return _open_array(data, rows)
     if isinstance(data, Matrix):
-        source = DaskSource(data.to_dask()) if data.transforms else data.source
+        source = DaskSource(data.to_dask(), data.view) if data.transforms else data.source
         names = (partial(getattr, data, which) for which in ("row_names", "feature_names"))
         return _Opened(source, *names).with_rows(row_axis(rows, 2))
     if _is(data, "xarray", "DataArray"):

@@ -1,7 +1,7 @@
 """Writing a matrix or a vector, with its names, as Zarr."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -37,6 +37,7 @@ def write(
     feature_names: Sequence[Any] | None = None,
     row_names: Sequence[Any] | None = None,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a matrix or a vector as checksummed Zarr, which appears whole or not at all.
 
@@ -54,6 +55,8 @@ def write(
         name is written as one column.
     overwrite : bool, default=False
         Replace a Zarr store at `target`. An input, or anything that is not Zarr, is never replaced.
+    storage_options : dict, optional
+        Passed to fsspec if `target` is a URL.
 
     Raises
     ------
@@ -63,7 +66,7 @@ def write(
         If `target` is, holds or lies inside a store that `array` reads.
     """
     named = NamedArray(array, feature_names, row_names)
-    with publish(target, overwrite=overwrite, inputs=named.inputs) as draft:
+    with publish(target, overwrite=overwrite, inputs=named.inputs, storage_options=storage_options) as draft:
         named.write(draft)
 
 
@@ -111,8 +114,9 @@ class NamedArray:
         if self._labels is None:
             chunks = self._chunks or natural_chunks(self._matrix)
             writer = create_array(place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions)
+            waits = not draft.stage.folder.is_local
             rows, columns = map(regular_edges, self._matrix.shape, chunks)
-            for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write")
+            for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", waits)
         else:
             put_array(place, _stored_labels(np.asarray(self._labels)).reshape(self.shape), dimensions)
         for dimension, names in self._names.items():

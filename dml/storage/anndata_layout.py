@@ -49,7 +49,7 @@ def enclosing_anndata(place: Place) -> tuple[Place, tuple[str, str | None]] | No
             root: Place | None = place
             for _ in found[1].split("/"):
                 root = root and root.parent()
-            if root is not None and is_anndata(root, root.node()):
+            if root is not None and is_anndata(root, root.node_if_allowed()):
                 return root, tables
     return None
 

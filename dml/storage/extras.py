@@ -9,6 +9,9 @@ _EXTRAS = {
     "matplotlib": "plots",
     "anndata": "single-cell",
     "xarray": "climate",
+    "s3fs": "s3",
+    "gcsfs": "gcs",
+    "aiohttp": "http",
 }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 
+from dml.storage.publish import naming
 from dml.storage.targets import MANIFEST, Target, nearest_folder
 
 GENERATOR = '<meta name="generator" content="dml">'
@@ -17,9 +18,12 @@ def check_page(target: str | os.PathLike[str], *, overwrite: bool) -> None:
         parent = nearest_folder(place.path)
         if not (os.path.isdir(parent) and os.access(parent, os.W_OK | os.X_OK)):
             raise PermissionError(f"Cannot write {place}: {parent} is not a writable folder.")
+    elif place.fs.is_read_only:
+        raise ValueError(f"Cannot write {place}: a web server can only be read.")
     if not place.fs.exists(place.path):
         return
-    if not place.fs.isfile(place.path) or GENERATOR.encode() not in place.fs.cat_file(place.path, 0, 200):
+    head = place.fs.cat_file(place.path, start=0, end=200) if place.fs.isfile(place.path) else b""
+    if GENERATOR.encode() not in head:
         raise FileExistsError(f"{place} exists and is not a report, so dml will not replace it.")
     if not overwrite:
         raise FileExistsError(f"{place} exists. Replace it with overwrite=True (--overwrite).")
@@ -45,7 +49,8 @@ def _put_whole(place: Target, content: bytes) -> None:
         return
     partial = f"{place.path}.dml-partial-{secrets.token_hex(4)}"
     try:
-        place.fs.pipe_file(partial, content)
+        with naming(place.path):
+            place.fs.pipe_file(partial, content)
         os.replace(partial, place.path)
     finally:
         if os.path.exists(partial):

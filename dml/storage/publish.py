@@ -2,7 +2,8 @@
 
 Chunks are written first and metadata last, the root's last of all, so that nothing opens before it is whole.
 Removal goes the other way. On a local disk the work is done in a hidden folder that then takes the
-target's place in one step.
+target's place in one step. An object store cannot rename: a new output is written where it will stay, and one
+that replaces another is finished beside it and then copied, so that one of the two is always whole.
 """
 
 import ctypes
@@ -14,7 +15,8 @@ import secrets
 import shutil
 import socket
 import sys
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -54,13 +56,18 @@ class Stage:
         for parent in reversed(PurePath(key).parents[:-1]):
             with suppress(FileExistsError):
                 os.mkdir(self.folder.path / parent)
-        try:
-            with open(file.path, "wb", opener=_open_without_emptying) as out:
-                out.writelines(pieces)
-                out.truncate()
-        except OSError as error:
-            # A full disk is reported with no place.
-            raise OSError(error.errno, error.strerror, file.path) from None
+        with naming(file.path), open(file.path, "wb", opener=_open_without_emptying) as out:
+            out.writelines(pieces)
+            out.truncate()
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """A full disk is reported with no place, so add it."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) if error.errno else error from None
 
 
 def _open_without_emptying(path: str, flags: int) -> int:
@@ -90,45 +97,50 @@ class Draft:
 
 @contextmanager
 def publish(
-    target: str | os.PathLike[str], *, overwrite: bool = False, inputs: Iterable[str] = ()
+    target: str | os.PathLike[str] | Target,
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[str] = (),
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Iterator[Draft]:
     """Lend a draft, which becomes `target` if the block ends well and is removed if not.
 
     `inputs` are the paths or URLs of the stores being read. An unusable target is refused on entry.
     """
-    place, inputs = Target.parse(target), list(inputs)
+    place, inputs = Target.parse(target, storage_options), list(inputs)
     check_target(place, overwrite=overwrite, inputs=inputs)
     token = secrets.token_hex(4)
     stage = Stage(staging_folder(place, token), UNFINISHED + token)
-    marker = stage.folder / stage.marker
-    published = False
+    marker, is_in_place = stage.folder / stage.marker, stage.folder == place
     try:
         place.fs.makedirs(stage.folder.path, exist_ok=True)
         place.fs.pipe_file(marker.path, b"")
+        if is_in_place and place.names() != [stage.marker]:
+            place.fs.rm_file(marker.path)
+            raise FileExistsError(f"Another job has begun to write {place}.")
         draft = Draft(stage)
         yield draft
-        if stage.folder != place:
+        if not is_in_place:
             # Hours may have gone by since the first check.
             check_target(place, overwrite=overwrite, inputs=inputs)
+        _finish(stage, draft.documents)
         if place.is_local:
-            _finish(stage, draft.documents)
             _swap_in(stage.folder.path, place.path, token)
-        else:
-            if stage.folder != place:
-                _move_objects(stage, place)
-            _finish(Stage(place, stage.marker), draft.documents)
-        published = True
-    finally:
-        if stage.folder != place:
-            discard(stage.folder)
-        elif not published and place.fs.exists(marker.path):
-            discard(place)
+    except BaseException:
+        # What stopped the work may stop this too, and is the error to show.
+        with suppress(OSError):
+            if not is_in_place or place.fs.exists(marker.path):
+                discard(stage.folder)
+        raise
+    if place.is_local:
+        discard(stage.folder)
+    elif not is_in_place:
+        _replace_objects(stage, place)
 
 
 def staging_folder(place: Target, token: str) -> Target:
     if not place.is_local:
-        # An object store cannot rename, so a new output is written where it will stay.
-        return Target(place.fs, f"{place.path}.dml-partial-{token}") if place.names() else place
+        return Target(place.fs, f"{place.path}.dml-new-{token}") if place.names() else place
     owner = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{place.path}")).hexdigest()[:12]
     stem = f"{nearest_folder(place.path)}/.dml-partial-{owner}-"
     for earlier in glob.glob(glob.escape(stem) + "[0-9]*-*"):
@@ -168,29 +180,59 @@ def _exchange(first: str, second: str) -> bool:
     )
 
 
-def _move_objects(stage: Stage, place: Target) -> None:
-    """Replace the output at `place` by the staged chunks, which are all there by now."""
-    stage.check_visible()
-    fs, marker = place.fs, (place / stage.marker).path
+def _replace_objects(stage: Stage, place: Target) -> None:
+    """Copy the finished output in `stage` over the one at `place`. It stays until the copy is whole."""
+    try:
+        _copy_objects(stage.folder, Stage(place, stage.marker))
+    except BaseException as error:
+        news = f"The new output is whole at {stage.folder}, but did not replace {place}"
+        if isinstance(error, OSError):
+            raise OSError(f"{news}. {error}") from None
+        warnings.warn(f"{news}.", stacklevel=1)
+        raise
+    try:
+        discard(stage.folder)
+    except OSError as error:
+        warnings.warn(f"{place} is written, but its copy {stage.folder} remains. {error}", stacklevel=1)
+
+
+def _copy_objects(source: Target, stage: Stage) -> None:
+    fs, marker = source.fs, (stage.folder / stage.marker).path
+    metadata, chunks, _ = _objects(source)
+    if not metadata:
+        raise FileNotFoundError(f"{source} was removed.")
     # The marker lets a later run replace whatever a crash leaves here.
     fs.pipe_file(marker, b"")
-    _remove_objects(place, keep=marker)
-    fs.invalidate_cache()
-    sources = fs.find(stage.folder.path)
-    copies = [place.path + source.removeprefix(stage.folder.path) for source in sources]
-    for parent in {copy.rpartition("/")[0] for copy in copies}:
+    _remove_objects(stage.folder, keep=marker)
+    copies = {file: stage.folder.path + file.removeprefix(source.path) for file in (*chunks, *metadata)}
+    for parent in {copy.rpartition("/")[0] for copy in copies.values()}:
         fs.makedirs(parent, exist_ok=True)
-    fs.copy(sources, copies, on_error="raise")
+    for files in [chunks, *([file] for file in reversed(metadata))]:
+        stage.check_visible()
+        fs.copy(files, [copies[file] for file in files], on_error="raise")
+    fs.rm_file(marker)
+
+
+def _objects(folder: Target) -> tuple[list[str], list[str], list[str]]:
+    """Its metadata, the root's first; its chunks; and its markers."""
+    folder.fs.invalidate_cache()
+    names = {file: file.rpartition("/")[2] for file in folder.fs.find(folder.path)}
+    metadata = [file for file, name in names.items() if name in METADATA]
+    markers = [file for file, name in names.items() if name.startswith(UNFINISHED)]
+    chunks = sorted(names.keys() - {*metadata, *markers})
+    # A v2 array that has lost only its attributes still opens, and may mean other numbers.
+    metadata.sort(key=lambda file: (file.count("/"), file.endswith(".zattrs")))
+    return metadata, chunks, markers
 
 
 def _remove_objects(folder: Target, keep: str | None = None) -> None:
-    folder.fs.invalidate_cache()
-    files = [file for file in folder.fs.find(folder.path) if file != keep]
-    metadata = {file for file in files if file.rpartition("/")[2] in METADATA}
-    for file in sorted(metadata, key=lambda file: file.count("/")):
+    metadata, chunks, markers = _objects(folder)
+    for file in metadata:
         folder.fs.rm_file(file)
-    if chunks := [file for file in files if file not in metadata]:
+    if chunks:
         folder.fs.rm(chunks)
+    for file in set(markers) - {keep}:
+        folder.fs.rm_file(file)
 
 
 def discard(folder: Target) -> None:
@@ -198,7 +240,8 @@ def discard(folder: Target) -> None:
     with suppress(FileNotFoundError):
         if not folder.is_local:
             _remove_objects(folder)
-            folder.fs.rm(folder.path, recursive=True)
+            if not folder.fs.has_buckets:
+                folder.fs.rm(folder.path, recursive=True)
             return
         # Under another name, tasks that are still running cannot add to it.
         doomed = folder.path + "x"

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dml.numerics.arrays import Array, Values
+from dml.storage.read_ahead import ReadAhead
 from dml.storage.workspace import Workspace
 
 # A position in the grid: (tile row, tile column).
@@ -21,6 +22,7 @@ class Reading:
     workspace: Workspace = field(default_factory=Workspace)
     # The results of the tasks that `Source.upstream` names.
     delivered: Mapping[Hashable, Any] = field(default_factory=dict)
+    ahead: ReadAhead = field(default_factory=ReadAhead)
     # What a source keeps from one of the task's loads for the next.
     kept: dict[Hashable, Any] = field(default_factory=dict)
     bytes_read: int = 0
@@ -42,6 +44,8 @@ class Source(ABC):
     counted: bool = True
     # Tiles are results of other Dask tasks, so a task holds all of its tiles at once.
     streamed: bool = False
+    # Reads wait for a network, so a task calls `expect` first, and the plan leaves room for the answers.
+    is_remote: bool = False
     # Bytes that `load` needs beyond the tiles that it returns.
     load_overhead: int = 0
     # The dimensions of the user's array: 1 for a vector read as a column, 3 or more if flattened.
@@ -58,6 +62,10 @@ class Source(ABC):
         Tiles may live in `reading.workspace`, and then last until the next call. Nobody writes to them.
         """
 
+    def expect(self, tiles: Sequence[Tile], ahead: ReadAhead) -> None:
+        """Start fetching tiles that are all going to be loaded, in this order."""
+        return
+
     def graph(self) -> Mapping[Any, Any]:
         """The Dask tasks behind `upstream`."""
         return {}
@@ -69,6 +77,13 @@ class Source(ABC):
     def in_panels(self, axis: int) -> "Source":
         """The same data cut along `axis` only, if that takes no reading; otherwise this source."""
         return self
+
+    def identity(self) -> Any:
+        """With the grid and dtype, all that decides the values; a `Place` stands for what it holds.
+
+        None if that cannot be known.
+        """
+        return None
 
     def locations(self) -> set[str]:
         """Absolute paths or URLs of the stores that are read, so that no output replaces them."""

@@ -3,16 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-import fsspec
-from fsspec.core import split_protocol, strip_protocol, url_to_fs
+from fsspec.core import split_protocol, strip_protocol
 from fsspec.implementations.local import LocalFileSystem
 
-from dml.storage.zarr_location import without_secrets
+from dml.storage.redaction import without_secrets
+from dml.storage.remote import connect
 
 # Lists the members of a folder of results.
 MANIFEST = "dml.json"
@@ -25,15 +25,18 @@ _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.\w+\.partial)?")
 _FILE_BROWSER_LITTER = frozenset({".DS_Store", "Thumbs.db"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Target:
     """A place for an output. A local path is absolute and has its symbolic links resolved."""
 
-    fs: fsspec.AbstractFileSystem
+    # fsspec's local file system, or a `Remote`.
+    fs: Any
     path: str
 
     @classmethod
-    def parse(cls, target: str | os.PathLike[str]) -> "Target":
+    def parse(cls, target: Any, storage_options: Mapping[str, Any] | None = None) -> "Target":
+        if isinstance(target, Target):
+            return target
         if not isinstance(target, str | os.PathLike):
             raise TypeError(f"Expected a path or URL, got {type(target).__name__}.")
         text = os.fspath(target)
@@ -41,7 +44,7 @@ class Target:
             raise ValueError("The path is empty.")
         if "::" in text:
             raise ValueError("Outputs and models need a plain path or URL, without '::'.")
-        fs, path = url_to_fs(text)
+        fs, path = connect(text, storage_options)
         if isinstance(fs, LocalFileSystem):
             path = PurePath(os.path.realpath(path)).as_posix()
         return cls(fs, path.rstrip("/") or "/")
@@ -53,9 +56,9 @@ class Target:
     def __truediv__(self, name: str) -> "Target":
         return Target(self.fs, f"{self.path}/{name}") if name else self
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         """The path or URL, without any credentials that it was given with."""
-        return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
+        return self.path if self.is_local else self.fs.url(self.path)
 
     def names(self) -> list[str]:
         """What this folder holds; nothing if it is absent or a file."""
@@ -90,6 +93,8 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
             )
     if target.is_local:
         _check_local(target)
+    else:
+        _check_remote(target)
     if target.fs.isfile(target.path):
         raise FileExistsError(f"{target} exists and is a file, which dml never replaces.")
     exists = bool(target.names())
@@ -103,6 +108,14 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
         )
     if not overwrite:
         raise FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")
+
+
+def inside(folder: str, name: str) -> str:
+    """The path or URL of `name` in `folder`. A web address keeps its query at the end."""
+    path, mark, query = (
+        folder.partition("?") if folder.startswith(("http://", "https://")) else (folder, "", "")
+    )
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 def nearest_folder(path: str) -> str:
@@ -121,6 +134,13 @@ def _check_local(target: Target) -> None:
         raise NotADirectoryError(f"Cannot write {target}: {parent} is not a folder.")
     if not os.access(parent, os.W_OK | os.X_OK):
         raise PermissionError(f"Cannot write {target}: {parent} is not writable.")
+
+
+def _check_remote(target: Target) -> None:
+    if target.fs.is_read_only:
+        raise ValueError(f"Cannot write {target}: a web server can only be read.")
+    if target.fs.has_buckets and "/" not in target.path:
+        raise ValueError(f"Cannot write {target}: it is a whole bucket. Name a folder inside it.")
 
 
 def _check_enclosing_stores(target: Target, exists: bool) -> None:

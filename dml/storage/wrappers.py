@@ -8,6 +8,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.encoding import Encoding
+from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile
 
 _BATCH_BYTES = 16 * 2**20
@@ -27,6 +28,7 @@ class Wrapper(Source):
         self.density = inner.density
         self.in_memory = inner.in_memory
         self.streamed = inner.streamed
+        self.is_remote = inner.is_remote
         self.load_overhead = inner.load_overhead
         self.stored_ndim = inner.stored_ndim
         self._recut: Wrapper | None = None
@@ -37,11 +39,17 @@ class Wrapper(Source):
     def _load_inner(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         return self.inner.load([self._inner_tile(tile) for tile in tiles], reading)
 
+    def expect(self, tiles: Sequence[Tile], ahead: ReadAhead) -> None:
+        self.inner.expect([self._inner_tile(tile) for tile in tiles], ahead)
+
     def graph(self) -> Mapping[Any, Any]:
         return self.inner.graph()
 
     def upstream(self, tile: Tile) -> Hashable | None:
         return self.inner.upstream(self._inner_tile(tile))
+
+    def identity(self) -> Any:
+        return type(self), {name: value for name, value in vars(self).items() if name != "_recut"}
 
     def locations(self) -> set[str]:
         return self.inner.locations()
@@ -133,7 +141,7 @@ class SelectedRows(Wrapper):
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         # A few rows from each of many tiles can be asked for at once, so the whole tiles come in batches.
-        batch = max(_BATCH_BYTES // max(_tile_bytes(self.inner), 1), 1)
+        batch = max(_BATCH_BYTES // max(tile_bytes(self.inner), 1), 1)
         selected = []
         for start in range(0, len(tiles), batch):
             some = tiles[start : start + batch]
@@ -150,7 +158,7 @@ def _depth(source: Source) -> int:
     return 1 + _depth(source.inner) if isinstance(source, Wrapper) else 0
 
 
-def _tile_bytes(source: Source) -> int:
+def tile_bytes(source: Source) -> int:
     """The size of the largest tile."""
     cells = int(np.diff(source.edges[0]).max(initial=0)) * int(np.diff(source.edges[1]).max(initial=0))
     if source.density is None:
@@ -160,5 +168,5 @@ def _tile_bytes(source: Source) -> int:
 
 def held_bytes(source: Source) -> int:
     """The bytes of `source`'s tiles that a wrapper holds beside its own."""
-    tile = _tile_bytes(source)
+    tile = tile_bytes(source)
     return max(tile, min(_BATCH_BYTES, tile * (len(source.edges[0]) - 1) * (len(source.edges[1]) - 1)))

@@ -12,6 +12,7 @@ import zarr
 from dml.numerics.arrays import Array, Values
 from dml.storage.checks import real_dtype
 from dml.storage.encoding import Encoding, cf_encoding
+from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile, regular_edges
 from dml.storage.wrappers import Decoded
 from dml.storage.written import FORMAT
@@ -27,9 +28,9 @@ class ZarrSource(Source):
 
     def __init__(self, place: Place, array: "zarr.Array[Any]", axis: int = 0, strict: bool = False) -> None:
         self.dtype = real_dtype(array.dtype, str(place))
-        self.stored_ndim = array.ndim
+        self.stored_ndim, self.is_remote = array.ndim, place.is_remote
         self._chunks = Chunks(place, array, self.dtype, strict)
-        self._axis = axis
+        self._axis, self._strict = axis, strict
         decoder = self._chunks.decoder
         self._order = (axis, *(other for other in range(array.ndim) if other != axis))
         lengths = [array.shape[other] for other in self._order[1:]]
@@ -51,22 +52,36 @@ class ZarrSource(Source):
             self.load_overhead += math.prod(self._grid[self._cut :]) * decoder.nbytes
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
+        chunks = self._chunks.read(self._positions(tiles), reading)
         if self.stored_ndim > 2:
-            return self._load_flattened(tiles, reading)
+            return self._flattened(chunks)
         if self.stored_ndim == 1:
-            return [chunk[:, None] for chunk in self._chunks.read([(int(i),) for i, _ in tiles], reading)]
-        if self._axis == 1:
-            return [chunk.T for chunk in self._chunks.read([(int(j), int(i)) for i, j in tiles], reading)]
-        return self._chunks.read([(int(i), int(j)) for i, j in tiles], reading)
+            return [chunk[:, None] for chunk in chunks]
+        return [chunk.T for chunk in chunks] if self._axis == 1 else chunks
+
+    def expect(self, tiles: Sequence[Tile], ahead: ReadAhead) -> None:
+        self._chunks.expect(self._positions(tiles), ahead)
+
+    def identity(self) -> Any:
+        return self._chunks.place, self._axis, self._strict
 
     def locations(self) -> set[str]:
         return self._chunks.place.locations()
 
-    def _load_flattened(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        cut = self._cut
-        uncut = list(itertools.product(*map(range, self._grid[cut:])))
-        positions = [self._position(tile, rest) for tile in tiles for rest in uncut]
-        chunks = (chunk.transpose(self._order) for chunk in self._chunks.read(positions, reading))
+    def _positions(self, tiles: Sequence[Tile]) -> list[Position]:
+        if self.stored_ndim > 2:
+            uncut = self._uncut_positions()
+            return [self._position(tile, rest) for tile in tiles for rest in uncut]
+        if self.stored_ndim == 1:
+            return [(int(i),) for i, _ in tiles]
+        return [(int(j), int(i)) if self._axis == 1 else (int(i), int(j)) for i, j in tiles]
+
+    def _uncut_positions(self) -> list[Position]:
+        return list(itertools.product(*map(range, self._grid[self._cut :])))
+
+    def _flattened(self, stored: Sequence[Array]) -> list[Values]:
+        cut, uncut = self._cut, self._uncut_positions()
+        chunks = (chunk.transpose(self._order) for chunk in stored)
         flattened: list[Array] = []
         for first in chunks:
             whole = first

@@ -1,27 +1,24 @@
 """The stored bytes of chunks, from local files directly or through any Zarr store."""
 
-import asyncio
 import io
 import os
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.buffer import default_buffer_prototype
-
-# A store's connections belong to Zarr's event loop, and no public name runs a coroutine there.
-from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from dml.numerics.arrays import Array
-from dml.storage.workspace import Workspace
+from dml.storage.read_ahead import ReadAhead
+from dml.storage.source import Reading
 from dml.storage.zarr_location import Place
-
-_BATCH_BYTES = 16 * 2**20
+from dml.storage.zarr_loop import start
 
 
 class Span(NamedTuple):
@@ -33,32 +30,47 @@ class Span(NamedTuple):
 
 
 class StoreBytes:
-    """Reads through the store's own `get`, several objects at a time."""
+    """Reads through the store's own `get`, ahead of need. A whole object has at most `chunk_bytes`."""
 
     def __init__(self, place: Place, chunk_bytes: int = 1) -> None:
-        self._place = place
-        self._batch = max(_BATCH_BYTES // max(chunk_bytes, 1), 1)
+        self._place, self._chunk_bytes = place, max(chunk_bytes, 1)
+
+    def expect(self, spans: Sequence[Span], ahead: ReadAhead) -> None:
+        """Ask for spans that `read` will be called for, in this order."""
+        spans = [span for span in dict.fromkeys(spans) if (self, span) not in ahead]
+        # A joined request is held whole until its last span is taken, so several must fit.
+        batch = max(ahead.room // (4 * self._chunk_bytes), 1)
+        for first in range(0, len(spans), batch):
+            for request, parts in _joined(spans[first : first + batch]):
+                names = [(self, span) for span in parts]
+                ahead.expect(names, partial(self._start, request, parts), request.length or self._chunk_bytes)
 
     def read(
-        self, spans: Sequence[Span], workspace: Workspace, into: Sequence[Array] = ()
+        self, spans: Sequence[Span], reading: Reading, into: Sequence[Array] = ()
     ) -> Iterator[Array | None]:
         """Yield each span's bytes, valid until the next, or None if its object is absent.
 
         A span may come short. Span i may be put in `into[i]`.
         """
-        for first in range(0, len(spans), self._batch):
-            some = spans[first : first + self._batch]
-            requests, homes = _joined(some)
-            results = run_all(self._get(request) for request in requests)
-            for span, home in zip(some, homes, strict=True):
-                data = results[home]
-                if data is not None and span.length is not None:
-                    data = data[span.start - requests[home].start :][: span.length]
-                yield data
+        self.expect(spans, reading.ahead)
+        for span in spans:
+            # Two chunks of a shard may be the same bytes.
+            self.expect([span], reading.ahead)
+            yield reading.ahead.take((self, span))[span]
 
     def exist(self, keys: Iterable[str]) -> bool:
         with self._place.explaining("the contents"):
-            return all(run_all(self._place.store.exists(self._place.key(key)) for key in keys))
+            answers = [start(self._place.store.exists(self._place.key(key))) for key in keys]
+            return all(answer.result() for answer in answers)
+
+    def _start(self, request: Span, parts: Sequence[Span]) -> Future[Any]:
+        async def cut() -> dict[Span, Array | None]:
+            data = await self._get(request)
+            if data is None or request.length is None:
+                return dict.fromkeys(parts, data)
+            return {span: data[span.start - request.start :][: span.length] for span in parts}
+
+        return start(cut())
 
     async def _get(self, span: Span) -> Array | None:
         part: ByteRequest | None = None
@@ -78,8 +90,11 @@ class FileBytes(StoreBytes):
         super().__init__(place)
         self._prefix = os.path.join(folder, "")
 
+    def expect(self, spans: Sequence[Span], ahead: ReadAhead) -> None:
+        """A disk needs no notice."""
+
     def read(
-        self, spans: Sequence[Span], workspace: Workspace, into: Sequence[Array] = ()
+        self, spans: Sequence[Span], reading: Reading, into: Sequence[Array] = ()
     ) -> Iterator[Array | None]:
         scratch = np.empty(0, np.uint8)
         buffers = iter(into) if into else repeat(scratch)
@@ -92,14 +107,14 @@ class FileBytes(StoreBytes):
                 continue
             with file:
                 end = os.fstat(file.fileno()).st_size
-                for (_, start, length), buffer in zip(parts, buffers, strict=False):
+                for (_, first, length), buffer in zip(parts, buffers, strict=False):
                     size = end
                     if length is not None:
-                        start = file.seek(min(start, end) if start >= 0 else max(end + start, 0))
-                        size = min(end - start, length)
+                        first = file.seek(min(first, end) if first >= 0 else max(end + first, 0))
+                        size = min(end - first, length)
                     if size > len(buffer):
                         if size > len(scratch):
-                            scratch = workspace.array("stored bytes", (size,), np.uint8)
+                            scratch = reading.workspace.array("stored bytes", (size,), np.uint8)
                         buffer = scratch
                     yield _filled(file, buffer[:size])
 
@@ -119,37 +134,15 @@ def bytes_at(place: Place, chunk_bytes: int = 1) -> StoreBytes:
     return StoreBytes(place, chunk_bytes)
 
 
-def run_all(calls: Iterable[Awaitable[Any]]) -> list[Any]:
-    """The results of calls to a store, as many at a time as Zarr's configuration allows."""
-    results: dict[int, Any] = {}
-    pending = enumerate(calls)
-
-    async def work() -> None:
-        for position, call in pending:
-            results[position] = await call
-
-    async def work_together() -> None:
-        workers = [asyncio.ensure_future(work()) for _ in range(zarr.config.get("async.concurrency") or 64)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-
-    sync(work_together())
-    return [results[position] for position in range(len(results))]
-
-
-def _joined(spans: Sequence[Span]) -> tuple[list[Span], list[int]]:
-    """Requests in which neighbours within a shard are one, and the request that holds each span."""
-    requests: list[Span] = []
-    homes = [0] * len(spans)
-    for position in sorted(range(len(spans)), key=lambda position: spans[position][:2]):
-        span = spans[position]
-        last = requests[-1] if requests else Span("")
+def _joined(spans: Sequence[Span]) -> list[tuple[Span, list[Span]]]:
+    """Requests in which neighbours within a shard are one, each with its spans, in the order of need."""
+    requests: list[tuple[Span, list[Span]]] = []
+    for span in sorted(spans, key=lambda span: span[:2]):
+        last, parts = requests[-1] if requests else (Span(""), [])
         if span.key == last.key and span.length and last.length and span.start == last.start + last.length:
-            requests[-1] = last._replace(length=last.length + span.length)
+            parts.append(span)
+            requests[-1] = last._replace(length=last.length + span.length), parts
         else:
-            requests.append(span)
-        homes[position] = len(requests) - 1
-    return requests, homes
+            requests.append((span, [span]))
+    turns = {span: turn for turn, span in enumerate(spans)}
+    return sorted(requests, key=lambda request: min(map(turns.__getitem__, request[1])))

@@ -9,8 +9,8 @@ import numpy as np
 import zarr
 
 from dml.numerics.arrays import Array
+from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
-from dml.storage.workspace import Workspace
 from dml.storage.zarr_bytes import FileBytes, Span, bytes_at
 from dml.storage.zarr_codecs import Decoder, decoder_for
 from dml.storage.zarr_location import Place
@@ -53,10 +53,14 @@ class Chunks:
         spare_chunks = self.decoder.copies + overhangs + (not isinstance(self._bytes, FileBytes))
         self.overhead = spare_chunks * self.decoder.nbytes
 
+    def expect(self, positions: Sequence[Position], ahead: ReadAhead) -> None:
+        """Start fetching chunks that are all going to be read, in this order."""
+        self._bytes.expect([span for span in self._spans(positions, Reading(ahead=ahead)) if span], ahead)
+
     def read(self, positions: Sequence[Position], reading: Reading) -> list[Array]:
         """The chunks, cut to the array's bounds. They last until the workspace's next use."""
         decoder, workspace = self.decoder, reading.workspace
-        spans = self._spans(positions, workspace)
+        spans = self._spans(positions, reading)
         present = [i for i, span in enumerate(spans) if span]
         # A sliver at the array's edge decodes to a whole chunk, so edge chunks take turns in one slot.
         edges = {i for i in present if any(map(operator.eq, positions[i], self._overhanging))}
@@ -67,7 +71,7 @@ class Chunks:
         free = iter(slots)
         outs = [slots[-1] if i in edges else next(free) for i in present]
         wanted = [span for span in spans if span]
-        stored = self._bytes.read(wanted, workspace, outs if decoder.uncompressed else ())
+        stored = self._bytes.read(wanted, reading, outs if decoder.uncompressed else ())
 
         decoded, absent = {}, []
         for i, span, data, out in zip(present, wanted, stored, outs, strict=True):
@@ -93,22 +97,22 @@ class Chunks:
         sides = zip(position, chunk.shape, self._array_shape, strict=True)
         return chunk[tuple(slice(length - index * step) for index, step, length in sides)]
 
-    def _spans(self, positions: Sequence[Position], workspace: Workspace) -> list[Span | None]:
+    def _spans(self, positions: Sequence[Position], reading: Reading) -> list[Span | None]:
         """Where each chunk's bytes are, or None if a shard's index already shows that it is absent."""
         index = self._index
         if index is None:
             return [Span(self._key_format % position) for position in positions]
         shards, within = np.divmod(np.array(positions).reshape(len(positions), len(index.grid)), index.grid)
         keys = [self._key_format % tuple(shard) for shard in shards.tolist()]
-        wanted = [index.span(key) for key in dict.fromkeys(keys)]
-        tables = {}
-        for span, data in zip(wanted, self._bytes.read(wanted, workspace), strict=True):
-            if data is not None:
-                table = np.empty(index.decoder.nbytes, np.uint8)
-                tables[span.key] = self._decode(index.decoder, span, data, table)
+        tables = reading.ahead.learnt.setdefault(self, {}) if self.place.is_remote else {}
+        wanted = [index.span(key) for key in dict.fromkeys(keys) if key not in tables]
+        # Indexes do not queue behind the chunks that are expected.
+        for span, data in zip(wanted, self._bytes.read(wanted, Reading(reading.workspace)), strict=True):
+            out = np.empty(index.decoder.nbytes, np.uint8)
+            tables[span.key] = None if data is None else self._decode(index.decoder, span, data, out)
         spans: list[Span | None] = []
         for key, inner in zip(keys, within.tolist(), strict=True):
-            start, length = tables[key][tuple(inner)].tolist() if key in tables else (_ABSENT, _ABSENT)
+            start, length = (_ABSENT, _ABSENT) if tables[key] is None else tables[key][tuple(inner)].tolist()
             spans.append(None if start == length == _ABSENT else Span(key, start, length))
         return spans
 

@@ -8,8 +8,8 @@ import zarr
 from dml.storage.anndata_layout import anndata_member, is_anndata, is_coded_column
 from dml.storage.vcf_layout import GENOTYPES
 from dml.storage.zarr_array import written_by_dml
-from dml.storage.zarr_bytes import run_all
 from dml.storage.zarr_location import Node, Place
+from dml.storage.zarr_loop import start
 from dml.storage.zarr_names import dimension_names
 from dml.storage.zarr_sparse import is_sparse_group
 
@@ -23,6 +23,9 @@ def find_matrix(place: Place, member: str | None, node: "Node | None" = None) ->
     """
     if node is None and (node := place.node()) is None and member is None:
         raise _not_zarr(place)
+    if _holds_members(node):
+        for name in ("obs", member) if member else ("obs", "X", GENOTYPES):
+            place.child(name).expect_node()
     if is_anndata(place, node):
         member = anndata_member(place, member)
     if member is not None:
@@ -52,7 +55,7 @@ def find_matrix(place: Place, member: str | None, node: "Node | None" = None) ->
 
 def _not_zarr(place: Place) -> Exception:
     table = place.parent()
-    node = None if table is None else table.node()
+    node = None if table is None else table.node_if_allowed()
     if node is not None and "column-order" in node.attrs:
         return FileNotFoundError(
             f"There is no column at {place}. The table has: {node.attrs['column-order']}."
@@ -102,7 +105,10 @@ def _candidates(place: Place) -> "dict[str, Node | None]":
 
 def _members(place: Place, prefix: str) -> "Iterator[tuple[str, Node | None]]":
     """Arrays and sparse matrices at any depth. An unreadable member is None: it may be the one wanted."""
-    for name in _child_names(place):
+    names = _child_names(place)
+    for name in names:
+        place.child(name).expect_node()
+    for name in names:
         try:
             node = place.child(name).node()
         except OSError:
@@ -121,7 +127,7 @@ def _child_names(place: Place) -> list[str]:
     names: set[str] = set()
     # A web server may list nothing. Only then is consolidated metadata worth the risk that it is stale.
     with suppress(Exception):
-        names = set(run_all([listed()])[0])
+        names = set(start(listed()).result())
     if not names:
         with suppress(Exception):
             names = set(zarr.open_group(place.store, path=place.path, mode="r", use_consolidated=True))

@@ -1,7 +1,6 @@
 """From a path or URL to a Zarr array or group, opened read-only."""
 
 import os
-import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +12,12 @@ from urllib.parse import unquote
 import zarr
 from zarr.abc.store import Store
 from zarr.errors import NodeTypeValidationError
-from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
+
+from dml.storage.redaction import failure
+from dml.storage.remote import Remote, adopted, connect
+from dml.storage.targets import Target
+from dml.storage.url_store import UrlStore
 
 Node: TypeAlias = zarr.Array | zarr.Group
 
@@ -28,7 +32,12 @@ class Place:
     path: str = ""
 
     def __repr__(self) -> str:
-        return without_secrets(_address(self.store, self.path) or f"{type(self.store).__name__}/{self.path}")
+        return _address(self.store, self.path) or f"{type(self.store).__name__}/{self.path}"
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a read may have to wait for a network."""
+        return not isinstance(innermost(self.store), LocalStore | ZipStore | MemoryStore)
 
     def key(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
@@ -42,15 +51,18 @@ class Place:
             return Place(store, self.path.rpartition("/")[0])
         if type(store) is LocalStore:
             return Place(LocalStore(store.root.parent, read_only=True))
-        if type(store) is FsspecStore and "/" in store.path.rpartition("://")[2].strip("/"):
-            return Place(
-                FsspecStore(store.fs, read_only=True, path=store.path.rstrip("/").rpartition("/")[0])
-            )
+        if isinstance(store, UrlStore) and (above := store.parent()) is not None:
+            return Place(above)
         return None
 
     def locations(self) -> set[str]:
         address = _address(self.store, self.path)
         return {address} if address else set()
+
+    def expect_node(self) -> None:
+        """Say that `node` may be called soon, so that several round trips become one."""
+        if isinstance(self.store, UrlStore):
+            self.store.expect_node(self.path)
 
     def node(self) -> "Node | None":
         """What is stored here, by its own metadata: a consolidated copy may be stale or unreadable."""
@@ -64,6 +76,13 @@ class Place:
             except FileNotFoundError:
                 return None
 
+    def node_if_allowed(self) -> "Node | None":
+        """For a place above the one that the user named, where the credentials may not reach."""
+        try:
+            return self.node()
+        except PermissionError:
+            return None
+
     @contextmanager
     def explaining(self, what: str) -> Iterator[None]:
         """Turn a failure into an OSError that names the place. The original may quote credentials."""
@@ -72,14 +91,16 @@ class Place:
         except MemoryError:
             raise
         except Exception as error:
-            options = getattr(_file_system(self.store), "storage_options", None)
-            raise _failure(f"Cannot read {what} of {self}", error, options) from None
+            options = getattr(getattr(innermost(self.store), "fs", None), "storage_options", None)
+            raise failure(f"Cannot read {what} of {self}", error, options) from None
 
 
 def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
     """The place of a path, URL, Zarr store, array or group, valid in any working directory."""
     if isinstance(source, zarr.Array | zarr.Group):
         return replace(locate(source.store, storage_options), path=source.path)
+    if isinstance(source, Target):
+        return locate(source.path) if source.is_local else Place(UrlStore(source.fs, source.path))
     if not isinstance(source, Store):
         # A remote UPath has a text, but no file system path.
         text = str(source) if hasattr(source, "protocol") else os.fsdecode(source)
@@ -94,6 +115,8 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
     if type(source) is ZipStore and source.path is not None:
         # Unpickling a store that was opened for writing would empty the archive.
         return Place(_zip_store(source.path.absolute()))
+    if type(source) is FsspecStore:
+        return Place(UrlStore(adopted(source.fs), source.path))
     if isinstance(source, Store):
         return Place(source)
     if text.startswith("file://"):
@@ -105,12 +128,6 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
 def location_of(node: Node) -> set[str]:
     """The absolute path or URL of an array or group, if it has one."""
     return Place(node.store, node.path).locations()
-
-
-def without_secrets(text: str) -> str:
-    """`text` without the user, password and query of any URL in it."""
-    text = re.sub(r"://[^/\s]*@", "://", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def _local(path: Path) -> Place:
@@ -141,52 +158,27 @@ def _zip_store(file: Path) -> ZipStore:
 
 
 def _remote(url: str, options: dict[str, Any]) -> Place:
-    label = without_secrets(url)
-    if url.endswith(".zip") and "::" not in url:
+    if url.partition("?")[0].endswith(".zip") and "::" not in url:
         url, options = f"zip://::{url}", {url.partition("://")[0]: options}
-    try:
-        return Place(FsspecStore.from_url(url, storage_options=options, read_only=True))
-    except Exception as error:
-        raise _failure(f"Cannot open {label}", error, options) from None
+    system, path = connect(url, options)
+    return Place(UrlStore(system, path)) if isinstance(system, Remote) else _local(Path(path))
 
 
-def _failure(summary: str, error: Exception, options: Any) -> OSError:
-    cause = without_secrets(f"{type(error).__name__}: {error}")
-    for secret in _texts(options):
-        cause = cause.replace(secret, "***")
-    kind = next((kind for kind in (FileNotFoundError, PermissionError) if isinstance(error, kind)), OSError)
-    return kind(f"{summary}. {cause}")
-
-
-def _texts(options: Any) -> Iterator[str]:
-    """The strings among storage options that are long enough to be credentials."""
-    if isinstance(options, str) and len(options) > 3:
-        yield options
-    elif isinstance(options, Mapping | list | tuple):
-        for value in options.values() if isinstance(options, Mapping) else options:
-            yield from _texts(value)
-
-
-def _innermost(store: Store) -> Store:
-    # Zarr documents `_store` as the way to a wrapper's store.
-    return _innermost(store._store) if isinstance(store, WrapperStore) else store
-
-
-def _file_system(store: Store) -> Any:
-    """The fsspec file system behind a store, if any, without the wrapper that makes it asynchronous."""
-    system = getattr(_innermost(store), "fs", None)
-    return getattr(system, "sync_fs", system)
+def innermost(store: Store) -> Store:
+    """The store inside any wrappers."""
+    inner = [member for member in vars(store).values() if isinstance(member, Store)]
+    return innermost(inner[0]) if inner else store
 
 
 def _address(store: Store, path: str) -> str | None:
-    store = _innermost(store)
+    store = innermost(store)
     if isinstance(store, LocalStore):
         return str((store.root / path).resolve())
     if isinstance(store, ZipStore) and store.path is not None:
         return str(store.path.resolve() / path)
     if isinstance(store, FsspecStore):
-        system, inside = _file_system(store), f"{store.path.rstrip('/')}/{path}"
-        archive = getattr(getattr(system, "of", None), "full_name", None)
-        url = (f"{archive}/{inside.lstrip('/')}" if archive else system.unstrip_protocol(inside)).rstrip("/")
-        return str(Path(url.removeprefix("file://")).resolve()) if url.startswith("file://") else url
-    return None
+        store = UrlStore(Remote(getattr(store.fs, "sync_fs", store.fs), on_web=False), store.path)
+    if not isinstance(store, UrlStore):
+        return None
+    url = store.fs.url(store.path_of(path)).rstrip("/")
+    return str(Path(url.removeprefix("file://")).resolve()) if url.startswith("file://") else url

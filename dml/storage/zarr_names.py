@@ -23,24 +23,33 @@ def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
     )
 
 
-def label_loader(place: Place, name: Any, length: int, complete: bool) -> Callable[[], Array] | None:
-    """A function that loads the labels along dimension `name` of the array at `place`, if it has any.
+def label_loaders(place: Place, array: "zarr.Array[Any]", complete: bool) -> list[Callable[[], Array] | None]:
+    """For each dimension of the array at `place`, a function that loads its labels, if it has any.
 
     `complete` says that their writer stored every chunk.
     """
-    parent = place.parent()
-    if parent is None or not isinstance(name, str) or "/" in name or not name.strip("."):
-        return None
-    sibling = parent.child(name)
+    parent, names = place.parent(), dimension_names(array)
+    usable = [name for name in names if isinstance(name, str) and "/" not in name and name.strip(".")]
+    if parent is None or not usable:
+        return [None] * array.ndim
+    for name in usable:
+        parent.child(name).expect_node()
+    # Stores that merely share a folder have nothing to do with each other.
+    if not place.path and not isinstance(parent.node_if_allowed(), zarr.Group):
+        return [None] * array.ndim
+    return [
+        _label_loader(parent.child(name), name, length, complete) if name in usable else None
+        for name, length in zip(names, array.shape, strict=True)
+    ]
+
+
+def _label_loader(sibling: Place, name: str, length: int, complete: bool) -> Callable[[], Array] | None:
     labels = sibling.node()
     if (
         not isinstance(labels, zarr.Array)
         or labels.ndim != 1
         or dimension_names(labels)[0] not in (name, None)
     ):
-        return None
-    # Stores that merely share a folder have nothing to do with each other.
-    if not place.path and not isinstance(parent.node(), zarr.Group):
         return None
     return partial(_load_labels, sibling, labels, length, complete)
 

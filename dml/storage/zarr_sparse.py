@@ -9,6 +9,7 @@ import zarr
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.checks import real_dtype
+from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import compressed
 from dml.storage.zarr_chunks import Chunks
@@ -34,12 +35,16 @@ class _Vector:
         self.chunks = Chunks(place, array, self.dtype, strict)
         self.step = max(self.chunks.decoder.shape[0], 1)
 
+    def numbers(self, start: int, stop: int) -> range:
+        """The chunks that hold a stretch."""
+        return range(start // self.step, (stop - 1) // self.step + 1) if stop > start else range(0)
+
     def read(self, start: int, stop: int, reading: Reading) -> Array:
         """A new array. Tiles end inside chunks, so the last chunk is kept for the task's next tile."""
         out, step = np.empty(stop - start, self.dtype), self.step
         if start == stop:
             return out
-        wanted = range(start // step, (stop - 1) // step + 1)
+        wanted = self.numbers(start, stop)
         kept = reading.kept.pop(self, {})
         unread = [number for number in wanted if number not in kept]
         chunks = kept | dict(zip(unread, self.chunks.read([(i,) for i in unread], reading), strict=True))
@@ -59,8 +64,11 @@ class SparseSource(Source):
         shape: Any = group.attrs.get("shape")
         if not isinstance(shape, list | tuple) or len(shape) != 2:
             raise ValueError(f"The sparse matrix at {place} has no shape attribute of two lengths.")
-        strict = absent_chunks != "fill"
+        strict, self.is_remote = absent_chunks != "fill", place.is_remote
+        for name in ("data", "indices", "indptr"):
+            place.child(name).expect_node()
         self._data, self._indices = (_Vector(place.child(name), strict) for name in ("data", "indices"))
+        self._strict = strict
         starts = self._read_starts(shape[axis], strict and self._data.length > 0)
         self.dtype = np.dtype(np.float32) if self._data.dtype == np.float16 else self._data.dtype
 
@@ -105,6 +113,12 @@ class SparseSource(Source):
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         return [self._panel(tile[self._axis], reading) for tile in tiles]
 
+    def expect(self, tiles: Sequence[Tile], ahead: ReadAhead) -> None:
+        for tile in tiles:
+            start, stop = self._first_entries[tile[self._axis] :][:2].tolist()
+            for vector in (self._indices, self._data):
+                vector.chunks.expect([(number,) for number in vector.numbers(start, stop)], ahead)
+
     def _panel(self, number: int, reading: Reading) -> Values:
         first, last = self.edges[self._axis][number : number + 2].tolist()
         start, stop = self._first_entries[number : number + 2].tolist()
@@ -126,6 +140,9 @@ class SparseSource(Source):
 
     def _damaged(self, cause: str) -> OSError:
         return OSError(f"The sparse matrix at {self._place} is damaged or half-written: {cause}.")
+
+    def identity(self) -> Any:
+        return self._place, self._strict
 
     def locations(self) -> set[str]:
         return self._place.locations()

@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -227,6 +228,48 @@ def test_an_object_store_never_shows_a_partial_output(bucket, tmp_path, monkeypa
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
     assert_whole_or_shut(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*dml-new")
+def test_an_outage_at_any_step_of_an_overwrite_leaves_the_old_or_the_new_output(bucket, monkeypatch):
+    def failing(method):
+        def call(*args, **kwargs):
+            if next(steps) >= outage:
+                raise ConnectionError("outage")
+            method(*args, **kwargs)
+
+        return call
+
+    survivors = []
+    for outage in itertools.count():  # noqa: B007
+        home, steps, message = f"{bucket}/{len(survivors)}", itertools.count(), ""
+        write(f"{home}/out", 1)
+        with monkeypatch.context() as patch:
+            for name in ["pipe_file", "cp_file", "rm_file", "rm"]:
+                patch.setattr(MemoryFileSystem, name, failing(getattr(MemoryFileSystem, name)))
+            try:
+                write(f"{home}/out", 2, overwrite=True)
+            except OSError as error:
+                message = str(error)
+        kept = re.search(r"whole at (\S+),", message)
+        survivors.append(value_of(kept[1] if kept else f"{home}/out"))
+        write(f"{home}/out", 3, overwrite=True)
+        assert value_of(f"{home}/out") == 3
+        if not message:
+            break
+    assert len(survivors) > 15
+    assert [value for value, _ in itertools.groupby(survivors)] == [1, 2]
+
+
+def test_two_jobs_never_write_into_one_new_prefix(bucket, monkeypatch):
+    with publish(f"{bucket}/out") as draft:
+        put_array(draft, np.ones(3))
+        # The second job looked before the first began.
+        monkeypatch.setattr(publishing, "check_target", lambda *_, **__: None)
+        monkeypatch.setattr(publishing, "staging_folder", lambda place, _: place)
+        with pytest.raises(FileExistsError, match="Another job"):
+            write(f"{bucket}/out", 2)
+    assert zarr.open_array(f"{bucket}/out")[:].tolist() == [1, 1, 1]
 
 
 # Overwrites folder N in a child that is killed just before its Nth change to the disk, until one survives.

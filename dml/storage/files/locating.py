@@ -7,14 +7,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from dml.storage.extras import require
-from dml.storage.zarr_location import without_secrets
+from dml.storage.redaction import without_secrets
+from dml.storage.remote import connect
 
 _FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "text"),
@@ -29,18 +30,18 @@ _COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zi
 _DAMAGE = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class File:
     """A file of a known format. `member` is what followed its name in the path: a column or a dataset."""
 
-    fs: fsspec.AbstractFileSystem = field(repr=False)
+    fs: Any
     path: str
     format: str
     compression: str | None = None
     member: str | None = None
 
-    def __str__(self) -> str:
-        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+    def __repr__(self) -> str:
+        return self.path if self.is_local else self.fs.url(self.path)
 
     @property
     def is_local(self) -> bool:
@@ -112,7 +113,7 @@ def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> 
         if kind is None:
             continue
         options = storage_options or getattr(source, "storage_options", {})
-        fs, found = fsspec.url_to_fs("/".join(parts[: end + 1]) + mark + query, **options)
+        fs, found = connect("/".join(parts[: end + 1]) + mark + query, options, is_folder=False)
         file = File(fs, found, kind, compression, "/".join(parts[end + 1 :]) or None)
         if fs.isfile(found) or (kind == "parquet" and _is_parquet_folder(file)):
             return _supported(file)

@@ -1,0 +1,12 @@
+import pytest
+
+from dml.storage import remote
+from tests.support.web import serving
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """Serves `tmp_path`. Retries do not pause."""
+    monkeypatch.setattr(remote, "_PAUSES", [0] * len(remote._PAUSES))
+    with serving(tmp_path) as running:
+        yield running
