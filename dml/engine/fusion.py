@@ -39,16 +39,17 @@ def fuse(views: Sequence[View]) -> list[tuple[Transform, ...]]:
     for family in families.values():
         members = list(family.values())
         widths = [views[first].forms[places[first] + 1].shape[1] for first, *_ in members]
-        step = max(_WIDEST // max(*widths, 1), 1)
+        steps = [views[index].transforms[places[index]] for index, *_ in members]
+        nested = steps[0].nested
+        step = len(members) if nested else max(_WIDEST // max(*widths, 1), 1)
         for first in range(0, len(members), step):
             group, start = members[first : first + step], 0
             if len(group) == 1:
                 continue
-            steps = [views[index].transforms[places[index]] for index, *_ in group]
-            fused = steps[0].fused(steps)
+            fused = steps[widths.index(max(widths))] if nested else steps[first].fused(steps[first:][:step])
             for indices, width in zip(group, widths[first:], strict=False):
                 for index in indices:
                     chain, place = chains[index], places[index]
                     chains[index] = (*chain[:place], fused, _Share(start, start + width), *chain[place + 1 :])
-                start += width
+                start += 0 if nested else width
     return chains

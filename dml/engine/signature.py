@@ -29,4 +29,4 @@ def signature(value: Any, ignoring: str | None = None) -> Any:
 
 @cache
 def _field_names(kind: Any) -> tuple[str, ...] | None:
-    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else None
+    return tuple(field.name for field in fields(kind) if field.compare) if is_dataclass(kind) else None

@@ -44,6 +44,8 @@ class Transform(ABC):
     """A pure function of blocks that keeps their rows. Subclasses are dataclasses."""
 
     reach = Reach.TILE
+    # Of those with one `fusion_key`, each output is the start of the widest one's, which serves them all.
+    nested = False
 
     @abstractmethod
     def apply(self, block: Block) -> Block:

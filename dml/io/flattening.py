@@ -17,6 +17,7 @@ from sklearn.utils import Bunch
 
 from dml.io import catalog
 from dml.numerics.arrays import Array
+from dml.storage.kept_array import KeptArray, name_by_content
 from dml.storage.written import is_plain
 
 COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
@@ -29,7 +30,7 @@ class Flattener:
 
     def __init__(self) -> None:
         # Arrays to be stored under their own name, each with its node, in which the writer notes the chunks.
-        self.members: dict[str, tuple[Array, dict[str, Any]]] = {}
+        self.members: dict[str, tuple[Array | KeptArray, dict[str, Any]]] = {}
         self.packed = bytearray()
 
     def flatten(self, value: Any, place: str) -> Any:
@@ -41,6 +42,8 @@ class Flattener:
             return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
         if kind is np.ndarray or kind is np.memmap:
             return self._array(value, place)
+        if kind is KeptArray:
+            return self._kept(value)
         if isinstance(value, np.generic):
             return {"type": "scalar", "value": self._array(np.asarray(value), place)}
         if kind is list:
@@ -111,6 +114,12 @@ class Flattener:
             node["offset"] = len(self.packed)
             self.packed += values.tobytes()
         return node
+
+    def _kept(self, kept: KeptArray) -> dict[str, Any]:
+        """Stored once, however many members of an ensemble hold it."""
+        name = kept.name or name_by_content(kept.load())
+        node = {"type": "kept", "dtype": kept.dtype.str, "shape": list(kept.shape), "member": name}
+        return self.members.setdefault(name, (kept, node))[1]
 
     def _sparse(self, matrix: Any, place: str) -> dict[str, Any]:
         if matrix.format in ("csr", "csc"):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
+from dml.engine.budget import Budget
 from dml.io import catalog
 from dml.io.flattening import COLLECTIONS
 from dml.numerics.arrays import Array
+from dml.storage.kept_array import SHARE_IN_MEMORY, KeptArray
 
 _FROM_ITEMS: dict[str, Callable[..., Any]] = {"slice": slice, "range": range, "complex": complex}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -24,6 +27,8 @@ class Rebuilder:
     def __init__(self, packed: Array, read_member: Callable[[dict[str, Any], np.dtype], Array]) -> None:
         self._packed = packed
         self._read_member = read_member
+        self._kept: dict[str, KeptArray] = {}
+        self._kept_bytes = 0
 
     def rebuild(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -33,6 +38,8 @@ class Rebuilder:
         match node["type"]:
             case "array":
                 return self._array(node)
+            case "kept":
+                return self._kept.get(node["member"]) or self._keep(node)
             case "scalar":
                 return self._array(node["value"])[()]
             case "float":
@@ -77,6 +84,15 @@ class Rebuilder:
             # frombuffer refuses types that hold pointers.
             values = np.frombuffer(self._packed, dtype, count, node["offset"]).copy()
         return np.asarray(values.reshape(shape), order=node.get("order", "C"))
+
+    def _keep(self, node: dict[str, Any]) -> KeptArray:
+        """Read now while there is room, and otherwise whenever it is needed."""
+        dtype, shape, name = self._dtype(node["dtype"]), tuple(node["shape"]), node["member"]
+        read = partial(self._read_member, node, dtype)
+        self._kept_bytes += math.prod(shape) * dtype.itemsize
+        fits = self._kept_bytes <= SHARE_IN_MEMORY * Budget.here().limit
+        self._kept[name] = KeptArray(shape, dtype, read() if fits else None, name, None if fits else read)
+        return self._kept[name]
 
     def _sparse(self, node: dict[str, Any]) -> Any:
         layout, suffix = node["format"], "matrix" if node["matrix"] else "array"
