@@ -18,7 +18,7 @@ NOISE, SCORES, LOADINGS, MEANS, GROUPS, TARGET, PROFILES = range(7)
 Values = Callable[[slice, slice], np.ndarray]
 
 
-def _noise(rows: slice, columns: slice) -> np.ndarray:
+def noise(rows: slice, columns: slice) -> np.ndarray:
     shape = (rows.stop - rows.start, columns.stop - columns.start)
     return np.random.default_rng([NOISE, rows.start, columns.start]).standard_normal(shape, dtype="f4")
 
@@ -38,10 +38,10 @@ def _within(part: slice, whole: slice) -> slice:
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
-def _low_rank_values(rows: slice, columns: slice) -> np.ndarray:
+def low_rank_values(rows: slice, columns: slice) -> np.ndarray:
     """Rank 100 with weights i**-0.7, plus noise of sd 0.5 and column means of sd 1."""
     weights = np.arange(1, RANK + 1, dtype="f4") ** -0.7
-    values = _noise(rows, columns)
+    values = noise(rows, columns)
     values *= 0.5
     for across in spans(columns.start, columns.stop, 10_000):
         loadings, means = _factor(LOADINGS, across, RANK) * weights, _factor(MEANS, across, 1).T
@@ -53,7 +53,7 @@ def _low_rank_values(rows: slice, columns: slice) -> np.ndarray:
 
 def _grouped_values(rows: slice, columns: slice) -> np.ndarray:
     """Unit-variance columns in groups of 20, correlated at 0.5 within a group."""
-    values = _noise(rows, columns)
+    values = noise(rows, columns)
     groups = np.arange(columns.start, columns.stop) // GROUP_COLUMNS
     for group in np.unique(groups):
         shared = np.random.default_rng([GROUPS, rows.start, group]).standard_normal((len(values), 1), "f4")
@@ -108,7 +108,7 @@ def write_forest(
     dataset: Dataset, folder: Path, target: Callable[[np.ndarray], np.ndarray] | None = None
 ) -> None:
     """Gaussian columns, and y as a `target` of `forest_signal`: by default two classes, from its sign."""
-    X, rng = _write_dense(dataset, folder, _noise), np.random.default_rng(TARGET)
+    X, rng = _write_dense(dataset, folder, noise), np.random.default_rng(TARGET)
     signal = np.concatenate([forest_signal(X[rows, :20], rng) for rows in spans(0, X.shape[0], X.chunks[0])])
     y = target(signal) if target else (signal > 0).astype("i1")
     zarr.create_array(folder / "y.zarr", data=y, chunks=X.chunks[:1])
@@ -133,11 +133,15 @@ def _write_sparse(dataset: Dataset, folder: Path) -> None:
     group.create_array("indptr", data=indptr.cumsum(), chunks=(1_000_000,))
 
 
+def write_noise(dataset: Dataset, folder: Path) -> None:
+    _write_dense(dataset, folder, noise)
+
+
 def write_low_rank(dataset: Dataset, folder: Path) -> None:
-    _write_dense(dataset, folder, _low_rank_values)
+    _write_dense(dataset, folder, low_rank_values)
 
 
-_write_tall = partial(_write_regression, values=_low_rank_values, true_columns=30)
+_write_tall = partial(_write_regression, values=low_rank_values, true_columns=30)
 _write_wide = partial(_write_regression, values=_grouped_values, true_columns=50)
 
 TALL = Dataset("tall", (400_000, 1_000), (10_000, 1_000), _write_tall)

@@ -15,6 +15,7 @@ _HOMES = {
     "open": "dml.io.opening",
     "plan": "dml.base.estimator",
     "save": "dml.io.models",
+    "start_cluster": "dml.launch.starting",
     "write": "dml.io.writing",
 }
 _MODULES = (
@@ -24,10 +25,13 @@ _MODULES = (
     "feature_selection",
     "genomics",
     "impute",
+    "kernel_approximation",
+    "kernel_ridge",
     "linalg",
     "linear_model",
     "metrics",
     "model_selection",
+    "neighbors",
     "pipeline",
     "preprocessing",
     "random_projection",

@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from dml.numerics.arrays import Array, Values, as_dense
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.numerics.box_tree import BoxTree
+from dml.numerics.distances import squared_lengths
+from dml.numerics.row_norms import NORMS, normalise_rows
 from dml.numerics.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
 from dml.numerics.shortlists import Shortlists
 
@@ -88,3 +90,31 @@ class Queries:
     @cached_property
     def _screen(self) -> DenseScreen:
         return DenseScreen(self._best, self._queries, self._total)
+
+
+def on_sphere(rows: Values, present: Array | None = None, as_queries: bool = False) -> Values:
+    """Float64 rows whose squared distances are twice the cosine distances. Only those `present` are read.
+
+    Two more columns put a row of zeros at right angles to all others, a query of zeros included.
+    """
+    (count, width), column = rows.shape, rows.shape[1] + as_queries
+    absent = np.zeros(count, bool) if present is None else ~present
+    if scipy.sparse.issparse(rows):
+        rows = scipy.sparse.csr_array(rows, dtype=FLOAT64, copy=True)
+        values, starts = rows.data, rows.indptr.astype(np.int64)
+        values[absent.repeat(np.diff(starts))] = 0
+    else:
+        rows, dense = np.zeros((count, width + 2)), rows
+        rows[:, :width] = dense
+        rows[absent] = 0
+        values, starts = rows.reshape(-1), np.arange(count + 1) * (width + 2)
+    if normalise_rows(values, starts, NORMS.index("l2"), values) >= 0:
+        require_squares(np.inf)
+    blank = np.flatnonzero(squared_lengths(rows) == 0)
+    if not scipy.sparse.issparse(rows):
+        rows[blank, column] = 1
+        return rows
+    rows.resize(count, width + 2)
+    return rows + scipy.sparse.csr_array(
+        (np.ones(len(blank)), (blank, np.full_like(blank, column))), rows.shape
+    )

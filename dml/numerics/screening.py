@@ -146,6 +146,13 @@ def screen_sparse(best: Shortlists, queries: Values, rows: Values, places: Array
             _scan(scores, floors, part.start, places[tile], first, *flat, *best)
 
 
+def buffer_bytes(queries: int, rows: int, width: int, sparse: bool) -> int:
+    """The memory of the tiles in which those queries and rows meet."""
+    tile = _SPARSE_TILE if sparse else _TILE
+    rows = min(rows, tile[1])
+    return 8 * min(queries, tile[0]) * rows + 16 * (width if sparse else min(rows * width, TILE_CELLS))
+
+
 def slices(length: int, step: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, length, step))
 

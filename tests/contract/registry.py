@@ -31,6 +31,7 @@ CLASSIFIERS = [
 REGRESSORS = [("a", dml.linear_model.Ridge()), ("b", dml.linear_model.Ridge(10.0))]
 
 CASES = [
+    Case(dml.decomposition.KernelPCA(2, kernel="rbf", gamma=0.02)),
     Case(dml.decomposition.PCA(2)),
     Case(dml.decomposition.TruncatedSVD(2)),
     Case(dml.ensemble.AdaBoostClassifier(n_estimators=5, random_state=0)),
@@ -50,6 +51,9 @@ CASES = [
     Case(dml.feature_selection.VarianceThreshold()),
     Case(dml.genomics.GenotypeScaler(ploidy=1000), prepare=np.round),
     Case(dml.impute.SimpleImputer()),
+    Case(dml.kernel_approximation.Nystroem(n_components=10), RESAMPLED_ROWS),
+    Case(dml.kernel_approximation.RBFSampler(gamma="scale", n_components=10)),
+    Case(dml.kernel_ridge.KernelRidge(kernel="poly")),
     Case(dml.linear_model.BestSubsetRegression()),
     Case(dml.linear_model.ElasticNet(0.1)),
     Case(dml.linear_model.ElasticNetCV(alphas=5, cv=3)),
@@ -71,6 +75,10 @@ CASES = [
             dml.linear_model.Ridge(), {"alpha": [0.1, 1, 10]}, n_iter=2, cv=2, random_state=0
         )
     ),
+    Case(dml.neighbors.KNeighborsClassifier(3)),
+    Case(dml.neighbors.KNeighborsRegressor(3, weights="distance")),
+    Case(dml.neighbors.NearestCentroid()),
+    Case(dml.neighbors.NearestNeighbors(n_neighbors=3)),
     Case(
         dml.pipeline.make_pipeline(dml.preprocessing.StandardScaler(), dml.linear_model.Ridge()),
         dict.fromkeys(

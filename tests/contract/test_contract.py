@@ -38,7 +38,8 @@ def data(case):
 
 
 def result(estimator, X):
-    method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(estimator, name))
+    methods = "predict_proba", "predict", "transform", "kneighbors_graph"
+    method = next(name for name in methods if hasattr(estimator, name))
     return getattr(estimator, method)(X)
 
 

@@ -1,0 +1,129 @@
+"""Label each row by the nearest class mean."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml.base.estimator import Fitted, output
+from dml.base.inputs import as_weights
+from dml.base.parameters import check_choice, check_number
+from dml.base.predictor import ProbabilisticClassifier
+from dml.base.targets import Labels
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Groups, Sample, are_counts
+from dml.engine.solver import Request, Solver
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.numerics.distances import squared_distances
+from dml.reductions.moments import ColumnMoments
+from dml.storage.block import Block
+from dml.transforms.softmax import Softmax
+
+
+@dataclass(frozen=True, eq=False)
+class _Closeness(Transform):
+    """`offsets` less the squared distance to each centroid, with the columns in units of `scale`."""
+
+    centroids: Array
+    scale: Array
+    offsets: Array
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        block.require_finite()
+        scaled = block.storing(block.stored / block.beside_stored(self.scale)).values
+        squares = squared_distances(scaled, self.centroids / self.scale)
+        return block.holding(self.offsets - squares, column_start=0)
+
+    def apply_bytes(self, form: Form) -> int:
+        return 3 * self.centroids.nbytes
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], len(self.centroids)), FLOAT64)
+
+
+class NearestCentroid(ProbabilisticClassifier):
+    """The class whose mean is nearest, by Euclidean distance.
+
+    One pass over any chunking, in memory proportional to the number of columns times the classes.
+
+    Parameters
+    ----------
+    shrink_threshold : float, optional
+        Move each centroid towards the overall mean by this many standard errors in each column, so that
+        columns which do not tell the classes apart drop out.
+    priors : {"uniform", "empirical"} or array of shape (n_classes,), default="uniform"
+        As in scikit-learn, probabilities, and labels under unequal priors, measure each column in its
+        within-class standard deviation.
+
+    Attributes
+    ----------
+    classes_, class_prior_ : ndarray of shape (n_classes,)
+    centroids_, deviations_ : ndarray of shape (n_classes, n_features)
+    within_class_std_dev_ : ndarray of shape (n_features,)
+    """
+
+    def __init__(self, *, shrink_threshold: float | None = None, priors: Any = "uniform") -> None:
+        self.shrink_threshold = shrink_threshold
+        self.priors = priors
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        classes = 2 if y is None else len(self._targets(y, X).classes)
+        others = 2 * (classes - 1) * ColumnMoments().gathered_bytes(X.form)
+        copies, memory = estimate(Request(X, ColumnMoments(), held_bytes=others), Budget.of(X.source))
+        return Plan("moments", 1 + copies, memory)
+
+    def _solve(self, X: Matrix, y: Labels, sample: Sample, **options: Any) -> Solver[Fitted]:
+        if self.shrink_threshold is not None:
+            check_number(self.shrink_threshold, "shrink_threshold")
+        priors = np.ones(len(y.classes))
+        if isinstance(self.priors, str):
+            check_choice(self.priors, "priors", ("uniform", "empirical"))
+        else:
+            priors = as_weights(self.priors, len(y.classes), "priors", "label")
+        found = yield [Request(X, ColumnMoments(sample * Groups(y.codes, (c,)))) for c in range(len(priors))]
+        seen = [code for code, moments in enumerate(found) if moments is not None]
+        if len(seen) < 2:
+            raise ValueError("NearestCentroid needs at least 2 classes, but y has 1 class")
+        groups, weights = [found[code] for code in seen], sample.weights(slice(0, X.shape[0]))
+        sizes, means = (
+            np.array([group.weight for group in groups]),
+            np.array([group.mean for group in groups]),
+        )
+        # Weights that are not whole are relative.
+        unit = 1.0 if weights is None or are_counts(weights) else sizes.sum() / np.count_nonzero(weights)
+        sizes, squares = sizes / unit, sum(group.squares for group in groups) / unit
+        spread = np.sqrt(squares / max(sizes.sum() - len(seen), 1))
+        errors = np.outer(np.sqrt(1 / sizes - 1 / sizes.sum()), spread + np.median(spread))
+        centre = sizes @ means / sizes.sum()
+        deviations = np.divide(means - centre, errors, np.zeros_like(means), where=errors > 0)
+        if self.shrink_threshold:
+            deviations -= np.clip(deviations, -self.shrink_threshold, self.shrink_threshold)
+            means = np.where(errors > 0, centre + errors * deviations, means)
+        priors = sizes if isinstance(self.priors, str) and self.priors == "empirical" else priors[seen]
+        self.classes_, self.class_prior_ = y.classes[seen], priors / priors.sum()
+        self.centroids_, self.deviations_, self.within_class_std_dev_ = means, deviations, spread
+        return Fitted("moments")
+
+    def _decision(self, X: Matrix) -> Matrix:
+        scale = np.where(self.within_class_std_dev_ > 0, self.within_class_std_dev_, 1.0)
+        with np.errstate(divide="ignore"):
+            return X.then(_Closeness(self.centroids_, scale, 2 * np.log(self.class_prior_)))
+
+    def _class_scores(self, X: Matrix) -> Matrix:
+        if np.allclose(self.class_prior_, 1 / len(self.classes_)):
+            return X.then(_Closeness(self.centroids_, np.ones(X.shape[1]), np.zeros(len(self.classes_))))
+        return self._decision(X)
+
+    def _probabilities(self, X: Matrix) -> Matrix:
+        return self._decision(X).then(Softmax(result_dtype(X.dtype)))
+
+    def decision_function(self, X: Any) -> Any:
+        """Discriminant scores of shape (n_samples, n_classes); for two classes, their difference."""
+        scores = output(self._decision(self._open_like_fit(X)))
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores

@@ -1,0 +1,222 @@
+"""The stored rows that are nearest to each row, and what follows from them.
+
+A list of neighbours is a float64 row of (distance, row number) pairs, the nearest first.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.blas import own_threads
+from dml.engine.budget import Budget
+from dml.engine.layout import even_parts
+from dml.engine.view import Form, Reach, Transform
+from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.nearest import Queries, on_sphere
+from dml.numerics.screening import buffer_bytes, slices
+from dml.numerics.shortlists import Shortlists
+from dml.storage.block import Block
+from dml.storage.kept_array import SHARE_IN_MEMORY
+from dml.transforms.stored_rows import StoredRows
+
+# Beyond this, a larger batch of queries or a larger tree gains little.
+_MOST_ROOM = 256_000_000
+# Fewer pairs are not worth a thread.
+_PAIRS_A_THREAD = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class NearestRows(Transform):
+    """Lists of `k` neighbours. Each batch of queries reads the stored rows once."""
+
+    stored: StoredRows
+    k: int
+    cosine: bool
+    queries: Form
+    budget: Budget
+
+    reach = Reach.ROWS
+    nested = True
+
+    def apply(self, block: Block) -> Block:
+        block.require_finite()
+        queries = block.values.tocsr() if scipy.sparse.issparse(block.values) else block.values
+        lists = np.empty((block.shape[0], 2 * self.k))
+        for span in even_parts(range(len(lists)), self._batch):
+            rows = slice(span.start, span.stop)
+            squares, lists[rows, 1::2] = self._search(queries[rows])
+            lists[rows, ::2] = np.minimum(squares / 2, 2) if self.cosine else np.sqrt(squares)
+        return block.holding(lists, column_start=0)
+
+    def _search(self, queries: Values) -> Shortlists:
+        stored, count = self.stored, queries.shape[0]
+        queries = on_sphere(queries, as_queries=True) if self.cosine else queries
+        best = Shortlists.empty(count, self.k)
+        lasting = self._lasting_bytes > 0
+        with own_threads(count * stored.present // _PAIRS_A_THREAD) as (threads, run):
+            parts = slices(count, -(-count // threads))
+            seekers = [Queries(best.part(part), queries[part], stored.present) for part in parts]
+            for search in (
+                stored.lasting_searches(self.cosine) if lasting else stored.searches(self.cosine, self._room)
+            ):
+                list(run(Queries.meet, seekers, [search] * len(seekers)))
+        return best
+
+    @property
+    def _room(self) -> int:
+        """The bytes that a task may give to its queries, and again to the stored rows that it searches."""
+        return min(self.budget.limit // (12 * self.budget.threads), _MOST_ROOM)
+
+    @property
+    def _query_bytes(self) -> float:
+        copies = 6 if self.cosine else 3
+        return (
+            copies * self.queries.shape[1] * max(self.queries.cell_bytes, 4 * (not self.stored.sparse))
+            + 24 * self.k
+            + 32
+        )
+
+    @property
+    def _batch(self) -> int:
+        return int(np.clip(self._room // self._query_bytes, 1, self.queries.shape[0]))
+
+    @cached_property
+    def _lasting_bytes(self) -> int:
+        """Searches of rows in memory are kept if they are small. Otherwise this is zero."""
+        size = int(self.stored.search_bytes(self.cosine).sum())
+        return size if self.stored.is_resident and size <= SHARE_IN_MEMORY * self.budget.limit else 0
+
+    @property
+    def held_bytes(self) -> int:
+        stored, whole = self.stored, self.stored.search_bytes(self.cosine) + self.stored.sizes
+        searched = 0 if self._lasting_bytes else min(self._room + 2 * whole.max(), whole.sum())
+        buffers = buffer_bytes(self._batch, int(np.diff(stored.edges).max()), stored.shape[1], stored.sparse)
+        each = self._batch * self._query_bytes + searched + buffers
+        return int(stored.resident_bytes + self._lasting_bytes + self.budget.threads * each)
+
+    def apply_bytes(self, form: Form) -> int:
+        return int(self.stored.sizes.sum())
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], 2 * self.k), FLOAT64)
+
+    def fusion_key(self) -> Hashable:
+        return id(self.stored), self.cosine
+
+
+@dataclass(frozen=True)
+class WithoutOwnRow(Transform):
+    """Shorten each list by the row itself or, where equal rows have crowded it out, by the last."""
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        pairs = block.values.reshape(block.shape[0], -1, 2)
+        own = pairs[:, :, 1] == np.arange(block.rows.start, block.rows.stop)[:, None]
+        own[:, -1] = ~own[:, :-1].any(axis=1)
+        return block.holding(pairs[~own].reshape(len(pairs), -1))
+
+    def form(self, form: Form) -> Form:
+        return form._replace(shape=(form.shape[0], form.shape[1] - 2))
+
+
+@dataclass(frozen=True)
+class NeighbourGraph(Transform):
+    """A sparse row with `width` columns from each list: its distances, zeros included, or ones."""
+
+    width: int
+    distances: bool
+    dtype: np.dtype
+
+    reach = Reach.ROWS
+
+    def apply(self, block: Block) -> Block:
+        distances, numbers = block.values[:, ::2], block.values[:, 1::2]
+        data = (distances if self.distances else np.ones_like(distances)).astype(self.dtype).ravel()
+        index = scipy.sparse.get_index_dtype(maxval=max(self.width, len(data)))
+        parts = (
+            data,
+            numbers.astype(index).ravel(),
+            np.arange(0, len(data) + 1, numbers.shape[1], dtype=index),
+        )
+        return block.holding(scipy.sparse.csr_array(parts, (len(numbers), self.width)).sorted_indices())
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], self.width), self.dtype, form.shape[1] / 2 / self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class _Poll(Transform):
+    """`weights` is "uniform", "distance" or a function of the distances."""
+
+    stored: StoredRows
+    k: int
+    weights: Any
+
+    reach = Reach.ROWS
+
+    def ballots(self, block: Block) -> tuple[Array, Array]:
+        """The neighbours' targets, and their weights."""
+        distances, numbers = block.values[:, ::2], block.values[:, 1::2].astype(np.intp)
+        shares = np.ones_like(distances) if self.stored.weights is None else self.stored.weights[numbers]
+        if self.stored.repeats is not None:
+            # A repeated row takes several of the k places.
+            shares = np.diff(np.minimum(shares.cumsum(axis=1), self.k), axis=1, prepend=0)
+        if callable(self.weights):
+            shares = shares * self.weights(distances)
+        elif self.weights == "distance":
+            # Rows at distance zero then have the only say.
+            shares *= np.divide(distances[:, :1], distances, np.ones_like(distances), where=distances > 0)
+        totals = shares.sum(axis=1)
+        for row in np.flatnonzero(~(np.isfinite(totals) & (totals > 0) & (shares.min(axis=1) >= 0)))[:1]:
+            raise ValueError(
+                f"The neighbours of row {block.row_start + row:,} have the weights {shares[row]}; "
+                "weights must be finite, not negative, and not all zero"
+            )
+        assert self.stored.targets is not None
+        return self.stored.targets[numbers], shares
+
+
+@dataclass(frozen=True, eq=False)
+class NeighbourVotes(_Poll):
+    """Each class's share of the weight."""
+
+    classes: int
+    dtype: np.dtype
+
+    def apply(self, block: Block) -> Block:
+        codes, shares = self.ballots(block)
+        cells = codes + self.classes * np.arange(len(codes))[:, None]
+        votes = np.bincount(cells.ravel(), shares.ravel(), len(codes) * self.classes).reshape(len(codes), -1)
+        return block.holding((votes / shares.sum(axis=1, keepdims=True)).astype(self.dtype, copy=False))
+
+    def form(self, form: Form) -> Form:
+        return Form((form.shape[0], self.classes), self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class NeighbourAverage(_Poll):
+    """The weighted mean or median of each target."""
+
+    median: bool
+
+    def apply(self, block: Block) -> Block:
+        values, shares = self.ballots(block)
+        values = values.reshape(*shares.shape, -1)
+        if not self.median:
+            return block.holding(np.einsum("ikt,ik->it", values, shares) / shares.sum(axis=1, keepdims=True))
+        order = values.argsort(axis=1, kind="stable")
+        reached = np.take_along_axis(shares[:, :, None], order, axis=1).cumsum(axis=1)
+        # Where the weight splits evenly between two values, the median is midway.
+        middle = np.stack(
+            [test(2 * reached, reached[:, -1:]).argmax(axis=1) for test in (np.greater_equal, np.greater)], 1
+        )
+        return block.holding(np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1).mean(axis=1))
+
+    def form(self, form: Form) -> Form:
+        assert self.stored.targets is not None
+        return Form((form.shape[0], self.stored.targets[0].size), FLOAT64)
