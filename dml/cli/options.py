@@ -2,18 +2,21 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import click
 
+import dml
 from dml.cli.printing import show
 
 Command: TypeAlias = Callable[..., Any]
 
 _LOCAL_SCHEDULERS = ("threads", "synchronous")
-_CONNECT_SECONDS = 10
+# Each sets the key of the same name under `dml` in Dask's configuration.
+_SETTINGS = ("memory_limit", "scratch", "checkpoint")
+_PLACE_OPTIONS = ("scheduler", "cluster", "workers", "worker_cores", "worker_memory", "cluster_option")
 _TABLE_OPTIONS = ("name_column", "drop", "header", "separator", "decimal", "encoding")
 
 
@@ -93,8 +96,13 @@ def run_options(command: Command) -> Command:
     """Where the work runs and in how much memory. The command runs under these settings."""
 
     @functools.wraps(command)
-    def run(scheduler: str | None, memory_limit: int | None, scratch: str | None, **options: Any) -> Any:
-        with _running_on(scheduler, memory_limit, scratch):
+    def run(**options: Any) -> Any:
+        import dask.config
+
+        settings = {f"dml.{name.replace('_', '-')}": options.pop(name) for name in _SETTINGS}
+        place = {name: options.pop(name) for name in _PLACE_OPTIONS}
+        given = {key: value for key, value in settings.items() if value}
+        with dask.config.set(given), _running_on(**place):
             return command(**options)
 
     return with_options(
@@ -102,7 +110,23 @@ def run_options(command: Command) -> Command:
         click.option(
             "--scheduler",
             metavar="WHERE",
-            help="A Dask address or scheduler file, 'threads' or 'synchronous'. [default: threads]",
+            help="A Dask address or scheduler file, 'threads' or 'synchronous'. "
+            "[default: DASK_SCHEDULER_ADDRESS, or threads]",
+        ),
+        click.option(
+            "--cluster",
+            type=click.Choice(["local", "slurm", "srun", "mpi"]),
+            help="Start workers for this command: here, as new Slurm jobs, in this Slurm job, or by mpiexec.",
+        ),
+        click.option("--workers", metavar="COUNT", type=click.IntRange(1), help="Processes of --cluster."),
+        click.option("--worker-cores", metavar="COUNT", type=click.IntRange(1), help="Of each worker."),
+        click.option("--worker-memory", metavar="SIZE", type=_size, help="Of each worker, such as 16GB."),
+        click.option(
+            "--cluster-option",
+            metavar="NAME=VALUE",
+            multiple=True,
+            type=_cluster_option,
+            help="Such as interface=ib0, queue=long or walltime=04:00:00.",
         ),
         click.option(
             "--memory-limit",
@@ -111,7 +135,16 @@ def run_options(command: Command) -> Command:
             help="Working memory per process, such as 2GB. [default: a share of what there is]",
         ),
         click.option(
-            "--scratch", metavar="FOLDER", help="Path or URL for temporary data; workers must see it."
+            "--scratch",
+            metavar="FOLDER",
+            type=_folder,
+            help="Path or URL for temporary data; workers must see it.",
+        ),
+        click.option(
+            "--checkpoint",
+            metavar="FOLDER",
+            type=_folder,
+            help="Path or URL where progress is kept, so that the same command resumes after a crash.",
         ),
     )
 
@@ -153,32 +186,48 @@ def _size(text: str) -> int:
     return size
 
 
-@contextmanager
-def _running_on(scheduler: str | None, memory_limit: int | None, scratch: str | None) -> Iterator[None]:
+def _folder(text: str) -> str:
+    return os.path.abspath(os.path.expanduser(text)) if text and "://" not in text else text
+
+
+def _cluster_option(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{text!r} is not NAME=VALUE.")
+    return name.replace("-", "_"), value
+
+
+def _running_on(
+    scheduler: str | None,
+    cluster: str | None,
+    workers: int | None,
+    worker_cores: int | None,
+    worker_memory: int | None,
+    cluster_option: tuple[tuple[str, str], ...],
+) -> AbstractContextManager[Any]:
     import dask.config
 
-    if scratch and "://" not in scratch:
-        scratch = os.path.abspath(os.path.expanduser(scratch))
-    settings = {
-        "dml.memory-limit": memory_limit,
-        "dml.scratch": scratch,
-        "scheduler": scheduler if scheduler in _LOCAL_SCHEDULERS else None,
-    }
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set({key: value for key, value in settings.items() if value}))
-        if scheduler is not None and scheduler not in _LOCAL_SCHEDULERS:
-            stack.enter_context(_connect(scheduler))
-        yield
-
-
-def _connect(scheduler: str) -> Any:
-    from distributed import Client
-
-    if os.path.isfile(scheduler):
-        return Client(scheduler_file=scheduler, timeout=_CONNECT_SECONDS)
-    if ":" not in scheduler:
+    if cluster and scheduler is not None:
+        raise click.UsageError("Give --cluster or --scheduler, not both.")
+    if cluster:
+        options: dict[str, Any] = {"workers": workers, "cores": worker_cores, "memory": worker_memory}
+        if taken := sorted(dict(cluster_option).keys() & {"kind", *options}):
+            raise click.UsageError(f"{taken[0]!r} has an option of its own, and is no --cluster-option.")
+        return dml.start_cluster(cluster, **options, **dict(cluster_option))
+    if workers or worker_cores or worker_memory or cluster_option:
+        raise click.UsageError(
+            "--workers, --worker-cores, --worker-memory and --cluster-option need --cluster."
+        )
+    if scheduler in _LOCAL_SCHEDULERS:
+        return dask.config.set(scheduler=scheduler)
+    if scheduler is None:
+        if not (scheduler := dask.config.get("scheduler-address", None)):
+            return nullcontext()
+    elif ":" not in scheduler and not os.path.isfile(scheduler):
         raise click.BadParameter(
             f"{scheduler!r} is not an address (tcp://HOST:PORT), a file, 'threads' or 'synchronous'.",
             param_hint="'--scheduler'",
         )
-    return Client(scheduler, timeout=_CONNECT_SECONDS)
+    from dml.launch.connecting import connect
+
+    return connect(scheduler)

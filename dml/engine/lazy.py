@@ -12,13 +12,14 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.blas import blas_shared_by
-from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.budget import Budget, MemoryLimitError, cluster_for
 from dml.engine.collect import Collect
 from dml.engine.graph import Graph
 from dml.engine.job import Job, Partial
 from dml.engine.layout import REGION_BYTES, Layout, even_parts, lay_out
 from dml.engine.rechunk import Rechunked, rechunk
 from dml.engine.reduction import Panels, Work
+from dml.engine.vetting import check_workers
 from dml.engine.view import Reach, Transform, View
 from dml.engine.workspaces import Workspaces
 from dml.numerics.arrays import Array, Values
@@ -61,6 +62,8 @@ class _Chunks(Job):
 def to_dask(view: View) -> da.Array:
     """Nothing is read until the array is computed; then each chunk of the source is read once."""
     budget = Budget.of(view.source)
+    if client := cluster_for(view.source):
+        check_workers(client, view.source)
     view = replace(view, source=view.source.in_panels(0)) if view.needs_whole_rows else view
     head, after = view.split_for_tiles()
     if not head.needs_whole_rows:

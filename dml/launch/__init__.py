@@ -1,0 +1,1 @@
+"""Start a private Dask cluster, or connect to one that runs."""

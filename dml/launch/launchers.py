@@ -1,0 +1,220 @@
+"""Ways to start worker processes, to tell whether any is left, and to stop them."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed.deploy.utils import nprocesses_nthreads
+
+from dml.engine.budget import allowed_here
+from dml.launch.site import HTTP_ADDRESS, Site
+
+_STOP_SECONDS = 15
+_NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
+
+
+@dataclass
+class Launcher(ABC):
+    """`workers` processes, each with `cores` threads and `memory` bytes. None asks for the default."""
+
+    workers: int | None
+    cores: int | None
+    memory: int | None
+    interface: str | None
+    options: dict[str, Any]
+    # The one address that everything listens on, if there is one.
+    host: str | None = None
+
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Fill in the defaults, and refuse what cannot work before anything starts."""
+
+    @abstractmethod
+    def start(self, scheduler: str, site: Site) -> None: ...
+
+    @abstractmethod
+    def has_ended(self) -> bool:
+        """Whether no worker is running or yet to start."""
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+
+class Processes(Launcher):
+    """Workers that are children of this process, or of a program that it runs."""
+
+    def __post_init__(self) -> None:
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._prefixes = self._plan()
+        self._spill = self.options.pop("local_directory", None)
+        if self.options:
+            raise ValueError(f"This kind of cluster has no option {', '.join(map(repr, self.options))}.")
+
+    @abstractmethod
+    def _plan(self) -> list[list[str]]:
+        """Fill in the default sizes, and give what precedes the worker's command in each child."""
+
+    def start(self, scheduler: str, site: Site) -> None:
+        worker = ["env", *site.environment, sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
+        worker += ["--nthreads", str(self.cores), "--memory-limit", str(self.memory), *_NO_DASHBOARD]
+        optional = {"host": self.host, "interface": self.interface, "local-directory": self._spill}
+        worker += ["--death-timeout=60", *(f"--{name}={value}" for name, value in optional.items() if value)]
+        with site.log.open("ab") as log:
+            for prefix in self._prefixes:
+                # In its own session a worker misses Ctrl-C, and stops only after the client has tidied up.
+                child = subprocess.Popen(
+                    prefix + worker, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                )
+                self._processes.append(child)
+
+    def has_ended(self) -> bool:
+        return all(process.poll() is not None for process in self._processes)
+
+    def stop(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for process in self._processes:
+                if process.poll() is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, number)
+            with suppress(subprocess.TimeoutExpired):
+                for process in self._processes:
+                    process.wait(_STOP_SECONDS)
+
+
+class Local(Processes):
+    def _plan(self) -> list[list[str]]:
+        if self.workers is None:
+            self.workers = max(CPU_COUNT // self.cores, 1) if self.cores else nprocesses_nthreads()[0]
+        self.cores = self.cores or max(CPU_COUNT // self.workers, 1)
+        self.memory = self.memory or allowed_here() // self.workers
+        self.host = None if self.interface else "127.0.0.1"
+        return [[]] * self.workers
+
+
+class Mpi(Processes):
+    program = "mpiexec"
+
+    def _plan(self) -> list[list[str]]:
+        command = shlex.split(str(self.options.pop("launcher", ""))) or [self.program]
+        _require(command[0])
+        self.workers = self.workers or _slurm_number("NTASKS")
+        self.cores = self.cores or _slurm_number("CPUS_PER_TASK") or 1
+        self.memory = self.memory or int(self.cores * _memory_per_core())
+        return [command + (["-n", str(self.workers)] if self.workers else [])]
+
+
+class Srun(Mpi):
+    program = "srun"
+
+    def _plan(self) -> list[list[str]]:
+        if "SLURM_JOB_ID" not in os.environ:
+            raise ValueError("An 'srun' cluster runs inside a Slurm job. Use 'slurm' to submit jobs.")
+        (command,) = super()._plan()
+        # The loss of one worker must not end the others, whatever the site's defaults.
+        return [[*command, f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0"]]
+
+
+class SlurmJobs(Launcher):
+    """One Slurm job for each worker. dask-jobqueue writes the script, from the user's configuration."""
+
+    def __post_init__(self) -> None:
+        self._job_class, self._name = _slurm_job_class(), ""
+        for program in ("sbatch", "squeue", "scancel"):
+            _require(program)
+        self.workers = self.workers or 1
+        self.cores = self.cores or self._setting("cores")
+        self.memory = self.memory or self._setting("memory")
+        self.interface = self.interface or self._setting("interface")
+        if not (self.cores and self.memory):
+            raise ValueError(
+                "A 'slurm' cluster needs each worker's cores and memory (--worker-cores, --worker-memory)."
+            )
+
+    def start(self, scheduler: str, site: Site) -> None:
+        python = self._setting("python") or shlex.quote(sys.executable)
+        ours = {
+            "name": "dml-$SLURM_JOB_ID",
+            "cores": self.cores,
+            "memory": self.memory,
+            "processes": 1,
+            "interface": self.interface,
+            "python": f"env {shlex.join(site.environment)} {python}",
+            "worker_extra_args": [*self._lines("worker_extra_args"), *_NO_DASHBOARD],
+            "job_extra_directives": self._lines("job_extra_directives"),
+            "job_script_prologue": self._lines("job_script_prologue"),
+        }
+        try:
+            script = self._job_class(scheduler, **self.options | ours).job_script()
+        except TypeError as error:
+            raise ValueError(f"dask-jobqueue refuses the cluster's options: {error}") from None
+        # Stopping by name also catches a job whose submission was interrupted.
+        self._name = site.folder.name
+        command = ["sbatch", "--nodes=1", f"--job-name={self._name}"]
+        if not self._setting("log_directory"):
+            command += [f"--output={site.log}", "--open-mode=append"]
+        for _ in range(self.workers or 1):
+            done = subprocess.run(command, input=script, capture_output=True, text=True)
+            if done.returncode:
+                raise OSError(f"Slurm refused a worker's job. {done.stderr.strip()}")
+
+    def has_ended(self) -> bool:
+        listed = self._ask("squeue", "--noheader")
+        return listed.returncode == 0 and not listed.stdout.strip()
+
+    def stop(self) -> None:
+        if self._name:
+            self._ask("scancel")
+
+    def _ask(self, *command: str) -> subprocess.CompletedProcess[bytes]:
+        ours = [f"--name={self._name}", f"--user={os.getuid()}"]
+        return subprocess.run([*command, *ours], capture_output=True, start_new_session=True)
+
+    def _setting(self, name: str) -> Any:
+        return self.options.get(name, dask.config.get(f"jobqueue.slurm.{name}", None))
+
+    def _lines(self, name: str) -> list[str]:
+        value = self._setting(name) or []
+        return [value] if isinstance(value, str) else list(value)
+
+
+def _slurm_job_class() -> Any:
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        from dask_jobqueue.slurm import SLURMJob
+    except ImportError:
+        raise ImportError("A 'slurm' cluster needs dask-jobqueue: pip install 'dml-zarr[slurm]'") from None
+    # Importing it makes Ctrl-C exit with status 0.
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return SLURMJob
+
+
+def _require(program: str) -> None:
+    if not shutil.which(program):
+        raise FileNotFoundError(f"This kind of cluster needs {program}, which is not on PATH.")
+
+
+def _slurm_number(name: str) -> int | None:
+    found = re.match(r"\d+", os.environ.get(f"SLURM_{name}", ""))
+    return int(found[0]) if found else None
+
+
+def _memory_per_core() -> float:
+    """What Slurm granted or, outside Slurm, what this machine has."""
+    if per_core := _slurm_number("MEM_PER_CPU"):
+        return per_core * 2**20
+    if per_node := _slurm_number("MEM_PER_NODE"):
+        # Such as "72(x2),36". The node with the most cores has the least for each.
+        counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        return per_node * 2**20 / max(map(int, counts), default=CPU_COUNT)
+    return allowed_here() / CPU_COUNT

@@ -1,0 +1,83 @@
+"""The private folder of one cluster, and the settings that shut other users out."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask
+import yaml
+from distributed import Security
+
+# Dask cannot do without its HTTP servers, which ask for no certificate. They get no pages.
+HTTP_ADDRESS = "127.0.0.1:0"
+_LOG_LINES = 6
+
+
+@dataclass(frozen=True)
+class Site:
+    """Holds the key, the workers' settings and their log. Only its owner may enter."""
+
+    folder: Path
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "workers.log"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        key, certificate = str(self.folder / "key.pem"), str(self.folder / "certificate.pem")
+        roles = ("client", "scheduler", "worker")
+        return {
+            "distributed.comm.require-encryption": True,
+            "distributed.comm.tls.ca-file": certificate,
+            **{f"distributed.comm.tls.{role}.cert": certificate for role in roles},
+            **{f"distributed.comm.tls.{role}.key": key for role in roles},
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            # Dask imports from its working folder, and anyone may have made the default one in /tmp.
+            "temporary-directory": str(self.folder),
+            # Parallel file systems may have no locks, and nothing here outlives the cluster.
+            "distributed.worker.use-file-locking": False,
+        }
+
+    @property
+    def environment(self) -> list[str]:
+        """Arguments for `env` that give a worker its settings, over any that it inherits."""
+        variables = {
+            "DASK_" + key.upper().replace(".", "__").replace("-", "_"): value
+            for key, value in self.settings.items()
+        }
+        variables["DASK_CONFIG"] = self.folder / "dask.yaml"
+        # Each of a worker's threads runs a task, so BLAS must add none.
+        variables |= {f"{library}_NUM_THREADS": 1 for library in ("OMP", "OPENBLAS", "MKL")}
+        return ["-u", "MALLOC_TRIM_THRESHOLD_", *(f"{name}={value}" for name, value in variables.items())]
+
+    def last_words(self) -> str:
+        lines = self.log.read_text(errors="replace").splitlines()
+        return "\n".join([line for line in lines if line.strip() and " - INFO - " not in line][-_LOG_LINES:])
+
+
+@contextmanager
+def private_site(parent: str | None) -> Iterator[Site]:
+    """A new folder with a new key, in `parent` or the temporary folder, removed afterwards."""
+    site = Site(Path(tempfile.mkdtemp(prefix="dml-cluster-", dir=parent)).absolute())
+    try:
+        security = Security.temporary()
+        # A Nanny's default makes malloc hand each freed block back, to be faulted in again.
+        untrimmed = {"nanny": {"pre-spawn-environ": {"MALLOC_TRIM_THRESHOLD_": None}}}
+        inherited = dask.config.merge(dask.config.get("distributed"), untrimmed)
+        for name, text in (
+            ("key.pem", security.tls_worker_key),
+            ("certificate.pem", security.tls_ca_file),
+            ("dask.yaml", yaml.safe_dump({"distributed": inherited})),
+            (site.log.name, ""),
+        ):
+            (site.folder / name).touch(0o600)
+            (site.folder / name).write_text(text)
+        yield site
+    finally:
+        shutil.rmtree(site.folder, ignore_errors=True)

@@ -1,0 +1,144 @@
+"""A cluster that lives as long as a `with` block."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from dask.utils import parse_bytes
+from distributed import Client, Future, Scheduler, Security, SpecCluster
+from fsspec.core import split_protocol, strip_protocol
+
+from dml.engine.vetting import WorkerError
+from dml.launch.launchers import Launcher, Local, Mpi, SlurmJobs, Srun
+from dml.launch.site import HTTP_ADDRESS, Site, private_site
+
+_LAUNCHERS: dict[str, type[Launcher]] = {"local": Local, "slurm": SlurmJobs, "srun": Srun, "mpi": Mpi}
+# How long the first worker waits for the others.
+_STRAGGLER_SECONDS = 10
+_LONGEST_POLL_SECONDS = 30
+
+
+@contextmanager
+def start_cluster(
+    kind: str = "local",
+    workers: int | None = None,
+    *,
+    cores: int | None = None,
+    memory: int | str | None = None,
+    interface: str | None = None,
+    **options: Any,
+) -> Iterator[Client]:
+    """Run the `with` block on new workers, and stop them however it ends. Gives the `distributed.Client`.
+
+    The scheduler runs in this process. Every connection needs a key that is made for this cluster alone.
+
+    Parameters
+    ----------
+    kind : {"local", "slurm", "srun", "mpi"}
+        Processes on this machine, one new Slurm job a worker, the tasks of the Slurm job that this
+        process is in, or ranks started by `mpiexec`.
+    workers : int, optional
+        Processes. By default, what fills this machine or the Slurm job; one for "slurm".
+    cores, memory : int, and bytes or a size such as "16GB", optional
+        Of each worker. "slurm" needs both, here or in dask-jobqueue's configuration.
+    interface : str, optional
+        The network interface to use on every node, such as "ib0".
+    **options
+        `local_directory`, where workers spill. For "srun" and "mpi", `launcher`: the command with any
+        arguments. For "slurm", those of `dask_jobqueue.SLURMCluster`'s jobs, such as `queue` and `walltime`.
+
+    Raises
+    ------
+    OSError
+        If the workers cannot start or have all ended, with the end of their log.
+    """
+    if kind not in _LAUNCHERS:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, _LAUNCHERS))}, not {kind!r}.")
+    size = None if memory is None else parse_bytes(memory)
+    for name, count in (("workers", workers), ("cores", cores), ("memory", size)):
+        if count is not None and (count != int(count) or count < 1):
+            raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+    launcher = _LAUNCHERS[kind](workers, cores, size, interface, options)
+    with ExitStack() as stack:
+        site = stack.enter_context(private_site(None if kind == "local" else _shared_folder()))
+        if kind != "local" and not dask.config.get("dml.scratch", None):
+            # The temporary folder is seldom shared between nodes.
+            stack.enter_context(dask.config.set({"dml.scratch": str(site.folder)}))
+        cluster = stack.enter_context(_scheduler(site, launcher.host, launcher.interface))
+        stack.callback(launcher.stop)
+        launcher.start(cluster.scheduler_address, site)
+        client = stack.enter_context(Client(cluster))
+        ended = stack.enter_context(_watching(launcher, client, site))
+        # Jobs may queue for hours, so bad input is given the chance to fail first.
+        if kind != "slurm":
+            _await_workers(cluster.scheduler, launcher.workers or 1, ended)
+        yield client
+
+
+def _shared_folder() -> str:
+    """The folder that workers on other nodes are most sure to see."""
+    scratch = str(dask.config.get("dml.scratch", None) or "")
+    if not scratch or split_protocol(scratch)[0] not in (None, "file"):
+        return os.getcwd()
+    os.makedirs(folder := strip_protocol(scratch), exist_ok=True)
+    return folder
+
+
+def _scheduler(site: Site, host: str | None, interface: str | None) -> SpecCluster:
+    with dask.config.set(site.settings):
+        security = Security()
+        options = {"protocol": "tls", "security": security, "host": host, "interface": interface, "port": 0}
+        options |= {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
+        return SpecCluster(
+            scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL
+        )
+
+
+def _await_workers(scheduler: Scheduler, count: int, ended: threading.Event) -> None:
+    first = None
+    while len(scheduler.running) < count:
+        if ended.wait(0.02):
+            raise WorkerError
+        if scheduler.running:
+            first = first or time.monotonic()
+            if time.monotonic() - first > _STRAGGLER_SECONDS:
+                return
+
+
+@contextmanager
+def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[threading.Event]:
+    """Once no worker can come any more, fail whatever waits for one, where Dask would wait for ever."""
+    ended, done, reason = threading.Event(), threading.Event(), "dml-workers-ended"
+
+    def watch() -> None:
+        pause = 0.2
+        while not done.wait(pause):
+            if client.cluster.scheduler.workers:
+                pause = 0.2
+            elif ended.is_set() or launcher.has_ended():
+                ended.set()
+                client.cancel([Future(key, client) for key in list(client.futures)], reason=reason)
+                pause = 0.2
+            else:
+                # Slurm's controller is shared by everyone.
+                pause = min(1.2 * pause, _LONGEST_POLL_SECONDS)
+
+    watcher = threading.Thread(target=watch, name="dml-watch", daemon=True)
+    watcher.start()
+    try:
+        yield ended
+    except Exception as error:
+        if not ended.is_set() or not (
+            isinstance(error, WorkerError) or getattr(error, "reason", "") == reason
+        ):
+            raise
+        silence = f"They left no log in {site.folder}: can they see it? (dml.scratch, --scratch, moves it.)"
+        raise WorkerError(f"All workers have ended. {site.last_words() or silence}") from None
+    finally:
+        done.set()
+        watcher.join()
