@@ -111,7 +111,6 @@ class KernelRidge(MultiOutputMixin, Regressor):
                 own = y.reshape(len(y), -1)[landmarks.rows]
                 return DualSystem(self._kernel, landmarks.values, own, landmarks.weights(sample))
 
-            # Only the latest kernel is kept, lest a grid over its parameters keep them all.
             key = signature((self._kernel, y))
             reuse = self._kernel.definite and 8 * _REUSING_SQUARES * count**2 <= Budget.here().limit
             coef = landmarks.latest(key, system).solve(alphas, reuse)

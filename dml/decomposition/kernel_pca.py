@@ -16,7 +16,7 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.kernel_axes import KernelAxes, kernel_axes
-from dml.solvers.landmark_axes import landmark_axes
+from dml.solvers.kernel_components import exact_axes, landmark_axes
 from dml.solvers.landmark_basis import LandmarkBasis
 from dml.solvers.landmarks import Landmarks, draw_landmarks
 from dml.storage.block import Block
@@ -126,7 +126,7 @@ class KernelPCA(Transformer):
     def _exact_axes(self, landmarks: Landmarks, weights: Array | None) -> KernelAxes:
         rows, wanted = landmarks.values, self._wanted(len(landmarks.rows))
         if self._kernel.metric != "linear":
-            return kernel_axes(self._kernel(rows, rows), wanted, weights)
+            return exact_axes(self._kernel, rows, wanted, weights)
         # Centred rows do not cancel in their products. The axes are then kept in the columns' own terms.
         block = Block.of(rows, 0, 0, Workspace())
         shift = block.shift_near_mean()

@@ -31,25 +31,27 @@ class KernelAxes(NamedTuple):
         return self.vectors * np.sqrt(self.values)
 
 
-def kernel_axes(kernel: Array, count: int, weights: Array | None = None) -> KernelAxes:
+def kernel_axes(
+    kernel: Array, count: int, weights: Array | None = None, dtype: np.dtype = FLOAT64
+) -> KernelAxes:
     """The `count` greatest eigenpairs of the symmetric `kernel`, double-centred. It may be indefinite.
 
-    A writable C-ordered float64 `kernel` is overwritten. Positive `weights` count as repeats of the rows.
-    For classical scaling, pass `-distances**2 / 2`.
+    The work is done in `dtype`, and overwrites a C-ordered `kernel` of that type. Positive `weights` count as
+    repeats of the rows. For classical scaling, pass `-distances**2 / 2`.
     """
-    kernel = np.require(kernel, FLOAT64, ["C", "W"])
+    kernel = np.require(kernel, dtype, ["C", "W"])
     size, count = len(kernel), min(count, len(kernel))
     roots = np.ones(size) if weights is None else np.sqrt(weights)
     shares = roots**2 / (roots @ roots)
-    means = kernel @ shares
+    means = kernel @ shares.astype(dtype)
     noise = 8 * _EPS * (roots @ roots) * np.abs(means).max()
     kernel -= means
-    kernel -= (means - shares @ means)[:, None]
+    kernel -= (means - shares @ means).astype(dtype)[:, None]
     if weights is not None:
         kernel *= roots
         kernel *= roots[:, None]
     values, vectors = greatest_eigenpairs(kernel, count)
-    values = np.where(values > max(noise, 1e-12 * values[0]), values, 0.0)
+    values = np.where(values > max(noise, 1e-12 * values[0]), values.astype(FLOAT64), 0.0)
     vectors = vectors / roots[:, None]
     vectors *= component_signs(vectors.T)
     scales = np.divide(1.0, np.sqrt(values), out=np.zeros(count), where=values > 0)
@@ -64,13 +66,15 @@ def greatest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     size = len(matrix)
     if size > max(_LANCZOS_ROWS, _ROWS_A_PAIR * count):
         # Products are bound by memory, and the symmetric one reads half the matrix.
-        columns = np.asfortranarray(matrix.T)
+        columns, symv = np.asfortranarray(matrix.T), scipy.linalg.get_blas_funcs("symv", [matrix])
         operator = scipy.sparse.linalg.LinearOperator(
-            matrix.shape, lambda vector: scipy.linalg.blas.dsymv(1.0, columns, vector), dtype=FLOAT64
+            matrix.shape, lambda vector: symv(1.0, columns, vector), dtype=matrix.dtype
         )
-        start = np.random.default_rng(0).uniform(-1, 1, size)
+        start = np.random.default_rng(0).uniform(-1, 1, size).astype(matrix.dtype)
         # It fails on a matrix of zeros, and stalls among eigenvalues that are only rounding.
         with suppress(scipy.sparse.linalg.ArpackError):
-            values, vectors = scipy.sparse.linalg.eigsh(operator, count, which="LA", v0=start, maxiter=60)
+            values, vectors = scipy.sparse.linalg.eigsh(
+                operator, count, which="LA", v0=start, ncv=max(2 * count + 1, 32), maxiter=60
+            )
             return np.maximum(values[::-1], 0), vectors[:, ::-1]
     return leading_eigenpairs(matrix, count)

@@ -7,9 +7,11 @@ import numpy as np
 import scipy.sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, as_dense
 from dml.numerics.distances import squared_distances
 from dml.numerics.elementwise import decay_in_place
+
+_WORTH_FLOAT32_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class KernelFunction:
             options = dict(self.options)
             return bool(options["coef0"] >= 0 and options["degree"] % 1 == 0)
         return self.metric in ("linear", "rbf", "laplacian", "cosine", "chi2")
+
+    def worth_float32(self, rows: Values) -> bool:
+        """Whether to try float32 for the kernel among `rows`. Its values are then at most one."""
+        return self.metric == "rbf" and rows.dtype == FLOAT32 and rows.shape[0] > _WORTH_FLOAT32_ROWS
 
     def __call__(self, rows: Values, landmarks: Values, dtype: np.dtype = FLOAT64) -> Array:
         """A new (len(rows), len(landmarks)) array, from finite rows. It is float64 unless `dtype` is safe."""

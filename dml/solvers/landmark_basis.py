@@ -52,7 +52,7 @@ class LandmarkBasis:
     def spectrum(self) -> tuple[Array, Array]:
         """Its eigenvalues that are not just rounding, in rising order, and their columns of `whitening`."""
         values, vectors = np.linalg.eigh(self.matrix())
-        live = np.abs(values) > 8 * _EPS * np.abs(values).max()
+        live = _above_rounding(values)
         if not live.any():
             return np.ones(1), np.zeros((len(values), 1))
         return values[live], vectors[:, live] / np.sqrt(np.abs(values[live]))
@@ -63,10 +63,10 @@ class LandmarkBasis:
         return self.spectrum[1]
 
     @cached_property
-    def least_value(self) -> float:
-        """The least eigenvalue; zero if that is just rounding."""
+    def eigenvalues(self) -> Array:
+        """All of them, in rising order, for half the cost of `spectrum`. Mere rounding is zero."""
         values = np.linalg.eigvalsh(self.matrix())
-        return float(values[0]) if abs(values[0]) > len(values) * _EPS * abs(values[-1]) else 0.0
+        return values * _above_rounding(values)
 
     @cached_property
     def _column_sizes(self) -> tuple[float, float]:
@@ -89,3 +89,7 @@ class LandmarkBasis:
             # Products are taken about the means, which are put back in float64.
             noise = rounding * variance + (not centred) * count**0.5 * _EPS * squared_mean
             yield RawValues(view, precision, rounding, (count * noise) ** 0.5)
+
+
+def _above_rounding(eigenvalues: Array) -> Array:
+    return np.abs(eigenvalues) > 8 * _EPS * np.abs(eigenvalues).max()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 # Up to this many rows, the draw is scikit-learn's, which shuffles them all.
 _MOST_SHUFFLED = 1_000_000
+_LATEST: "WeakKeyDictionary[Landmarks, tuple[Hashable, Any]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +43,13 @@ class Landmarks:
         return self._derived[key]
 
     def latest(self, key: Hashable, make: Callable[[], Result]) -> Result:
-        """Like `shared`, for things so large that only one is kept."""
-        if self._derived.get(None, [None])[0] != key:
-            self._derived.pop(None, None)
-            self._derived[None] = key, make()
-        return self._derived[None][1]
+        """Like `shared`, for things so large that only one is kept, among all the draws."""
+        held = _LATEST.get(self)
+        if held is None or held[0] != key:
+            del held
+            _LATEST.clear()
+            _LATEST[self] = held = key, make()
+        return held[1]
 
     def weights(self, sample: Sample) -> Array | None:
         """The landmarks' own weights; None means all ones."""

@@ -12,7 +12,7 @@ from dml.numerics.kernel_functions import KernelFunction
 from dml.storage.block import Block
 
 # Kernel values are made and used in pieces. Each piece also sweeps the landmarks, so it has many rows.
-_PIECE_CELLS, _LEAST_PIECE_ROWS = 2**20, 256
+_PIECE_CELLS, _PIECE_ROWS = 2**20, (256, 4096)
 # Float32 is tried on this many landmarks, for at least this many kernel values, and may be this far off.
 _TRIED_ROWS, _WORTH_FLOAT32, _FLOAT32_ERROR = 32, 1e6, 2e-5
 
@@ -62,14 +62,15 @@ class KernelMap(Transform):
             piece = slice(top, top + self._piece_rows)
             values = self.kernel(rows[piece], self.landmarks, self.working)
             right = right.astype(values.dtype, copy=False)
-            product = values @ right
-            product += np.asarray(self.offset, product.dtype)
-            out[piece] = product
+            if values.dtype == out.dtype and not np.any(self.offset):
+                np.matmul(values, right, out=out[piece])
+            else:
+                np.add(values @ right, self.offset, out=out[piece])
         return out
 
     @property
     def _piece_rows(self) -> int:
-        return max(_PIECE_CELLS // self.landmarks.shape[0], _LEAST_PIECE_ROWS)
+        return int(np.clip(_PIECE_CELLS // self.landmarks.shape[0], *_PIECE_ROWS))
 
     def form(self, form: Form) -> Form:
         width = self.landmarks.shape[0] if self.right is None else self.right.shape[1]
@@ -77,7 +78,8 @@ class KernelMap(Transform):
 
     @property
     def held_bytes(self) -> int:
-        return 8 * self.landmarks.size + (0 if self.right is None else self.right.nbytes)
+        pieces = 0 if self.right is None else self.right.nbytes + 16 * self._piece_rows * len(self.right)
+        return 16 * self.landmarks.size + pieces
 
     def apply_bytes(self, form: Form) -> int:
         return 16 * self.landmarks.size
