@@ -1,6 +1,7 @@
 """The command: `python -m benchmarks`."""
 
 import json
+import signal
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -12,6 +13,17 @@ from benchmarks.runner import Settings, run_benchmark
 from benchmarks.workloads import discover
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
+scale_option = click.option(
+    "--scale", type=POSITIVE, default=1.0, help="Multiply the long side of the data by this."
+)
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="DML_BENCHMARK_DATA",
+    show_envvar=True,
+    default="~/.cache/dml/benchmarks",
+    help="Where stores are generated and kept.",
+)
 
 
 def _choose(patterns: tuple[str, ...]) -> list[Benchmark]:
@@ -32,15 +44,8 @@ def _choose(patterns: tuple[str, ...]) -> list[Benchmark]:
 @click.option("--sides", metavar="NAME,...", help="Run these sides only.")
 @click.option("--repeats", type=click.IntRange(min=1), default=3, help="Timed runs of each side.")
 @click.option("--slow-seconds", type=POSITIVE, default=60.0, help="A peer slower than this is not repeated.")
-@click.option("--scale", type=POSITIVE, default=1.0, help="Multiply the long side of the data by this.")
-@click.option(
-    "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="DML_BENCHMARK_DATA",
-    show_envvar=True,
-    default="~/.cache/dml/benchmarks",
-    help="Where stores are generated and kept.",
-)
+@scale_option
+@data_dir_option
 @click.option("--quick", is_flag=True, help="Skip the search for peers' best threads, and dml's first run.")
 @click.option("--json", "as_json", is_flag=True, help="Print every run as JSON in place of the tables.")
 def main(
@@ -83,4 +88,6 @@ def main(
 
 
 if __name__ == "__main__":
+    # As with Ctrl-C, temporary stores are then deleted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     main()

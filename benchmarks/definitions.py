@@ -63,6 +63,7 @@ class Benchmark:
     error: Callable[[Store, Results], float] | None = None
     tolerance: float = float("inf")
     scales: bool = True  # whether --scale applies
+    once: bool = False  # each side runs once, on a store that is made for the occasion and then deleted
 
     def dataset(self, side: Side, scale: float) -> Dataset | None:
         data = side.data or self.data

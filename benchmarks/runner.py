@@ -3,7 +3,8 @@
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
@@ -59,7 +60,7 @@ class _Contestant:
 
     def prepare(self) -> None:
         """Fill the numba cache, or find a peer's best threads."""
-        if self.store:
+        if self.store and not self.benchmark.once:
             _warm_page_cache(self.store)
         if self.settings.quick:
             self.row.threads = next(iter(self.side.threads), None)
@@ -106,7 +107,12 @@ def _warm_page_cache(store: Store) -> None:
 def run_benchmark(benchmark: Benchmark, sides: Sequence[Side], settings: Settings) -> list[Row]:
     """Prepare each side, then run them in turn, so that a drift in the machine's speed falls on all."""
     print(f"{benchmark.name}: preparing the data", file=sys.stderr)
-    with tempfile.TemporaryDirectory(prefix="dml-numba-") as caches:
+    with ExitStack() as stack:
+        caches = stack.enter_context(tempfile.TemporaryDirectory(prefix="dml-numba-"))
+        if benchmark.once:
+            settings.data_dir.mkdir(parents=True, exist_ok=True)
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="once-", dir=settings.data_dir))
+            settings = replace(settings, data_dir=Path(folder), repeats=1, quick=True)
         contestants = [_Contestant(benchmark, side, settings, Path(caches, side.name)) for side in sides]
         for contestant in contestants:
             contestant.prepare()

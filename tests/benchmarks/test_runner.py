@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ from click.testing import CliRunner
 
 from benchmarks import report, runner
 from benchmarks.__main__ import main
+from benchmarks.data import TALL
 from benchmarks.definitions import Benchmark, Side, Threads
-from benchmarks.process import Measurement, environment
+from benchmarks.process import Measurement, RunError, environment
 
 DML = Side("dml", None, is_dml=True)
 PEER = Side("peer", None, [Threads(1, 2), Threads(2, 1)])
@@ -67,6 +69,22 @@ def test_unknown_names_are_refused_before_any_work(arguments, tmp_path):
     result = CliRunner().invoke(main, [*arguments, "--data-dir", str(tmp_path)])
     assert result.exit_code == 2
     assert repr(arguments[-1].removeprefix("dml,")) in result.output
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("failure", [RunError, KeyboardInterrupt])
+def test_a_store_made_for_one_run_is_deleted_after_a_failure(monkeypatch, tmp_path, failure):
+    seen = []
+
+    def measure(benchmark, side, store, variables):
+        seen.append(len(store.files))
+        raise failure
+
+    monkeypatch.setattr(runner, "measure", measure)
+    benchmark = Benchmark("job", "A job", [DML], TALL.scaled(1e-4), once=True)
+    with suppress(KeyboardInterrupt):
+        runner.run_benchmark(benchmark, [DML], runner.Settings(tmp_path, 3, 1, slow_seconds=60))
+    assert seen == [2]
     assert not list(tmp_path.iterdir())
 
 
