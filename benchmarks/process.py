@@ -34,13 +34,16 @@ class Measurement:
     error: float | None
 
 
-def environment(side: Side, threads: Threads | None, numba_cache: Path) -> dict[str, str]:
+def clean_environment(threads: Threads | None) -> dict[str, str]:
     variables = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
-    variables["NUMBA_CACHE_DIR"] = str(numba_cache)
     if threads:
         variables |= dict.fromkeys(THREAD_VARIABLES, str(threads.blas))
         variables["DASK_NUM_WORKERS"] = str(threads.dask)
-    return variables | dict(side.environment)
+    return variables
+
+
+def environment(side: Side, threads: Threads | None, numba_cache: Path) -> dict[str, str]:
+    return clean_environment(threads) | {"NUMBA_CACHE_DIR": str(numba_cache)} | dict(side.environment)
 
 
 def measure(benchmark: Benchmark, side: Side, store: Store | None, variables: dict[str, str]) -> Measurement:

@@ -32,14 +32,16 @@ def machine() -> str:
     return f"{hardware}; Python {platform.python_version()}, {libraries}"
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
 def markdown(benchmark: Benchmark, rows: Sequence[Row]) -> str:
     baseline = rows[0].summary()
-    table = [COLUMNS, ["---"] * len(COLUMNS)]
-    table += [_cells(row, baseline.seconds if baseline else None) for row in rows]
     paragraphs = [
         f"### {benchmark.name}",
         f"{benchmark.about}. Ratio is time over that of `{rows[0].side}`.",
-        "\n".join(f"| {' | '.join(cells)} |" for cells in table),
+        table(COLUMNS, [_cells(row, baseline.seconds if baseline else None) for row in rows]),
         *(f"`{row.side}` FAILED: {row.failure}" for row in rows if row.failure),
     ]
     return "\n\n".join(paragraphs)

@@ -17,10 +17,11 @@ class OnUnitColumns:
         self.model = model
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> "OnUnitColumns":
-        X -= X.mean(axis=0)
+        X -= (means := X.mean(axis=0))
         lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
         X /= lengths
         self.coef_ = self.model.fit(X, y - y.mean()).coef_ / lengths
+        self.intercept_ = y.mean() - means @ self.coef_
         return self
 
 
@@ -30,10 +31,10 @@ def scikit_learn(k: int) -> Any:
     return OnUnitColumns(OrthogonalMatchingPursuit(n_nonzero_coefs=k, fit_intercept=False))
 
 
-def scikit_learn_cv(k: int) -> Any:
+def scikit_learn_cv(k: int, folds: int = 5) -> Any:
     from sklearn.linear_model import OrthogonalMatchingPursuitCV
 
-    return OnUnitColumns(OrthogonalMatchingPursuitCV(max_iter=k, cv=5))
+    return OnUnitColumns(OrthogonalMatchingPursuitCV(max_iter=k, cv=folds))
 
 
 def dask_scan_per_step(k: int, store: Store, meter: Meter) -> Results:
