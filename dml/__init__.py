@@ -29,6 +29,7 @@ _MODULES = (
     "kernel_ridge",
     "linalg",
     "linear_model",
+    "manifold",
     "metrics",
     "model_selection",
     "neighbors",

@@ -9,6 +9,7 @@ import dml
 from dml.cli.convert import convert
 from dml.cli.cv import cv
 from dml.cli.demo import demo
+from dml.cli.embed import embed
 from dml.cli.errors import PlainErrors
 from dml.cli.fit import fit
 from dml.cli.info import info
@@ -23,7 +24,7 @@ from dml.cli.transform import transform
 @click.group(
     "dml",
     cls=PlainErrors,
-    commands=[convert, cv, demo, fit, info, pca, predict, project, select, transform],
+    commands=[convert, cv, demo, embed, fit, info, pca, predict, project, select, transform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(dml.__version__, message="dml %(version)s")

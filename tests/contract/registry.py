@@ -69,6 +69,9 @@ CASES = [
     Case(dml.linear_model.Ridge()),
     Case(dml.linear_model.RidgeCV(cv=3)),
     Case(dml.linear_model.StepwiseRegression()),
+    Case(dml.manifold.ClassicalMDS(metric="manhattan", n_landmarks=100)),
+    Case(dml.manifold.Isomap(n_landmarks=100)),
+    Case(dml.manifold.MDS(max_iter=20, n_landmarks=100)),
     Case(dml.model_selection.GridSearchCV(dml.linear_model.LogisticRegression(), {"C": [0.1, 1]}, cv=2)),
     Case(
         dml.model_selection.RandomizedSearchCV(

@@ -1,0 +1,150 @@
+"""Isomap (Tenenbaum, de Silva and Langford, 2000), and its landmark form (de Silva and Tenenbaum, 2003)."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import KernelCenterer
+from sklearn.utils.validation import check_is_fitted
+
+from dml.base.parameters import check_number
+from dml.manifold.embedding import Drawn, Embedding
+from dml.manifold.metric import Linker, Metric
+from dml.manifold.placing import AlongGraph
+from dml.numerics.arrays import Array
+from dml.numerics.classical_scaling import classical_scaling
+from dml.numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
+from dml.numerics.spectra import component_signs
+
+_MOST_PARTS = 500
+
+
+class Isomap(Embedding):
+    """Classical scaling of the shortest paths along a neighbour graph.
+
+    It takes one pass and `O(n_landmarks**2)` memory. It is exact up to `n_landmarks` rows. Past that the
+    graph joins a random `n_landmarks`, and paths are measured to some of those, the anchors.
+
+    Parameters
+    ----------
+    n_neighbors : int or None
+    radius : float or None
+        Join the rows within this distance instead; `n_neighbors` must then be None.
+    n_components : int
+    metric, metric_params, n_landmarks, random_state
+        As in `ClassicalMDS`.
+    p : float
+        The power of the "minkowski" metric.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_landmarks, n_components)
+    landmark_indices_ : ndarray of shape (n_landmarks,)
+    eigenvalues_ : ndarray of shape (n_components,)
+        The landmarks' sum of squares along each axis.
+    dist_matrix_ : float64 ndarray of shape (n_landmarks, n_anchors)
+        Path lengths. In an exact fit every row is an anchor.
+    n_connected_components_ : int
+        Of the graph, before its parts were joined by their shortest links, with a warning.
+    report_ : dml.Report
+        `solver` is "isomap" or "landmark_isomap".
+    """
+
+    _method = "isomap"
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = None,
+        n_components: int = 2,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_landmarks: int | None = 4000,
+        random_state: Any = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.n_components = n_components
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+
+    def _metric(self) -> Metric:
+        power = {"p": self.p} if self.metric == "minkowski" else {}
+        return Metric(self.metric, power | (self.metric_params or {}))
+
+    def _check_parameters(self, count: int) -> None:
+        super()._check_parameters(count)
+        check_number(self.p, "p", least=1)
+        if (self.n_neighbors is None) == (self.radius is None):
+            raise ValueError("Give one of n_neighbors and radius, and set the other to None")
+        if self.n_neighbors is None:
+            check_number(self.radius, "radius")
+            return
+        check_number(self.n_neighbors, "n_neighbors", least=1, integer=True)
+        if self.n_neighbors >= count:
+            raise ValueError(f"n_neighbors={self.n_neighbors} must be below the graph's {count:,} rows")
+
+    def _squares(self) -> int:
+        # Without a search, a table of distances is held with its ranks.
+        return 2 if self._metric().euclidean and self.radius is None else 3
+
+    def _graph(self, drawn: Drawn) -> Edges:
+        metric, values = self._metric(), drawn.values
+        # Each row is its own nearest.
+        edges = Linker(metric, values, self.n_neighbors and self.n_neighbors + 1, self.radius).edges(values)
+        parts = graph_parts(edges, len(drawn.rows))
+        self.n_connected_components_ = count = int(parts.max()) + 1
+        if count == 1:
+            return edges
+        found = (
+            f"The neighbour graph is disconnected: it has {count:,} parts, of which the largest holds "
+            f"{np.bincount(parts).max():,} of {len(parts):,} rows"
+        )
+        advice = f"Raise {'n_neighbors' if self.radius is None else 'radius'}"
+        if count > _MOST_PARTS:
+            raise ValueError(f"{found}. {advice}")
+        warnings.warn(
+            f"{found}. They were joined by their shortest links. {advice} to avoid that.", stacklevel=2
+        )
+        # Joining every pair, as scikit-learn does, lets two stray clumps of landmarks bridge a fold.
+        return edges.joined(bridges(parts, lambda rows: metric.distances(values[rows], values), drawn.exact))
+
+    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+        paths, anchors = shortest_paths(self._graph(drawn), len(drawn.rows), drawn.anchors), drawn.anchors
+        self.dist_matrix_ = paths = paths if drawn.exact else paths.T.copy()
+        self._reference, self._anchors = drawn.reference(self._metric()), anchors
+        among_anchors = paths if drawn.exact else paths[anchors]
+        axes = classical_scaling(among_anchors, self.n_components, drawn.weights[anchors])
+        self.eigenvalues_, self._projection, self._offset = axes.values, axes.projection, axes.offset
+        return axes.embedding if drawn.exact else self._turned(np.square(paths) @ axes.projection)
+
+    def _turned(self, points: Array) -> Array:
+        """Move from the anchors' principal axes to those of all the landmarks."""
+        centre = points.mean(axis=0)
+        _, lengths, turn = np.linalg.svd(points - centre, full_matrices=False)
+        turn = turn.T * component_signs(turn @ (points - centre).T)
+        self.eigenvalues_, self._projection, self._offset = (
+            lengths**2,
+            self._projection @ turn,
+            -centre @ turn,
+        )
+        return (points - centre) @ turn
+
+    def _placing(self) -> tuple[AlongGraph, Array]:
+        parts = self._metric(), self._reference, self.embedding_, self._projection, self._offset
+        linker = Linker(self._metric(), self._reference, self.n_neighbors, self.radius)
+        return AlongGraph(*parts, self.dist_matrix_, linker), self.landmark_indices_
+
+    def reconstruction_error(self) -> float:
+        """The root mean square of what the embedding leaves of the anchors' centred kernel."""
+        check_is_fitted(self)
+        left = -0.5 * self.dist_matrix_[self._anchors] ** 2
+        points = self.embedding_[self._anchors].astype(float)
+        left -= points @ points.T
+        centred = KernelCenterer().set_output(transform="default").fit(left).transform(left, copy=False)
+        return float(np.linalg.norm(centred) / len(left))

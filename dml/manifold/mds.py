@@ -1,0 +1,133 @@
+"""Multidimensional scaling by least stress."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import squareform
+from sklearn.utils import check_array
+
+from dml.base.inputs import as_seed
+from dml.base.parameters import check_choice, check_flag, check_number
+from dml.manifold.embedding import Drawn, Embedding
+from dml.manifold.placing import LeastStress
+from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.classical_scaling import classical_scaling
+from dml.numerics.smacof import Ranking, smacof
+
+
+class MDS(Embedding):
+    """Coordinates whose distances fit the given ones by least squares, found by SMACOF.
+
+    It takes one pass and `O(n_landmarks**2)` memory. It is exact up to `n_landmarks` rows. Past that it
+    embeds a random `n_landmarks`, and `transform` gives each row its least stress against some of those.
+
+    Parameters
+    ----------
+    n_components : int
+    metric_mds : bool
+        False fits only the order of the distances.
+    n_init : int
+        How many random starts to take the best of.
+    init : {"classical_mds", "random"}
+    max_iter : int
+    eps : float
+        Stop when the stress falls by less than this share of the sum of squared distances.
+    random_state : int, RandomState or None
+        Draws the starts and the landmarks. With None, the landmarks are those of 0.
+    metric, metric_params, n_landmarks
+        As in `ClassicalMDS`.
+    normalized_stress : bool or "auto"
+        Report Kruskal's Stress-1. "auto" does so for non-metric scaling.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_landmarks, n_components)
+    landmark_indices_ : ndarray of shape (n_landmarks,)
+    stress_ : float
+        Over the pairs of landmarks.
+    n_iter_ : int
+    report_ : dml.Report
+        `solver` is "smacof" or "landmark_smacof".
+    """
+
+    _method = "smacof"
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        metric_mds: bool = True,
+        n_init: int = 1,
+        init: str = "classical_mds",
+        max_iter: int = 300,
+        eps: float = 1e-6,
+        random_state: Any = None,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        normalized_stress: bool | str = "auto",
+        n_landmarks: int | None = 2000,
+    ) -> None:
+        self.n_components = n_components
+        self.metric_mds = metric_mds
+        self.n_init = n_init
+        self.init = init
+        self.max_iter = max_iter
+        self.eps = eps
+        self.random_state = random_state
+        self.metric = metric
+        self.metric_params = metric_params
+        self.normalized_stress = normalized_stress
+        self.n_landmarks = n_landmarks
+
+    def fit(self, X: Any, y: Any = None, init: Any = None) -> Self:
+        """Fit to features or distances. `init`, of shape (n_samples, n_components), is where to start."""
+        matrix = self._open(X)
+        if init is not None:
+            init = check_array(init, dtype=FLOAT64, input_name="init")
+            if init.shape != (shape := (matrix.shape[0], self.n_components)):
+                raise ValueError(f"init has shape {init.shape}; expected {shape}")
+        return self._fit(matrix, init=init)
+
+    def _check_parameters(self, count: int) -> None:
+        super()._check_parameters(count)
+        check_flag(self.metric_mds, "metric_mds")
+        check_number(self.n_init, "n_init", least=1, integer=True)
+        check_choice(self.init, "init", ("classical_mds", "random"))
+        check_number(self.max_iter, "max_iter", least=1, integer=True)
+        check_number(self.eps, "eps")
+        check_choice(self.normalized_stress, "normalized_stress", ("auto", True, False))
+
+    def _squares(self) -> int:
+        return 3 if self.metric_mds else 9
+
+    def _starts(self, drawn: Drawn, distances: Array, init: Array | None) -> Iterator[Array]:
+        if init is not None:
+            yield init[drawn.rows]
+        elif self.init == "classical_mds":
+            yield classical_scaling(distances, self.n_components, drawn.weights).embedding
+        else:
+            random = np.random.RandomState(as_seed(self.random_state))
+            yield from random.uniform(size=(self.n_init, len(distances), self.n_components))
+
+    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+        distances = drawn.distances(self._metric())
+        starts = list(self._starts(drawn, distances, options.get("init")))
+        distances = squareform(distances, checks=False)
+        ranking = None if self.metric_mds else Ranking(distances, drawn.weights)
+        runs = (smacof(distances, start, drawn.weights, ranking, self.max_iter, self.eps) for start in starts)
+        normalised = not self.metric_mds if self.normalized_stress == "auto" else self.normalized_stress
+
+        def stress(run: Any) -> float:
+            return float(np.sqrt(run.stress / run.spread) if normalised and run.spread else run.stress)
+
+        best = min(runs, key=stress)
+        self.stress_, self.n_iter_ = stress(best), best.iterations
+        self._curve = None if ranking is None else ranking.curve(best.targets)
+        self._anchors, self._weights = drawn.anchors, drawn.weights[drawn.anchors]
+        self._reference = drawn.reference(self._metric(), drawn.anchors)
+        return best.points
+
+    def _placing(self) -> tuple[LeastStress, Array]:
+        parts = self._metric(), self._reference, self.embedding_[self._anchors], self._weights, self._curve
+        return LeastStress(*parts), self.landmark_indices_[self._anchors]

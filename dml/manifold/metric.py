@@ -1,0 +1,91 @@
+"""Distances from rows to reference rows, under any of scikit-learn's metrics or read from a table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.metrics import pairwise_distances
+
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
+from dml.numerics.distances import squared_distances
+from dml.numerics.geodesics import Edges
+from dml.numerics.nearest import RowSearch
+
+_TAKE_SPARSE = ("cityblock", "cosine", "l1", "manhattan")
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: Any
+    parameters: dict[str, Any]
+
+    @property
+    def precomputed(self) -> bool:
+        """Then a row holds its distances to the reference rows, and there is no `reference`."""
+        return self.name == "precomputed"
+
+    @property
+    def euclidean(self) -> bool:
+        if self.name == "minkowski":
+            return self.parameters in ({}, {"p": 2})
+        return self.name in ("euclidean", "l2") and not self.parameters
+
+    def distances(self, rows: Values, reference: Values) -> Array:
+        """A new float64 array with a column for each reference row."""
+        if self.precomputed:
+            return np.array(rows, FLOAT64)
+        if self.euclidean:
+            distances = squared_distances(rows, reference)
+            np.sqrt(distances, out=distances)
+        else:
+            sides = self._copied(rows), self._copied(reference)
+            distances = pairwise_distances(*sides, metric=self.name, **self.parameters)
+        if not np.isfinite(distances.max()):
+            raise ValueError(
+                f"metric={self.name!r} gives a distance of {distances.max()}; leave out the rows that it "
+                "cannot compare, such as constant or huge ones"
+            )
+        return distances
+
+    def _copied(self, rows: Values) -> Values:
+        """Given one array twice, scikit-learn would fit a metric's scales to whichever rows those are."""
+        rows = rows.astype(FLOAT64)
+        if self.name in _TAKE_SPARSE and scipy.sparse.issparse(rows):
+            rows = rows.tocsr()
+            # This constructor narrows the indices to int32, as Manhattan distances need.
+            return scipy.sparse.csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
+        return as_dense(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Linker:
+    """Links a row to its `count` nearest reference rows; or to those within `radius`, or else the nearest."""
+
+    metric: Metric
+    reference: Values
+    count: int | None
+    radius: float | None
+
+    @property
+    def searches(self) -> bool:
+        """Whether it does without the distances to all the reference rows."""
+        return self.metric.euclidean and self.count is not None
+
+    @cached_property
+    def _search(self) -> RowSearch:
+        return RowSearch(self.reference)
+
+    def edges(self, rows: Values) -> Edges:
+        if self.count is not None and self.searches:
+            lengths, heads = self._search.nearest(rows, self.count)
+            return Edges(np.arange(len(heads)).repeat(self.count), heads.ravel(), lengths.ravel())
+        distances = self.metric.distances(rows, self.reference)
+        if self.count is None:
+            reach = np.maximum(distances.min(axis=1, keepdims=True), self.radius or 0)
+            tails, heads = np.nonzero(distances <= reach)
+        else:
+            tails = np.arange(len(distances)).repeat(self.count)
+            heads = np.argpartition(distances, self.count - 1, axis=1)[:, : self.count].ravel()
+        return Edges(tails, heads, distances[tails, heads])
