@@ -11,7 +11,8 @@ def connect(scheduler: str) -> Client:
     address = _address_in(scheduler) if os.path.isfile(scheduler) else scheduler
     security = Security()
     if address.startswith("tls://"):
-        for name, file in (("CA_FILE", security.tls_ca_file), ("CLIENT__CERT", security.tls_client_cert)):
+        files = security.get_tls_config_for_role("client")
+        for name, file in (("CA_FILE", files["ca_file"]), ("CLIENT__CERT", files["cert"])):
             if not file:
                 raise ValueError(
                     f"{address} needs a certificate, but DASK_DISTRIBUTED__COMM__TLS__{name} is not set."

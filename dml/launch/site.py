@@ -57,8 +57,12 @@ class Site:
         return ["-u", "MALLOC_TRIM_THRESHOLD_", *(f"{name}={value}" for name, value in variables.items())]
 
     def last_words(self) -> str:
-        lines = self.log.read_text(errors="replace").splitlines()
-        return "\n".join([line for line in lines if line.strip() and " - INFO - " not in line][-_LOG_LINES:])
+        """Why the workers ended, as far as their log tells."""
+        lines = list(filter(str.strip, self.log.read_text(errors="replace").splitlines()))
+        if not lines:
+            return f"They left no log in {self.folder}. If they cannot see it, set dml.scratch (--scratch)."
+        notable = [line for line in lines if " - INFO - " not in line]
+        return "Their log ends:\n" + "\n".join(notable[-_LOG_LINES:] or lines[-1:])
 
 
 @contextmanager

@@ -137,8 +137,7 @@ def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[thread
             isinstance(error, WorkerError) or getattr(error, "reason", "") == reason
         ):
             raise
-        silence = f"They left no log in {site.folder}: can they see it? (dml.scratch, --scratch, moves it.)"
-        raise WorkerError(f"All workers have ended. {site.last_words() or silence}") from None
+        raise WorkerError(f"All workers have ended. {site.last_words()}") from None
     finally:
         done.set()
         watcher.join()

@@ -97,7 +97,10 @@ def _is_served(port, credentials):
 def test_workers_that_cannot_start_give_their_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.executable", "/absent/python")
-    with pytest.raises(OSError, match=r"All workers have ended.*/absent/python"), dml.start_cluster("local"):
+    with (
+        pytest.raises(OSError, match=r"All workers have ended.*\n.*/absent/python"),
+        dml.start_cluster("local"),
+    ):
         pass
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +60,8 @@ def _running(*command, **options):
         except subprocess.TimeoutExpired:
             process.kill()
         for survivor in psutil.wait_procs(family, timeout=0)[1]:
-            survivor.kill()
+            with suppress(psutil.NoSuchProcess):
+                survivor.kill()
 
 
 @pytest.fixture(scope="session")
@@ -75,7 +76,7 @@ def start():
         yield lambda *command, **options: stack.enter_context(_running(*command, **options))
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def environment(tmp_path_factory):
     """This Python's commands, and none of the user's Dask configuration."""
     with pytest.MonkeyPatch.context() as patch:
@@ -97,7 +98,7 @@ class Slurm:
         _wait_for(lambda: not self.jobs(), "all jobs to end")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def slurm_daemons(program):
     # Not under pytest's folder: munge wants a short path that everyone may enter.
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch, ExitStack() as stack:

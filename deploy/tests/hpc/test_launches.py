@@ -134,6 +134,15 @@ def test_a_signal_withdraws_queued_jobs(slurm, work, wait_for, start, number):
     assert_tidy(work, wait_for)
 
 
+def test_losing_the_last_job_fails_the_work_that_waits(slurm, work):
+    def lose_the_job():
+        with dml.start_cluster("slurm", cores=1, memory="1GB", interface="lo") as client:
+            client.submit(os.system, "scancel $SLURM_JOB_ID; sleep 60").result(120)
+
+    with pytest.raises(OSError, match=r"(?s)All workers have ended.*CANCELLED"):
+        lose_the_job()
+
+
 def test_local_workers_end_with_a_command_that_is_killed_outright(work, wait_for, start, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(work))
     script = "import dml, os\nwith dml.start_cluster('local', 1):\n    os.kill(os.getpid(), 9)"
