@@ -6,12 +6,12 @@ from unittest import mock
 from distributed import LocalCluster
 
 
-def local_cluster() -> LocalCluster:
-    """Start two single-threaded worker processes, with every port on 127.0.0.1."""
+def local_cluster(workers: int = 2) -> LocalCluster:
+    """Start single-threaded worker processes, with every port on 127.0.0.1."""
     # A Nanny writes OMP_NUM_THREADS=1 and the like into the environment of the process that starts it.
     with mock.patch.dict(os.environ):
         return LocalCluster(
-            n_workers=2,
+            n_workers=workers,
             threads_per_worker=1,
             processes=True,
             host="127.0.0.1",

@@ -43,13 +43,13 @@ def from_memory(workload: Workload, store: Store, meter: Meter) -> Results:
     return _timed(workload, workload.estimator(), meter, lambda: inputs)
 
 
-def on_cluster(workload: Workload, store: Store, meter: Meter) -> Results:
+def on_cluster(workload: Workload, store: Store, meter: Meter, workers: int = 2) -> Results:
     """The cluster is running, and has done the job once, so that its workers' imports are not timed."""
     from distributed import Client
 
     from benchmarks.cluster import local_cluster
 
-    with local_cluster() as cluster, Client(cluster) as client:
+    with local_cluster(workers) as cluster, Client(cluster) as client:
         meter.workers = list(client.run(os.getpid).values())
         from_path(workload, store, meter)
         return from_path(workload, store, meter)

@@ -42,7 +42,7 @@ def covariance(X: Any, *, sample_weight: Any = None) -> Array:
     """
     matrix = as_matrix(X)
     side = FeatureSide(matrix, as_sample(sample_weight, matrix))
-    product = drive(_cross_product(side, ladder(side)[0]), matrix, label="covariance")
+    product = drive(_cross_product(side, ladder(side)[0]), matrix, label="covariance", job=side.sample)
     if product.moments.rows < 2:
         raise ValueError("A covariance needs at least 2 rows, but X has 1 sample")
     return (product.values / product.moments.degrees_of_freedom).astype(result_dtype(matrix.dtype))
@@ -58,7 +58,7 @@ def tsqr(X: Any) -> tuple[Any, Array]:
     matrix = as_matrix(X)
     if matrix.shape[0] < matrix.shape[1]:
         raise ValueError(f"tsqr needs at least as many rows as columns, but X has shape {matrix.shape}")
-    basis, coordinates = drive(_orthonormal_basis(matrix), matrix, label="tsqr")
+    basis, coordinates = drive(_orthonormal_basis(matrix), matrix, label="tsqr", job=())
     rotation, triangle = np.linalg.qr(coordinates)
     signs = np.where(np.diag(triangle) < 0, -1.0, 1.0)
     dtype = result_dtype(matrix.dtype)
@@ -78,7 +78,7 @@ def svd(
     check_number(count, "k", least=1, most=min(matrix.shape), integer=True)
     check_number(tol, "tol", most=1, strict=True)
     goal = Goal(count, tol, seed=as_seed(random_state))
-    basis, coordinates = drive(_svd_basis(matrix, goal), matrix, label="svd")
+    basis, coordinates = drive(_svd_basis(matrix, goal), matrix, label="svd", job=(count, tol))
     left, values, right = np.linalg.svd(coordinates, full_matrices=False)
     signs = component_signs(right)
     dtype = result_dtype(matrix.dtype)

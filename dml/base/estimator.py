@@ -56,10 +56,9 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         meter, matrix = Meter(), self._open(X)
         with self._unchanged_on_failure():
-            fitting = self._fitting(
-                matrix, self._targets(y, matrix), as_sample(sample_weight, matrix), meter, **options
-            )
-            return drive(fitting, matrix, meter, type(self).__name__)
+            targets, sample = self._targets(y, matrix), as_sample(sample_weight, matrix)
+            fitting = self._fitting(matrix, targets, sample, meter, **options)
+            return drive(fitting, matrix, meter, type(self).__name__, (self, targets, sample, options))
 
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from dml.engine.checkpoint import repeatable
 from dml.engine.collect import Collect
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
@@ -66,4 +67,5 @@ def as_seed(random_state: Any) -> int:
         return int(random_state)
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
-    return int(check_random_state(random_state).randint(2**31))
+    drawn = int(check_random_state(random_state).randint(2**31))
+    return repeatable(drawn) if random_state is None else drawn

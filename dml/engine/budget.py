@@ -1,5 +1,8 @@
 """How much memory, and how many threads, a pass may use in one process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,12 +15,16 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from dml.engine import settings
+from dml.engine.vetting import workers_of
 from dml.storage.source import Source
 
 # The interpreter and its libraries. A constant, so that plans and results repeat.
 _LIBRARIES = 250_000_000
 _DEFAULT_SHARE = 0.5
 _LEAST_DEFAULT = 32_000_000
+# Machines of one model report slightly different amounts of memory.
+_ALIKE = 0.05
+_steady: ContextVar[tuple[dict[str, "Budget"], dict[str, int]]] = ContextVar("budgets")
 
 
 class MemoryLimitError(MemoryError):
@@ -42,6 +49,8 @@ def _size(count: int) -> str:
 class Budget:
     limit: int
     threads: int
+    # A cluster's workers put results that wait on disk when memory is short.
+    on_cluster: bool = False
 
     @staticmethod
     def of(source: Source) -> "Budget":
@@ -55,15 +64,38 @@ class Budget:
 
     @staticmethod
     def _of_cluster(client: Any) -> "Budget":
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
-        allowed = min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=_allowed_here())
-        default = max(int(_DEFAULT_SHARE * (allowed - _LIBRARIES)), _LEAST_DEFAULT)
+        (budgets, defaults), where = _steady.get(({}, {})), "cluster" if client else "here"
+        if where not in budgets:
+            allowed, threads = Budget._resources(client)
+            default = max(int(_DEFAULT_SHARE * (allowed - _LIBRARIES)), _LEAST_DEFAULT)
+            if abs(defaults.get(where, 0) - default) > _ALIKE * default:
+                defaults[where] = default
+            budgets[where] = Budget(settings.memory_limit() or defaults[where], threads, bool(client))
+        return budgets[where]
+
+    @staticmethod
+    def _resources(client: Any) -> tuple[int, int]:
+        workers = workers_of(client) if client else []
+        allowed = min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=allowed_here())
         threads = max((worker["nthreads"] for worker in workers), default=local_threads())
-        return Budget(settings.memory_limit() or default, threads)
+        return allowed, threads
 
     def require(self, needed: int, what: str) -> None:
         if needed > self.limit:
             raise MemoryLimitError(what, needed, self.limit)
+
+
+@contextmanager
+def steady_budgets(defaults: dict[str, int]) -> Iterator[None]:
+    """Inside, a budget is found once, so workers that come or go change no plan.
+
+    `defaults` gets the default memory limits. One that it has already is kept if it is about the same.
+    """
+    token = _steady.set(({}, defaults))
+    try:
+        yield
+    finally:
+        _steady.reset(token)
 
 
 def local_threads() -> int:
@@ -92,7 +124,8 @@ def _inside_a_task() -> bool:
 
 
 @cache
-def _allowed_here() -> int:
+def allowed_here() -> int:
+    """The memory that this process may use."""
     limits = [MEMORY_LIMIT, *_cgroup_limits()]
     if hasattr(psutil, "RLIMIT_DATA"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_DATA)[0])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-_SIZES = frozenset({"bytes", "bytes_read", "memory"})
+_SIZES = frozenset({"bytes", "bytes_read", "bytes_resumed", "memory"})
 _SHAPES = frozenset({"shape", "chunks", "output_shape"})
 
 

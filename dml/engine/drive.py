@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.checkpoint import checkpointed
 from dml.engine.gathered import OnGatheredRows, call_on_gathered
 from dml.engine.layout import Layout, lay_out
 from dml.engine.matrix import Matrix
@@ -24,10 +25,19 @@ from dml.storage.block import NonFiniteError
 Result = TypeVar("Result")
 
 
-def drive(solver: Solver[Result], matrix: Matrix, meter: Meter | None = None, label: str = "dml") -> Result:
-    """Answer the solver's requests about `matrix` and its views until it returns."""
+def drive(
+    solver: Solver[Result], matrix: Matrix, meter: Meter | None = None, label: str = "dml", job: Any = None
+) -> Result:
+    """Answer the solver's requests about `matrix` and its views until it returns.
+
+    Given a `job`, the arguments that tell this call from others with its label, it keeps a checkpoint.
+    """
     meter = meter or Meter()
-    with closing(Stage(Budget.of(matrix.source))) as stage, closing(solver):
+    with (
+        checkpointed(matrix.view, label, job, meter),
+        closing(Stage(Budget.of(matrix.source))) as stage,
+        closing(solver),
+    ):
         try:
             requests = next(solver)
             while True:
@@ -131,7 +141,12 @@ def _longest_start(placed: list[tuple[Work, Layout]], budget: Budget) -> tuple[i
     fits, layout, too_many, count = 1, placed[0][1], len(placed) + 1, len(placed)
     while count > fits:
         try:
-            fits, layout = count, lay_out([work for work, _ in placed[:count]], budget)
+            shared = lay_out([work for work, _ in placed[:count]], budget)
+            # A further pass on all workers beats a shared one on one of them.
+            if budget.on_cluster and len(shared.runs) <= budget.threads < len(placed[0][1].runs) // 8:
+                too_many = count
+            else:
+                fits, layout = count, shared
         except MemoryLimitError:
             too_many = count
         count = (fits + too_many) // 2

@@ -1,7 +1,7 @@
 """What the tasks of a pass do."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dml.engine.fusion import fuse
@@ -36,6 +36,7 @@ class Job:
     works: Sequence[Work]
     axis: int
     slab_lines: int
+    ahead: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         # Number the transforms, so that views which start alike compute their common start once a block.
@@ -53,14 +54,26 @@ class Job:
     def fold(
         self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
     ) -> Partial:
-        states: list[Any] = [None] * len(self.works)
-        with workspaces.reading(delivered) as reading:
-            for region in regions:
+        return self.fold_into([None] * len(self.works), workspaces, regions, delivered)
+
+    def fold_into(
+        self,
+        states: list[Any],
+        workspaces: Workspaces,
+        regions: Sequence[Region],
+        delivered: dict[Hashable, Any],
+        after_region: Callable[[int, Reading], None] | None = None,
+    ) -> Partial:
+        """Add to open `states`, and seal them. `after_region` is told how many regions are done."""
+        with workspaces.reading_ahead(delivered, self.source, regions, self.ahead) as reading:
+            for done, region in enumerate(regions, 1):
                 mosaic = Mosaic(self.source, region, reading)
                 for span in even_parts(self._clipped(region), self.slab_lines):
                     workspaces.stop_if_cancelled()
                     self._fold_block(states, mosaic.block(region.along(self.axis, span)))
                 del mosaic
+                if after_region is not None:
+                    after_region(done, reading)
             for index, work in enumerate(self.works):
                 if states[index] is not None and not isinstance(states[index], Failure):
                     states[index] = work.reduction.seal(states[index])

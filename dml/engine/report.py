@@ -25,6 +25,7 @@ class Report:
 
     `passes` is rounded up, and includes copies into scratch space. `bytes_read` is after decompression.
     `absent_chunks` counts reads of chunks that were not stored and took the fill value.
+    They describe the whole fit; `bytes_resumed` is the part of `bytes_read` that a checkpoint spared.
     """
 
     solver: str
@@ -33,6 +34,7 @@ class Report:
     seconds: float
     error_estimate: float | None = None
     absent_chunks: int = 0
+    bytes_resumed: int | None = None
 
     def _repr_html_(self) -> str:
         return facts_html("dml.Report", asdict(self))
@@ -45,12 +47,14 @@ class Reads:
     share: float = 0.0
     bytes_read: int = 0
     absent_chunks: int = 0
+    bytes_resumed: int = 0
 
     def __add__(self, other: "Reads") -> "Reads":
         return Reads(
             self.share + other.share,
             self.bytes_read + other.bytes_read,
             self.absent_chunks + other.absent_chunks,
+            self.bytes_resumed + other.bytes_resumed,
         )
 
 
@@ -68,7 +72,8 @@ class Meter:
     def report(self, solver: str, error_estimate: float | None = None) -> Report:
         seconds = time.perf_counter() - self.started
         reads = self.reads
-        return Report(solver, self.passes, reads.bytes_read, seconds, error_estimate, reads.absent_chunks)
+        counts = reads.absent_chunks, reads.bytes_resumed or None
+        return Report(solver, self.passes, reads.bytes_read, seconds, error_estimate, *counts)
 
 
 def whole_passes(share: float) -> int:

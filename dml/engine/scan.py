@@ -2,20 +2,31 @@
 
 from collections.abc import Sequence
 
-from dml.engine.execute import execute
-from dml.engine.graph import Graph
+from dml.engine.checkpoint import active
 from dml.engine.job import Job, Partial
 from dml.engine.layout import Layout
 from dml.engine.reduction import Work
+from dml.engine.resuming import Pass, run_pass
 from dml.engine.workspaces import Workspaces
 from dml.storage.workspace import Workspace
 
 
 def scan(works: Sequence[Work], layout: Layout, label: str, lent: list[Workspace] | None = None) -> Partial:
     """The merged state of each work, not yet finished."""
-    job = Job(works, layout.axis, layout.slab_lines)
-    if job.source.in_memory and len(layout.runs) == 1:
+    job = Job(works, layout.axis, layout.slab_lines, ahead=layout.ahead)
+    if job.source.in_memory and len(layout.runs) == 1 and active() is None:
         return job.fold(Workspaces(1, lent), layout.runs[0], {})
-    graph = Graph(job.source, job, layout.threads, lent)
-    root = graph.tree(Job.merge, [graph.read(Job.fold, run) for run in layout.runs])
-    return execute(graph, root, label)
+    state_bytes = sum(work.reduction.state_bytes(work.view.form) for work in works)
+    plan = Pass(
+        job.source,
+        job,
+        Job.fold,
+        Job.merge,
+        layout.runs,
+        layout.threads,
+        lent,
+        state_bytes,
+        bool(layout.ahead),
+    )
+    asked = [(work.view, work.reduction, work.rows, work.columns) for work in works]
+    return run_pass(plan, (asked, layout.axis, layout.slab_lines), label)

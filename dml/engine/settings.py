@@ -6,7 +6,17 @@ import tempfile
 import dask
 from dask.utils import parse_bytes
 
-dask.config.update_defaults({"dml": {"memory-limit": None, "scratch": None, "progress": None}})
+dask.config.update_defaults(
+    {
+        "dml": {
+            "checkpoint": None,
+            "checkpoint-token": None,
+            "memory-limit": None,
+            "scratch": None,
+            "progress": None,
+        }
+    }
+)
 
 
 def memory_limit() -> int | None:
@@ -27,6 +37,20 @@ def scratch() -> str:
     """Where temporary copies go."""
     folder = dask.config.get("dml.scratch", None) or dask.config.get("temporary-directory", None)
     return str(folder or tempfile.gettempdir())
+
+
+def checkpoint() -> str | None:
+    """Where a job keeps its finished work, if anywhere."""
+    folder = dask.config.get("dml.checkpoint", None)
+    if isinstance(folder, bool) and folder:
+        raise ValueError("dml.checkpoint must be a folder or URL, not True")
+    return str(folder) if folder else None
+
+
+def checkpoint_token() -> str | None:
+    """The user's name for the values of input that dml cannot fingerprint."""
+    token = dask.config.get("dml.checkpoint-token", None)
+    return None if token in (None, "") else str(token)
 
 
 def progress() -> bool:

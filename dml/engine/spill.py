@@ -34,7 +34,7 @@ class Spill(Reduction[Corners]):
 def spilled(matrix: Matrix, folder: ScratchFolder, held_bytes: int = 0) -> Solver[Matrix]:
     """The same values, read from `folder`, which the caller removes. One pass."""
     folder.create()
-    corners = yield from ask(matrix, Spill(SaveTile(folder.url)), held_bytes=held_bytes)
+    corners = yield from ask(matrix, Spill(SaveTile(folder)), held_bytes=held_bytes)
     rows, columns = (
         np.append(np.unique([corner[axis] for corner in corners]), matrix.shape[axis]) for axis in (0, 1)
     )

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dml.engine.budget import Budget, local_threads
+from dml.engine.checkpoint import Shelf, active
 from dml.engine.execute import execute
 from dml.engine.graph import Graph
 from dml.engine.layout import even_parts
@@ -53,20 +54,51 @@ class Calls(Reduction[list[Any]]):
 def run_calls(request: Request, label: str) -> list[Any] | Failure:
     calls = request.reduction
     assert isinstance(calls, Calls)
-    # A stand-in says where the tasks run, without bringing along the tasks of a Dask array.
-    place = MemorySource(np.zeros((1, 1)))
-    place.in_memory = calls.here or request.matrix.source.in_memory
     try:
-        if place.in_memory and min(calls.at_once, len(calls.items)) <= 1:
-            workspace = Workspace()
-            return [calls.function(item, workspace) for item in calls.items]
-        graph = Graph(place, calls, min(calls.at_once, Budget.of(place).threads))
-        keys = [graph.read(_Call(position), []) for position in range(len(calls.items))]
-        return execute(graph, graph.call(Calls.listed, *keys), label)
+        checkpoint = active()
+        if checkpoint is None:
+            return _run(calls, request, label)
+        found, shelf = {}, None
+        if (place := checkpoint.shelf_for((calls.function, calls.items))) is not None:
+            shelf = place[0]
+            found = {name: shelf.get(name) for name in shelf.folder.names()}
+        names = [str(position) for position in range(len(calls.items))]
+        left = [(name, item) for name, item in zip(names, calls.items, strict=True) if not found.get(name)]
+        if left:
+            checkpoint.restore_scratch()
+            rest = replace(calls, function=_Stored(calls.function, shelf), items=left)
+            found.update(zip((name for name, _ in left), _run(rest, request, label), strict=True))
+        return [found[name][0] for name in names]
     except Exception as error:
         if not request.may_fail:
             raise
         return Failure(error)
+
+
+def _run(calls: Calls, request: Request, label: str) -> list[Any]:
+    # A stand-in says where the tasks run, without bringing along the tasks of a Dask array.
+    place = MemorySource(np.zeros((1, 1)))
+    place.in_memory = calls.here or request.matrix.source.in_memory
+    if place.in_memory and min(calls.at_once, len(calls.items)) <= 1:
+        workspace = Workspace()
+        return [calls.function(item, workspace) for item in calls.items]
+    graph = Graph(place, calls, min(calls.at_once, Budget.of(place).threads))
+    keys = [graph.read(_Call(position), []) for position in range(len(calls.items))]
+    return execute(graph, graph.call(Calls.listed, *keys), label)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """Takes a named item, and stores and gives its result in a list, which tells None from nothing."""
+
+    function: Callable[[Any, Workspace], Any]
+    shelf: Shelf | None
+
+    def __call__(self, named: tuple[str, Any], workspace: Workspace) -> list[Any]:
+        result = [self.function(named[1], workspace)]
+        if self.shelf is not None:
+            self.shelf.save(named[0], result)
+        return result
 
 
 @dataclass(frozen=True)

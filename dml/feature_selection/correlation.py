@@ -53,7 +53,9 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
     y, sample = as_numbers(Y, matrix, several=True), as_sample(sample_weight, matrix)
     targets, _, squares = centred_targets(y, sample.weights(slice(0, len(y))))
     targets /= np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
-    values, columns = drive(_scan(matrix, targets, sample, top), matrix, meter, "correlation_scan")
+    values, columns = drive(
+        _scan(matrix, targets, sample, top), matrix, meter, "correlation_scan", (y, sample, top)
+    )
     values, columns = values.T.astype(result_dtype(matrix.dtype)), columns.T
     if y.ndim == 1:
         values, columns = values.ravel(), columns.ravel()

@@ -71,8 +71,8 @@ def mutual_info_classif(
 
 def _run(function: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any) -> Scores:
     matrix, (read_targets, solve) = as_matrix(X), SOLVERS[function.__name__]
-    solver = solve(matrix, read_targets(y, matrix), as_sample(sample_weight, matrix), **options)
-    return drive(solver, matrix, label=function.__name__)
+    given = read_targets(y, matrix), as_sample(sample_weight, matrix)
+    return drive(solve(matrix, *given, **options), matrix, label=function.__name__, job=(given, options))
 
 
 def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:

@@ -52,7 +52,7 @@ def enet_path(
         grid = alpha_grid(alphas, eps, l1_ratio, route)
         return grid, (yield from route.fit(net_penalties(grid, l1_ratio, route)))
 
-    grid, models = drive(solve(), matrix, label="Path")
+    grid, models = drive(solve(), matrix, label="Path", job=(problem, alphas, eps, l1_ratio, how))
     if not models.converged:
         warn_not_converged("Some of the path")
     coefs = np.zeros((matrix.shape[1], len(grid)), result_dtype(matrix.dtype))

@@ -91,9 +91,9 @@ def cross_validate(
         return_train_score,
         return_estimator,
     )
-    (trials,) = drive(
-        evaluation.trials([adopt(estimator)], [describe(estimator)]), matrix, meter, "cross-validation"
-    )
+    solver = evaluation.trials([adopt(estimator)], [describe(estimator)])
+    job = estimator, targets, folds, options, weights, scoring
+    (trials,) = drive(solver, matrix, meter, "cross-validation", job)
     results: dict[str, Any] = {
         name: np.array([getattr(trial, name) for trial in trials]) for name in ("fit_time", "score_time")
     }
@@ -147,5 +147,6 @@ def cross_val_predict(
     matrix, targets, folds, options, weights = _problem(estimator, X, y, groups, cv, params)
     meter = Meter()
     solver = out_of_fold(estimator, matrix, targets, folds, meter, method, options, weights)
-    values = drive(solver, matrix, meter, "cross-validation")
+    job = estimator, targets, folds, options, weights, method
+    values = drive(solver, matrix, meter, "cross-validation", job)
     return values if matrix.source.in_memory else da.from_array(values, chunks=-1, name=False)

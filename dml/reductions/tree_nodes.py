@@ -15,7 +15,7 @@ from dml.numerics.trees.machine import read_only
 from dml.numerics.trees.nodes import SQUARED_ERROR, Rules
 from dml.reductions.tree_rows import TreeRows
 from dml.storage.block import Block
-from dml.storage.scratch import create_file, open_file
+from dml.storage.scratch import ScratchFolder, create_file, open_file
 from dml.storage.workspace import Workspace
 
 _COPIED_BYTES = 1_000_000
@@ -99,13 +99,13 @@ class SortRows(Reduction[Pieces]):
     """Writes each block to a scratch file sorted by node, so that a task can read one node's rows alone."""
 
     frontiers: tuple[Frontier, ...]
-    url: str
+    folder: ScratchFolder
 
     panels = Panels.ROWS
 
     def fold(self, state: Pieces | None, block: Block) -> Pieces:
         state, codes = state or {}, read_only(block.values)
-        with create_file(self.url, str(block.row_start)) as file:
+        with create_file(self.folder, str(block.row_start)) as file:
             for tree, node, entries in _routed(self.frontiers, block, codes):
                 state.setdefault((tree, node), []).append((block.row_start, file.tell(), len(entries)))
                 file.write(entries.view(np.uint8).data)

@@ -46,10 +46,11 @@ class Binned:
 
 @contextmanager
 def scratch_folder() -> Iterator[ScratchFolder]:
-    """Nothing is made on disk until `create`."""
+    """Nothing is made on disk until `create`. After a failure, a checkpoint may keep the folder."""
     folder = ScratchFolder(settings.scratch())
     try:
         yield folder
+        folder.discard()
     finally:
         folder.remove()
 

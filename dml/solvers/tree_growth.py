@@ -126,7 +126,7 @@ class _Growth:
             if self.data.resident is None and any(sapling.open for sapling in batch):
                 folder.create()
                 frontiers = tuple(_frontier(one, dict.fromkeys(one.open, _NO_FEATURES)) for one in batch)
-                pieces = yield from self.data.reduce(SortRows(frontiers, folder.url), self.held)
+                pieces = yield from self.data.reduce(SortRows(frontiers, folder), self.held)
             codes = folder.url if self.data.resident is None else self.data.resident
             task = GrowSubtree(codes, self.width, self.room.most_nodes)
             for wave in self._waves(batch):
@@ -169,4 +169,5 @@ class _Growth:
 
 
 def _frontier(sapling: Sapling, wanted: dict[int, Array]) -> Frontier:
-    return Frontier(sapling.seed.rows, sapling.seed.rules, sapling.nodes, wanted)
+    # A copy, because a resumed fit may repeat the pass after the tree has grown.
+    return Frontier(sapling.seed.rows, sapling.seed.rules, sapling.nodes.copy(), wanted)

@@ -36,8 +36,9 @@ class DaskSource(Source):
 
     streamed = True
 
-    def __init__(self, array: Any) -> None:
-        self.stored_ndim = array.ndim
+    def __init__(self, array: Any, origin: Any = None) -> None:
+        """`origin` is what dml made the array from, if it did."""
+        self.stored_ndim, self.origin = array.ndim, origin
         meta = dask.array.utils.meta_from_array(array) if hasattr(array, "chunks") else None
         if meta is None:
             from dask.dataframe.utils import make_meta
@@ -73,7 +74,7 @@ class DaskSource(Source):
             self.density = min(_GUESSED_DENSITY, _GUESSED_TILE_BYTES / max(full_bytes, 1))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_collection": None, "_graph": None}
+        return {**self.__dict__, "_collection": None, "_graph": None, "origin": None}
 
     def graph(self) -> Mapping[Any, Any]:
         if self._graph is None:
@@ -85,6 +86,9 @@ class DaskSource(Source):
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         return [self._tile(tile, reading.delivered[self.upstream(tile)]) for tile in tiles]
+
+    def identity(self) -> Any:
+        return self.origin
 
     def locations(self) -> set[str]:
         with open(os.devnull, "wb") as sink:

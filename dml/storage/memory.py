@@ -54,6 +54,9 @@ class MemorySource(Source):
         panel = self._dense_panel if self.density is None else self._sparse_panel
         return [panel(int(cuts[tile[self._axis]]), int(cuts[tile[self._axis] + 1])) for tile in tiles]
 
+    def identity(self) -> Any:
+        return self._values
+
     def in_panels(self, axis: int) -> Source:
         if len(self.edges[1 - axis]) == 2 and (axis == self._axis or self.density is None):
             return self

@@ -141,13 +141,14 @@ def create_file(url: str | ScratchFolder, name: str) -> Iterator[Any]:
 def open_file(url: str, name: str) -> Any:
     file = _place(url) / name
     try:
-        return file.fs.open(file.path, "rb")
+        # Readers take a few stretches of it, and a block around each would be wasted.
+        return file.fs.open(file.path, "rb", cache_type="none")
     except FileNotFoundError:
         _check_visible(url)
         raise
 
 
-def _check_visible(url: str) -> None:
+def _check_visible(url: str | ScratchFolder) -> None:
     marker = _place(url) / _MARKER
     if not marker.fs.exists(marker.path):
         raise FileNotFoundError(

@@ -1,0 +1,96 @@
+"""Stop a fit at a chosen point, and count the work that it does."""
+
+import os
+import threading
+import time
+import warnings
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import dask
+import pytest
+
+from dml.engine import layout
+from dml.engine.checkpoint import CheckpointWarning
+from dml.storage.mosaic import Mosaic
+from dml.tree import fitting
+from tests.support.counting import METADATA_NAMES, CountingStore
+
+slow = pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="slow; set DML_SLOW_TESTS=1")
+
+
+class Stopped(BaseException):
+    """Stands for Ctrl-C."""
+
+
+class LoggingStore(CountingStore):
+    """Adds a byte to the file `log` for each read in any process. Past `most` reads, it hangs."""
+
+    def __init__(self, store, log, most):
+        super().__init__(store)
+        self.log, self.most = log, most
+
+    def _count(self, key):
+        if key not in METADATA_NAMES:
+            with open(self.log, "ab", buffering=0) as log:
+                log.write(b".")
+                if log.tell() > self.most:
+                    time.sleep(300)
+
+    def with_read_only(self, read_only=False):
+        return LoggingStore(self._store.with_read_only(read_only), self.log, self.most)
+
+
+def spilling_trees():
+    """Trees keep their codes in scratch space, and sort the rows of nodes of up to 150 rows there."""
+    made = fitting.make_room
+    return mock.patch.object(
+        fitting, "make_room", lambda *given: replace(made(*given), resident=False, task_rows=150)
+    )
+
+
+def one_tile_a_region():
+    """Lets a few kilobytes take the place of many 16 MB regions."""
+    grouped = layout.group_tiles
+    return mock.patch.object(layout, "group_tiles", lambda *given: grouped(*given[:3], 1))
+
+
+@contextmanager
+def counting_regions(stop_after=None):
+    """Gives the list of the sources of the regions that are read, from stores and scratch copies."""
+    read, lock, load = [], threading.Lock(), Mosaic.__init__
+
+    def counted(self, source, *rest):
+        with lock:
+            if len(read) == stop_after:
+                raise Stopped
+            read.extend([] if source.in_memory else [source])
+        load(self, source, *rest)
+
+    with mock.patch.object(Mosaic, "__init__", counted), one_tile_a_region():
+        yield read
+
+
+def stop(job, after):
+    with pytest.raises(Stopped), counting_regions(after):
+        job()
+
+
+def finish(job):
+    """The job's result, and the number of regions that it read."""
+    with counting_regions() as read:
+        return job(), len(read)
+
+
+def resume(job, folder, share=0.8):
+    """The job's result with no checkpoint and when stopped and rerun, and the rerun's share of reads."""
+    expected, whole = finish(job)
+    if not whole:
+        pytest.skip("it reads nothing")
+    with dask.config.set({"dml.checkpoint": str(folder)}), warnings.catch_warnings():
+        warnings.simplefilter("error", CheckpointWarning)
+        stop(job, int(share * whole))
+        resumed, again = finish(job)
+    assert not os.listdir(folder)
+    return expected, resumed, again / whole
