@@ -16,6 +16,7 @@ from dml.engine import settings
 from dml.engine.blas import blas_shared_by
 from dml.engine.budget import cluster_for
 from dml.engine.graph import Graph
+from dml.engine.vetting import vetted
 
 _MOST_TICKS = 100
 # A pass shorter than this draws no bar.
@@ -29,7 +30,8 @@ def execute(graph: Graph, key: Any, label: str) -> Any:
     try:
         with _progress_bar(len(watched), label) as bar:
             if client is not None:
-                return _on_cluster(client, graph, key, watched, bar)
+                with vetted(client, graph.source) as guard:
+                    return _on_cluster(client, graph, key, watched, bar, guard)
             return _on_threads(graph, key, set(watched), bar)
     finally:
         graph.workspaces.cancel()
@@ -63,7 +65,7 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
             graph.workspaces.cancel()
 
 
-def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any) -> Any:
+def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any, guard: Any) -> Any:
     # A future of the reader itself would pin its state in memory.
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
     tasks = graph.tasks_for_cluster()
@@ -72,6 +74,7 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         futures = client.get(tasks, [key, *ticks], sync=False)
     try:
+        guard(futures)
         with blas_shared_by(graph.workspaces.count):
             for future in distributed.as_completed(futures) if ticks else []:
                 if future is futures[0] or future.status != "finished":
