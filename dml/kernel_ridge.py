@@ -97,7 +97,7 @@ class KernelRidge(MultiOutputMixin, Regressor):
         self._kernel, self._vector = kernel_of(self, X.shape[1]), y.ndim == 1
         count, exact = count_landmarks(self.n_landmarks, X, sample)
         for name in ("X_fit_", "landmark_indices_", "dual_coef_", "coef_", "_linear"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self._kernel.metric == "linear":
             self._linear = self._ridge()
             errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)

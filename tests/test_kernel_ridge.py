@@ -35,6 +35,13 @@ def test_small_data_equals_scikit_learn(kernel, kind):
         assert ours.report_.solver == "exact"
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_units_do_not_matter(scale):
+    X, y = curved(520, 3, np.float32)
+    scaled = KernelRidge(kernel="rbf", gamma=scale**-2).fit(X * scale, y).predict(X * scale)
+    np.testing.assert_allclose(scaled, KernelRidge(kernel="rbf", gamma=1).fit(X, y).predict(X), atol=1e-4)
+
+
 def test_an_indefinite_kernel_is_solved():
     X, y = curved(50, 5)
     kernel = np.tanh(X @ X.T / 5 + 1)

@@ -16,7 +16,7 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.kernel_axes import KernelAxes, kernel_axes
-from dml.solvers.kernel_components import exact_axes, landmark_axes
+from dml.solvers.kernel_components import exact_axes, landmark_axes, widened
 from dml.solvers.landmark_basis import LandmarkBasis
 from dml.solvers.landmarks import Landmarks, draw_landmarks
 from dml.storage.block import Block
@@ -35,7 +35,7 @@ class KernelPCA(Transformer):
     Parameters
     ----------
     n_components : int or None
-        At most the number of landmarks. None means all whose eigenvalue is above zero.
+        At most the number of rows, or of landmarks. None means all whose eigenvalue is above zero.
     kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
     remove_zero_eig : bool
         Leave out the components whose eigenvalue is zero or negative. They are otherwise zero.
@@ -102,12 +102,14 @@ class KernelPCA(Transformer):
         self._kernel = kernel_of(self, X.shape[1])
         count, exact = count_landmarks(self.n_landmarks, X, sample)
         for name in ("X_fit_", "landmark_indices_", "eigenvectors_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self._kernel.metric == "linear" and not exact:
             pca = yield from self._pca(X)._fitting(X, None, sample, Meter())
             squares = pca.singular_values_.astype(FLOAT64) ** 2
             squares *= squares > 1e-12 * squares[0]
-            self._set_map(squares, pca.components_.T * (squares > 0), np.zeros(len(squares)))
+            projection, wanted = pca.components_.T * (squares > 0), self._wanted(X.shape[0])
+            wanted = len(squares) if self.n_components is None else wanted
+            self._set_map(widened(squares, wanted), widened(projection, wanted), np.zeros(wanted))
             self._origin = pca.mean_
             return Fitted(pca.report_.solver, pca.report_.error_estimate)
         self._memory(X, count, exact)

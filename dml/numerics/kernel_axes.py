@@ -44,7 +44,7 @@ def kernel_axes(
     roots = np.ones(size) if weights is None else np.sqrt(weights)
     shares = roots**2 / (roots @ roots)
     means = kernel @ shares.astype(dtype)
-    noise = 8 * _EPS * (roots @ roots) * np.abs(means).max()
+    noise = max(8, size**0.5) * _EPS * (roots @ roots) * np.abs(means).max()
     kernel -= means
     kernel -= (means - shares @ means).astype(dtype)[:, None]
     if weights is not None:

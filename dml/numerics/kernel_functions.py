@@ -34,12 +34,16 @@ class KernelFunction:
         return self.metric == "rbf" and rows.dtype == FLOAT32 and rows.shape[0] > _WORTH_FLOAT32_ROWS
 
     def __call__(self, rows: Values, landmarks: Values, dtype: np.dtype = FLOAT64) -> Array:
-        """A new (len(rows), len(landmarks)) array, from finite rows. It is float64 unless `dtype` is safe."""
+        """A new (len(rows), len(landmarks)) array, from finite rows. `dtype` applies to the RBF kernel."""
         options = dict(self.options)
         if self.metric == "rbf":
-            values = squared_distances(rows, landmarks, dtype)
+            # The distances that matter are near `1 / gamma`. Larger ones may overflow, and give zero.
+            with np.errstate(over="ignore"):
+                values = squared_distances(
+                    rows, landmarks, dtype if 1e-20 < options["gamma"] < 1e20 else FLOAT64
+                )
             decay_in_place(values, options["gamma"])
-            return values
+            return values.astype(dtype, copy=False)
         same, rows = rows is landmarks, rows.astype(FLOAT64, copy=False)
         landmarks = rows if same else landmarks.astype(FLOAT64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -48,7 +48,7 @@ def landmark_axes(basis: LandmarkBasis, X: Matrix, sample: Sample, count: int) -
     squares, directions = _signed_eigenpairs(scatter, np.sign(values), count)
     noise = summed.moments.weight * np.finfo(FLOAT64).eps ** 1.5 * (mean @ mean)
     live = squares > max(1e-12 * squares[0], noise)
-    squares, directions = _widened(squares * live, count), _widened(directions * live, count)
+    squares, directions = widened(squares * live, count), widened(directions * live, count)
     projection, offset = whitening @ directions, -mean @ directions
     embedding = basis.matrix() @ projection + offset
     signs = component_signs(embedding.T)
@@ -66,6 +66,6 @@ def _signed_eigenpairs(scatter: Array, signs: Array, count: int) -> tuple[Array,
     return squares, signs[:, None] * (root @ inner) / np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
-def _widened(values: Array, count: int) -> Array:
+def widened(values: Array, count: int) -> Array:
     """With zeros for the axes past the kernel's rank."""
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, count - values.shape[-1])])

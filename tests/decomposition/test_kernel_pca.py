@@ -68,3 +68,6 @@ def test_axes_past_the_rank_are_zero_or_removed(n_landmarks):
     assert model.fit_transform(X).any(axis=0).tolist() == [True] * 5 + [False] * 4
     assert not model.fit_transform(np.ones((50, 2))).any()
     assert model.set_params(remove_zero_eig=True).fit_transform(X).shape == (50, 5)
+    linear = KernelPCA(3, n_landmarks=n_landmarks).fit_transform(X)
+    assert linear.any(axis=0).tolist() == [True, True, False]
+    assert not KernelPCA(2, kernel="rbf", n_landmarks=n_landmarks).fit(np.zeros((700, 1))).eigenvalues_.any()
