@@ -13,6 +13,7 @@ from dml.numerics.jit import kernel
 _CANCELLED = {FLOAT32: 2.0**-6, FLOAT64: 2.0**-20}
 # Squared lengths whose products neither overflow nor underflow in float32.
 FLOAT32_RANGE = (1e-25, 1e35)
+_NONE_OR_ALL = np.array([0.0, 1.0])
 
 
 class FlatRows(NamedTuple):
@@ -32,15 +33,17 @@ def flat_pair(first: Values, second: Values) -> tuple[FlatRows, FlatRows]:
 
 
 def _flat(rows: Values, dtype: np.dtype, sparse: bool) -> FlatRows:
-    parts = [rows, [], []]
+    parts: list[Values] = [rows, [], []]
     if sparse:
         rows = scipy.sparse.csr_array(rows, dtype=dtype)
         if not rows.has_canonical_format:
             rows = rows.copy()
             rows.sum_duplicates()
         parts = [rows.data, rows.indptr, rows.indices]
-    kinds = (dtype, np.int64, np.int64)
-    values, starts, columns = (np.require(*pair, "CA").reshape(-1) for pair in zip(parts, kinds, strict=True))
+    kinds: list[DTypeLike] = [dtype, np.int64, np.int64]
+    values, starts, columns = (
+        np.require(*pair, ["C", "A"]).reshape(-1) for pair in zip(parts, kinds, strict=True)
+    )
     # These are views. Were some writeable and some not, each mix would be compiled.
     values.flags.writeable = starts.flags.writeable = columns.flags.writeable = False
     return FlatRows(values, starts, columns, rows.shape[1])
@@ -55,13 +58,18 @@ def pair_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
         for column in range(np.uint64(first.width)):
             total += (np.float64(first.values[left + column]) - second.values[right + column]) ** 2
         return total
-    a, b = first.starts[i], second.starts[j]
-    while a < first.starts[i + 1] or b < second.starts[j + 1]:
-        here = first.columns[a] if a < first.starts[i + 1] else first.width
-        there = second.columns[b] if b < second.starts[j + 1] else first.width
-        mine = np.float64(first.values[a]) if here <= there else 0.0
-        total += (mine - (second.values[b] if there <= here else 0.0)) ** 2
-        a, b = a + (here <= there), b + (there <= here)
+    a, a_end = np.uint64(first.starts[i]), np.uint64(first.starts[i + 1])
+    b, b_end = np.uint64(second.starts[j]), np.uint64(second.starts[j + 1])
+    while a < a_end and b < b_end:
+        # Sign bits, because comparisons would become branches that cannot be predicted.
+        gap = first.columns[a] - second.columns[b]
+        mine, theirs = np.uint64(gap - 1) >> np.uint64(63), np.uint64(-gap - 1) >> np.uint64(63)
+        total += (first.values[a] * _NONE_OR_ALL[mine] - second.values[b] * _NONE_OR_ALL[theirs]) ** 2
+        a, b = a + mine, b + theirs
+    for entry in range(a, a_end):
+        total += np.float64(first.values[entry]) ** 2
+    for entry in range(b, b_end):
+        total += np.float64(second.values[entry]) ** 2
     return total
 
 

@@ -16,7 +16,7 @@ from dml.numerics.shortlists import Shortlists, offer
 
 # The queries and the rows of one product, which stays in cache until it is scanned.
 _TILE = 512, 1024
-_SPARSE_TILE = 16, 8192
+_SPARSE_TILE = 32, 4096
 TILE_CELLS = 1 << 21
 # Scores are compared this many at a time.
 _RUN = 64

@@ -85,7 +85,11 @@ class StoredRows:
             top, bottom = self.edges[[group[0], group[-1] + 1]].tolist()
             present = None if self.weights is None else self.weights[top:bottom] > 0
             if present is None or present.any():
-                rows = self.panel(group[0]) if len(group) == 1 else np.vstack([*map(self.panel, group)])
+                rows = (
+                    self.panel(group[0])
+                    if len(group) == 1
+                    else np.vstack([self.panel(i) for i in group.tolist()])
+                )
                 rows = on_sphere(rows, present) if cosine else rows
                 yield RowSearch(rows, None if present is None else np.flatnonzero(present), top)
 
