@@ -25,7 +25,7 @@ from dml.solvers.landmarks import count_rows, draw_landmarks, draw_rows, landmar
 from dml.transforms.checked_columns import CheckedColumns
 from dml.transforms.columns import select_columns
 
-_ANCHORS, _ANCHORS_AN_AXIS = 256, 16
+_ANCHORS_AN_AXIS = 16
 
 
 class Drawn(NamedTuple):
@@ -59,6 +59,7 @@ class Embedding(Transformer):
     embedding_: Array
     # The name of the exact solver.
     _method: str
+    _least_anchors = 256
 
     @abstractmethod
     def _embed(self, drawn: Drawn, **options: Any) -> Array:
@@ -69,8 +70,8 @@ class Embedding(Transformer):
         """The view of new rows, and the row numbers of its reference."""
 
     def _squares(self) -> int:
-        """How many float64 arrays of landmarks by landmarks the fit holds at most."""
-        return 3
+        """How many float64 arrays of landmarks by landmarks the fit holds, beside a precomputed table."""
+        return 2
 
     def _metric(self) -> Metric:
         return Metric(self.metric, dict(self.metric_params or {}))
@@ -95,7 +96,8 @@ class Embedding(Transformer):
     def _memory(self, X: Matrix, count: int) -> int:
         """Of the work after the pass, which is refused now if it will not fit."""
         copies = 3 * X.form._replace(shape=(count, X.shape[1]), dtype=np.dtype(float)).nbytes
-        needed = self._squares() * 8 * count**2 + (8 * count**2 if self._metric().precomputed else copies)
+        square = int(8.5 * count**2)
+        needed = self._squares() * square + (2 * square if self._metric().precomputed else copies)
         Budget.here().require(needed, f"{type(self).__name__} with n_landmarks={count}")
         return needed
 
@@ -116,7 +118,7 @@ class Embedding(Transformer):
         # A draw of some of the rows has followed their weights already.
         weights = sample.weights(slice(0, X.shape[0])) if exact else None
         if not exact:
-            wanted = max(_ANCHORS, _ANCHORS_AN_AXIS * self.n_components)
+            wanted = max(self._least_anchors, _ANCHORS_AN_AXIS * self.n_components)
             anchors = np.sort(draw_rows(count, ALL_ROWS, wanted, seed + 1))
         drawn = Drawn(rows, values, np.ones(count) if weights is None else weights[rows], anchors, exact)
         self.embedding_ = self._embed(drawn, **options).astype(result_dtype(X.dtype))

@@ -8,6 +8,7 @@ from sklearn.preprocessing import KernelCenterer
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.parameters import check_number
+from dml.engine.budget import Budget
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.metric import Linker, Metric
 from dml.manifold.placing import AlongGraph
@@ -17,6 +18,7 @@ from dml.numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
 from dml.numerics.spectra import component_signs
 
 _MOST_PARTS = 500
+_EDGE_BYTES = 160
 
 
 class Isomap(Embedding):
@@ -89,14 +91,11 @@ class Isomap(Embedding):
         if self.n_neighbors >= count:
             raise ValueError(f"n_neighbors={self.n_neighbors} must be below the graph's {count:,} rows")
 
-    def _squares(self) -> int:
-        # Without a search, a table of distances is held with its ranks.
-        return 2 if self._metric().euclidean and self.radius is None else 3
-
     def _graph(self, drawn: Drawn) -> Edges:
         metric, values = self._metric(), drawn.values
         # Each row is its own nearest.
         edges = Linker(metric, values, self.n_neighbors and self.n_neighbors + 1, self.radius).edges(values)
+        Budget.here().require(_EDGE_BYTES * len(edges.tails), f"A graph of {len(edges.tails):,} neighbours")
         parts = graph_parts(edges, len(drawn.rows))
         self.n_connected_components_ = count = int(parts.max()) + 1
         if count == 1:

@@ -52,6 +52,8 @@ class MDS(Embedding):
     """
 
     _method = "smacof"
+    # Stress is a mean over the anchors, and is far noisier than a path.
+    _least_anchors = 512
 
     def __init__(
         self,
@@ -99,7 +101,7 @@ class MDS(Embedding):
         check_choice(self.normalized_stress, "normalized_stress", ("auto", True, False))
 
     def _squares(self) -> int:
-        return 3 if self.metric_mds else 9
+        return 2 if self.metric_mds else 7
 
     def _starts(self, drawn: Drawn, distances: Array, init: Array | None) -> Iterator[Array]:
         if init is not None:

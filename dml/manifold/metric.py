@@ -33,9 +33,9 @@ class Metric:
         return self.name in ("euclidean", "l2") and not self.parameters
 
     def distances(self, rows: Values, reference: Values) -> Array:
-        """A new float64 array with a column for each reference row."""
+        """In float64, with a column for each reference row. Precomputed ones may be `rows` itself."""
         if self.precomputed:
-            return np.array(rows, FLOAT64)
+            return np.asarray(rows, FLOAT64)
         if self.euclidean:
             distances = squared_distances(rows, reference)
             np.sqrt(distances, out=distances)

@@ -76,7 +76,10 @@ class Triangulated(Placing):
 
     def place(self, rows: Values) -> Array:
         lengths = self._lengths(rows)
-        return np.square(lengths, out=lengths) @ self.projection + self.offset
+        return (
+            np.square(lengths, out=None if self.metric.precomputed else lengths) @ self.projection
+            + self.offset
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,9 @@ def extend_paths(edges: Edges, count: int, paths: Array) -> Array:
     """Path lengths from `count` new nodes, the tails of `edges`, given a row of `paths` for each head."""
     extended = np.full((count, paths.shape[1]), np.inf)
     kinds = np.int64, np.int64, float, float
-    _extend(*(np.require(*pair, "CAW") for pair in zip((*edges, paths), kinds, strict=True)), extended)
+    _extend(
+        *(np.require(*pair, ["C", "A", "W"]) for pair in zip((*edges, paths), kinds, strict=True)), extended
+    )
     return extended
 
 

@@ -116,7 +116,7 @@ def _sweep_pairs(axes: Array, targets: Array, weights: Array, moved: Array, line
 def place_by_stress(targets: Array, anchors: Array, weights: Array, starts: Array) -> Array:
     """For each row of `targets`, a point whose distances to the fixed `anchors` have locally least stress."""
     points, shares = np.array(starts, float, order="C"), weights / weights.sum()
-    axes, targets = np.array(anchors.T, float, order="C"), np.require(targets, float, "CAW")
+    axes, targets = np.array(anchors.T, float, order="C"), np.require(targets, float, ["C", "A", "W"])
     settled = _SETTLED**2 * np.einsum("ij,ij,j->i", targets, targets, shares)
     _settle(points, targets, axes, shares, axes @ shares, settled, np.empty(len(shares)))
     return points

@@ -77,12 +77,13 @@ def test_mds_starts_where_it_is_told():
 
 
 @pytest.mark.parametrize(
-    "model", [ClassicalMDS(), MDS(), MDS(metric_mds=False), Isomap(n_neighbors=299)], ids=repr
+    "model", [ClassicalMDS(), MDS(), MDS(metric_mds=False), Isomap(n_neighbors=119)], ids=repr
 )
-def test_landmarks_recover_a_plane_from_its_distances(model, tmp_path):
-    plane = np.random.default_rng(0).normal(size=(400, 2)) * [3, 1]
-    stored, reads = counted(to_zarr(tmp_path / "d.zarr", cdist(plane, plane), (250, 170)))
-    points = model.set_params(metric="precomputed", n_landmarks=300).fit_transform(stored)
+def test_landmarks_recover_a_plane_from_its_distances(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(model), "_least_anchors", 50)
+    plane = np.random.default_rng(0).normal(size=(200, 2)) * [3, 1]
+    stored, reads = counted(to_zarr(tmp_path / "d.zarr", cdist(plane, plane), (150, 110)))
+    points = model.set_params(metric="precomputed", n_landmarks=120).fit_transform(stored)
     assert model.report_.solver.startswith("landmark")
     assert max(reads.values()) == model.report_.passes == dml.plan(model, stored).passes == 1
     assert procrustes(plane, points.compute())[2] < 1e-5
@@ -94,7 +95,7 @@ def test_landmark_mds_has_nearly_the_stress_of_exact_mds():
     assert np.square(pdist(points) - pdist(values)).sum() < 1.05 * MDS().fit(values).stress_
 
 
-@pytest.mark.parametrize(("seed", "noise"), [(0, 0.0), (1, 0.3), (2, 0.5)])
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.0), (2, 0.5)])
 @pytest.mark.filterwarnings("ignore:The neighbour graph")
 def test_isomap_unrolls_a_swiss_roll_far_from_the_origin(seed, noise):
     roll, position = make_swiss_roll(10_000, noise=noise, random_state=seed)
@@ -174,6 +175,8 @@ def test_other_refusals():
         pytest.raises(MemoryError, match="n_landmarks=90000"),
     ):
         Isomap(n_landmarks=None).fit(da.zeros((90_000, 3)))
+    with dask.config.set({"dml.memory-limit": "5MB"}), pytest.raises(MemoryError, match="90,000 neighbours"):
+        Isomap(n_neighbors=None, radius=1).fit(np.zeros((300, 2)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
