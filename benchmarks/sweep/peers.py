@@ -186,24 +186,22 @@ def MatchingPursuit(n_nonzero_coefs: int) -> Any:
     return _from_gram(_matching, n_nonzero_coefs)
 
 
-def _forest(kind: str, count: int, *, max_depth: int, random_state: int) -> Any:
+def _xgboost(kind: str, count: int = 1, *, max_depth: int, random_state: int) -> Any:
+    """A forest as in `benchmarks.peers.trees`, or one tree on all rows and columns."""
     model = trees.xgboost(kind, count, max_depth).set_params(random_state=random_state)
+    if count == 1:
+        model.set_params(subsample=1)
 
     def fit(X: Any, y: Any) -> Any:
-        return model.set_params(colsample_bynode=X.shape[1] ** -0.5 if kind == "Classifier" else 1).fit(X, y)
+        share = X.shape[1] ** -0.5 if kind == "Classifier" and count > 1 else 1
+        return model.set_params(colsample_bynode=share).fit(X, y)
 
-    # XGBoost would take the zeros of a sparse matrix for missing values.
+    # It would take the zeros of a sparse matrix for missing values.
     return _Fitted(fit, takes_sparse=False)
 
 
-def _tree(kind: str, *, max_depth: int, random_state: int) -> Any:
-    """One full step of boosting is one tree on binned columns."""
-    options = {"boosting_type": "gbdt", "learning_rate": 1, "subsample": 1, "feature_fraction_bynode": 1}
-    return trees.lightgbm(kind, 1, max_depth).set_params(random_state=random_state, **options)
-
-
-RandomForestClassifier, RandomForestRegressor = partial(_forest, "Classifier"), partial(_forest, "Regressor")
-DecisionTreeClassifier, DecisionTreeRegressor = partial(_tree, "Classifier"), partial(_tree, "Regressor")
+DecisionTreeClassifier = RandomForestClassifier = partial(_xgboost, "Classifier")
+DecisionTreeRegressor = RandomForestRegressor = partial(_xgboost, "Regressor")
 
 
 def BaggingClassifier(n_estimators: int, random_state: int) -> Any:
