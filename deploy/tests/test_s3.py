@@ -274,6 +274,22 @@ def test_a_lasting_failure_is_an_error_and_not_an_absent_chunk(upload, proxy, fa
     assert sum(path.endswith("/c/3/0") for _, path in proxy.requests) <= 2
 
 
+def test_a_checkpoint_on_s3_spares_reads_and_holds_no_secret(upload, bucket, files, proxy, monkeypatch):
+    url = upload("X.zarr", np.tile(VALUES, (10, 1)), (2500, 40))
+    monkeypatch.setitem(fsspec.config.conf, "s3", proxy.options)
+    proxy.fault = lambda method, path: 403 if path.endswith("X.zarr/c/20/0") else None
+    with dask.config.set({"dml.memory-limit": "8MB", "num_workers": 1, "dml.checkpoint": f"{bucket}/saved"}):
+        with pytest.raises(PermissionError):
+            PCA(3).fit(url)
+        stored = b"".join(files.cat(files.find(f"{bucket}/saved")).values())
+        proxy.fault, proxy.requests = lambda method, path: None, []
+        resumed = PCA(3).fit(url)
+    assert sum("X.zarr/c/" in path for _, path in proxy.requests) < 24
+    assert_allclose(resumed.components_, PCA(3).fit(VALUES).components_, atol=1e-9)
+    assert KEY.encode() not in stored
+    assert SECRET.encode() not in stored
+
+
 def test_an_overwrite_that_fails_while_copying_keeps_the_new_output(bucket, options, files, proxy):
     dml.write(VALUES, f"{bucket}/out", storage_options=options)
     proxy.fault = lambda method, path: 403 if method == "PUT" and "/out/c/" in path else None

@@ -58,7 +58,7 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
         if chosen is dask.local.get_sync:
             return chosen(graph.tasks, key, callbacks=callbacks)
     threads = graph.workspaces.count
-    with blas_shared_by(threads), ThreadPoolExecutor(threads, "dml") as pool:
+    with blas_shared_by(threads), ThreadPoolExecutor(graph.tasks_at_once, "dml") as pool:
         try:
             return dask.threaded.get(graph.tasks, key, pool=pool, callbacks=callbacks)
         finally:

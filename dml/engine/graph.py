@@ -8,7 +8,7 @@ import cloudpickle
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dml.engine.workspaces import Workspaces
+from dml.engine.workspaces import READERS_AHEAD, Workspaces
 from dml.storage.mosaic import Region, tiles_in
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
@@ -20,8 +20,17 @@ class Graph:
     Keys are fresh each time, because a name says nothing of a store's contents.
     """
 
-    def __init__(self, source: Source, job: Any, threads: int, lent: list[Workspace] | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        job: Any,
+        threads: int,
+        lent: list[Workspace] | None = None,
+        *,
+        reads_ahead: bool = False,
+    ) -> None:
         self.source, self.workspaces = source, Workspaces(threads, lent)
+        self.tasks_at_once = threads * (READERS_AHEAD if reads_ahead else 1)
         self.tasks: dict[Any, Any] = dict(source.graph())
         # The tasks that read the source.
         self.readers: list[Hashable] = []

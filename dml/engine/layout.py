@@ -79,7 +79,9 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
             if budget.on_cluster and tasks > 8 * threads and waiting * sum(states) > budget.limit / 4:
                 # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
                 waiting = min(waiting, started + 2)
-            needed = int(held + busy * each + started * ahead + waiting * sum(states))
+            # Answers that are still arriving also take the connections' buffers.
+            fetched = started * ahead + min(started * ahead, _AHEAD_BYTES)
+            needed = int(held + busy * each + fetched + waiting * sum(states))
             if needed <= budget.limit:
                 cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
                 runs = [regions[start:stop] for start, stop in pairwise(cuts)]

@@ -72,6 +72,8 @@ def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
     # By a remembered listing, an object that came later is absent.
     chosen = {**configured, **options, "use_listings_cache": False}
     if _BUCKETS[protocol] == "s3fs":
+        # Every open file holds a block, by default of 50 MB.
+        chosen.setdefault("default_block_size", 8 << 20)
         # Otherwise s3fs asks for each object's size before it reads it, and keeps ten connections.
         chosen.setdefault("max_concurrency", 1)
         chosen["config_kwargs"] = {"max_pool_connections": CONNECTIONS, **chosen.get("config_kwargs", {})}
@@ -131,9 +133,9 @@ class Remote:
         # A web server describes a folder as a page of links.
         return self._call(self._system.isdir, path) if self._on_web else self._kind(path) == "directory"
 
-    def open(self, path: str, mode: str = "rb") -> Any:
+    def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         attempt = partial(_attempt, url=self.url(path), given=self._given(path), on_web=self._on_web)
-        return _RemoteFile(self._call(self._system.open, path, mode), attempt)
+        return _RemoteFile(self._call(self._system.open, path, mode, **options), attempt)
 
     def _kind(self, path: str) -> str | None:
         """fsspec's own tests answer no to any error."""
