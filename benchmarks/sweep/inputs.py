@@ -44,7 +44,7 @@ def _draw(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
         X *= rng.random(X.shape, "f4") < DENSITY
     signal = X[:, rng.choice(p, TRUE_COLUMNS, replace=False)] @ rng.uniform(1, 2, TRUE_COLUMNS)
     y = (4 * signal / signal.std() + rng.standard_normal(rows)).astype("f4")
-    if recipe.values == "missing":
+    if recipe.values == "missing" and X.dtype.kind == "f":
         X[(rng.random(X.shape, "f4") < 0.05) & (X != 0)] = np.nan
     if recipe.variant == "sorted":
         order = np.argsort(y[:n])
