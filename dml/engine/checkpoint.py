@@ -117,6 +117,10 @@ class Checkpoint:
         self._owed: list[tuple[list[ScratchFolder], Callable[[], None]]] = []
         self._has_strayed = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._seen and not self._ahead
+
     def seed(self, drawn: int) -> int:
         """What the earlier run drew at this point, if it came so far."""
         seeds, position = self._notes["seeds"], next(self._draws)
@@ -201,10 +205,14 @@ def checkpointed(view: View, label: str, job: Any, meter: Meter) -> Iterator[Non
         place = None if job is None else settings.checkpoint()
         checkpoint = None if place is None else _open(Target.parse(place), view, label, job, meter, stack)
         stack.callback(_active.reset, _active.set(checkpoint))
-        with steady_budgets({} if checkpoint is None else checkpoint.limits):
-            yield
-        if checkpoint is not None:
-            checkpoint.remove()
+        has_succeeded = False
+        try:
+            with steady_budgets({} if checkpoint is None else checkpoint.limits):
+                yield
+            has_succeeded = True
+        finally:
+            if checkpoint is not None and (has_succeeded or checkpoint.is_empty):
+                checkpoint.remove()
 
 
 def _open(place: Target, view: View, label: str, job: Any, meter: Meter, stack: ExitStack) -> Checkpoint:

@@ -165,6 +165,12 @@ def test_a_machine_with_slightly_other_memory_makes_the_same_plan():
     assert limits[0] == limits[1] > limits[2]
 
 
+def test_a_refused_fit_leaves_nothing(path, folder):
+    with pytest.raises(ValueError, match="alpha"):
+        ridge(path, alpha=-1.0)()
+    assert not os.listdir(folder)
+
+
 def test_a_dask_array_needs_a_token(folder):
     made = []
     lazy = da.from_array(X, chunks=(10, 6)).map_blocks(lambda block: made.append(1) or block, meta=X[:0])

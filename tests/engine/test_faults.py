@@ -28,7 +28,7 @@ y = X[:400, 0] - X[:400, 3]
 
 
 def several_passes(folder):
-    path = to_zarr(folder / "x.zarr", X[:400].reshape(80, 120), (10, 120))
+    path = to_zarr(folder / "x.zarr", X[:4000].reshape(480, 200), (60, 200))
     return lambda: PCA(2, svd_solver="randomized").fit(path).components_
 
 
@@ -58,7 +58,8 @@ def writing(folder):
     path = to_zarr(folder / "x.zarr", X, (500, 24))
 
     def job():
-        dml.write(path, folder / "out.zarr", chunks=(500, 24), overwrite=True)
+        with dask.config.set({"dml.memory-limit": "3MB"}):
+            dml.write(path, folder / "out.zarr", overwrite=True)
         written = zarr.open_array(folder / "out.zarr")[...]
         np.testing.assert_array_equal(written, X)
         return written
