@@ -78,7 +78,7 @@ _exact = [
 ]
 _large = [
     _workload("isomap-large", "Landmark Isomap of a Swiss roll", _roll(2_000_000), 0.01, "Isomap"),
-    _workload("mds-large", "Landmark SMACOF", _cloud(200_000), 0.4, "MDS"),
+    _workload("mds-large", "Landmark SMACOF", _cloud(100_000), 0.4, "MDS"),
 ]
 
 # Ten times the rows would be another method, so the exact forms have no memory or growth benchmark.

@@ -108,6 +108,7 @@ class Embedding(Transformer):
         present = count_rows(X, sample)
         count, seed = self._landmark_count(present), self._seed()
         self._memory(X, count)
+        self._metric().check(X.shape[1])
         if self._metric().precomputed:
             rows = np.sort(draw_rows(X.shape[0], sample, count, seed))
             values = yield from read_table(X, sample, rows)
@@ -128,6 +129,7 @@ class Embedding(Transformer):
     def _plan(self, X: Matrix, y: Any) -> Plan:
         count = self._landmark_count(X.shape[0])
         needed = self._memory(X, count)
+        self._metric().check(X.shape[1])
         if self._metric().precomputed:
             requests = table_requests(X, ALL_ROWS, np.arange(count))
         else:

@@ -47,7 +47,7 @@ class Isomap(Embedding):
     dist_matrix_ : float64 ndarray of shape (n_landmarks, n_anchors)
         Path lengths. In an exact fit every row is an anchor.
     n_connected_components_ : int
-        Of the graph, before its parts were joined by their shortest links, with a warning.
+        Of the graph, before its parts were joined by their shortest links.
     report_ : dml.Report
         `solver` is "isomap" or "landmark_isomap".
     """
@@ -100,16 +100,19 @@ class Isomap(Embedding):
         self.n_connected_components_ = count = int(parts.max()) + 1
         if count == 1:
             return edges
+        largest = np.bincount(parts).max()
         found = (
             f"The neighbour graph is disconnected: it has {count:,} parts, of which the largest holds "
-            f"{np.bincount(parts).max():,} of {len(parts):,} rows"
+            f"{largest:,} of {len(parts):,} rows"
         )
         advice = f"Raise {'n_neighbors' if self.radius is None else 'radius'}"
         if count > _MOST_PARTS:
             raise ValueError(f"{found}. {advice}")
-        warnings.warn(
-            f"{found}. They were joined by their shortest links. {advice} to avoid that.", stacklevel=2
-        )
+        # A random draw often leaves a few landmarks on their own, which says nothing of the data.
+        if drawn.exact or largest < 0.99 * len(parts):
+            warnings.warn(
+                f"{found}. They were joined by their shortest links. {advice} to avoid that.", stacklevel=2
+            )
         # Joining every pair, as scikit-learn does, lets two stray clumps of landmarks bridge a fold.
         return edges.joined(bridges(parts, lambda rows: metric.distances(values[rows], values), drawn.exact))
 

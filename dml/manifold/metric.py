@@ -32,6 +32,12 @@ class Metric:
             return self.parameters in ({}, {"p": 2})
         return self.name in ("euclidean", "l2") and not self.parameters
 
+    def check(self, width: int) -> None:
+        """Refuse an unknown name or wrong parameters now, and not after a pass."""
+        if not (self.precomputed or self.euclidean or callable(self.name)):
+            rows = np.random.default_rng(0).random((2, width))
+            pairwise_distances(rows[:1], rows[1:], metric=self.name, **self.parameters)
+
     def distances(self, rows: Values, reference: Values) -> Array:
         """In float64, with a column for each reference row. Precomputed ones may be `rows` itself."""
         if self.precomputed:

@@ -30,7 +30,12 @@ class _Survey(Reduction[Array]):
         values = block.dense(FLOAT64)
         if not (down.all() and across.all()):
             values = np.where(np.outer(down, across) != 0, values, 0.0)
-        block.holding(values).require_finite()
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise ValueError(
+                f"The distance at row {block.row_start + row:,}, column {block.column_start + column:,} is "
+                f"{values[row, column]}; the table must be filled in on both sides of its diagonal"
+            )
         skew, diagonal, least, greatest = state
         skew[block.rows] += values @ across
         skew[block.columns] -= down @ values

@@ -96,7 +96,7 @@ def test_landmark_mds_has_nearly_the_stress_of_exact_mds():
 
 
 @pytest.mark.parametrize(("seed", "noise"), [(0, 0.0), (2, 0.5)])
-@pytest.mark.filterwarnings("ignore:The neighbour graph")
+@pytest.mark.filterwarnings("error")
 def test_isomap_unrolls_a_swiss_roll_far_from_the_origin(seed, noise):
     roll, position = make_swiss_roll(10_000, noise=noise, random_state=seed)
     model = Isomap(random_state=seed)
@@ -142,7 +142,7 @@ def test_equal_rows_lie_together(kind):
         ((41, 7), 0.5, r"not symmetric: from row (41 \(c41\) to row 7|7 \(c7\) to row 41)"),
         ((9, 9), 1, r"from row 9 \(c9\) to itself is 1"),
         ((3, 50), -1, r"row 3 \(c3\) is -1"),
-        ((30, 50), np.nan, "NaN at row 30, column 50"),
+        ((30, 50), np.nan, "row 30, column 50 is nan"),
     ],
 )
 def test_a_bad_table_is_refused_by_place_even_outside_the_landmarks(place, value, message):
@@ -167,7 +167,7 @@ def test_other_refusals():
     with pytest.raises(ValueError, match="'correlation' gives a distance of nan"):
         MDS(metric="correlation").fit(np.vstack([X, np.ones(4)]))
     with pytest.raises(ValueError, match="'V' parameter is required"):
-        MDS(metric="seuclidean").fit(X)
+        dml.plan(MDS(metric="seuclidean"), X)
     with pytest.raises(ValueError, match="n_neighbors=60 must be below"):
         Isomap(n_neighbors=60).fit(X)
     with (
