@@ -3,7 +3,7 @@
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.distances import FlatRows, flat_pair, pair_distance
+from dml.numerics.distances import FlatRows, dense_distance, flat_pair
 from dml.numerics.jit import kernel
 from dml.numerics.shortlists import Shortlists, offer
 
@@ -84,7 +84,7 @@ def _search(
                 continue
             if node >= leaves:
                 for i in range(edges[node - leaves], edges[node - leaves + 1]):
-                    square = pair_distance(queries, query, rows, i)
+                    square = dense_distance(queries.values, query, rows.values, i, rows.width)
                     if square <= squares[last]:
                         offer(squares, found, square, numbers[i])
                 continue

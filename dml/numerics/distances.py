@@ -52,12 +52,23 @@ def _flat(rows: Values, dtype: np.dtype, sparse: bool) -> FlatRows:
 @kernel
 def pair_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
     """The squared distance of row `i` of `first` to row `j` of `second`, from differences in float64."""
+    if len(first.starts):
+        return _sparse_distance(first, i, second, j)
+    return dense_distance(first.values, i, second.values, j, first.width)
+
+
+@kernel
+def dense_distance(first: Array, i: int, second: Array, j: int, width: int) -> float:
+    """`pair_distance` of dense rows. It is small enough to be inlined, which matters for few columns."""
+    left, right, total = np.uint64(i * width), np.uint64(j * width), 0.0
+    for column in range(np.uint64(width)):
+        total += (np.float64(first[left + column]) - second[right + column]) ** 2
+    return total
+
+
+@kernel
+def _sparse_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
     total = 0.0
-    if len(first.starts) == 0:
-        left, right = np.uint64(i * first.width), np.uint64(j * first.width)
-        for column in range(np.uint64(first.width)):
-            total += (np.float64(first.values[left + column]) - second.values[right + column]) ** 2
-        return total
     a, a_end = np.uint64(first.starts[i]), np.uint64(first.starts[i + 1])
     b, b_end = np.uint64(second.starts[j]), np.uint64(second.starts[j + 1])
     while a < a_end and b < b_end:
