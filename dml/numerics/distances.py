@@ -53,7 +53,7 @@ def _flat(rows: Values, dtype: np.dtype, sparse: bool) -> FlatRows:
 def pair_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
     """The squared distance of row `i` of `first` to row `j` of `second`, from differences in float64."""
     if len(first.starts):
-        return _sparse_distance(first, i, second, j)
+        return sparse_distance(first, i, second, j)
     return dense_distance(first.values, i, second.values, j, first.width)
 
 
@@ -67,7 +67,7 @@ def dense_distance(first: Array, i: int, second: Array, j: int, width: int) -> f
 
 
 @kernel
-def _sparse_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
+def sparse_distance(first: FlatRows, i: int, second: FlatRows, j: int) -> float:
     total = 0.0
     a, a_end = np.uint64(first.starts[i]), np.uint64(first.starts[i + 1])
     b, b_end = np.uint64(second.starts[j]), np.uint64(second.starts[j + 1])

@@ -1,6 +1,6 @@
 """The exact nearest rows, in memory.
 
-A product or a k-d tree only proposes candidates. Each is then measured by `pair_distance` and ranked by
+A product or a k-d tree only proposes candidates. Each is then measured from differences and ranked by
 (distance, row number), so the answer is the same by either route and however the rows are cut.
 """
 

@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, exact_dtype
-from dml.numerics.distances import FLOAT32_RANGE, FlatRows, flat_pair, pair_distance, squared_lengths
+from dml.numerics.distances import (
+    FLOAT32_RANGE,
+    FlatRows,
+    dense_distance,
+    flat_pair,
+    sparse_distance,
+    squared_lengths,
+)
 from dml.numerics.jit import kernel
 from dml.numerics.shortlists import Shortlists, offer
 
@@ -207,7 +214,11 @@ def _scan(
                     continue
             for j in range(np.uint64(start), np.uint64(min(start + _RUN, count))):
                 if line[j] >= least:
-                    square, measured = pair_distance(queries, top + i, rows, places[j]), measured + 1
+                    measured += 1
+                    if len(rows.starts):
+                        square = sparse_distance(queries, top + i, rows, places[j])
+                    else:
+                        square = dense_distance(queries.values, top + i, rows.values, places[j], rows.width)
                     if square <= squares[last]:
                         offer(squares, numbers, square, first + places[j])
                         least = scores.dtype.type((floor - squares[last]) / 2)
