@@ -3,6 +3,9 @@
 Commands import the library when they run, which keeps --help quick.
 """
 
+import atexit
+import gc
+
 import click
 
 import dml
@@ -30,6 +33,8 @@ from dml.cli.transform import transform
 @click.version_option(dml.__version__, message="dml %(version)s")
 def main() -> None:
     """Machine learning on matrices larger than memory. Start with `dml demo`."""
+    # Python's last collections would walk every imported library, which takes a sixth of a short run.
+    atexit.register(gc.freeze)
 
 
 for _command in main.commands.values():
