@@ -111,13 +111,13 @@ def main() -> None:
     # Workers find the classes under the module's name, not under __main__.
     from benchmarks.phantom import CountRows, count_rows
 
-    gram, rows = 8 * CHUNK[1] ** 2, []
+    state, rows = 100_000, []
     with local_cluster() as cluster, Client(cluster) as client:
-        for chunks in (1_000, 10_000, 100_000):
-            sizes = graph_sizes(lambda n=chunks: pass_over(n, CountRows(gram), Budget(8 * 10**9, 8, True)))
-            moved = bytes_moved(client, lambda n=chunks: count_rows(n, gram))
+        for chunks in (1_000, 100_000):
+            sizes = graph_sizes(lambda n=chunks: pass_over(n, CountRows(state), Budget(8 * 10**9, 8, True)))
+            moved = bytes_moved(client, lambda n=chunks: count_rows(n, state))
             rows.append({"chunks": chunks, **sizes, **moved})
-    print(f"Chunks of 100 MB, and a state of {gram:,} bytes. Sizes are in bytes.\n")
+    print(f"Chunks of 100 MB, and a state of {state:,} bytes. Sizes are in bytes.\n")
     print(table(list(rows[0]), [[f"{value:,}" for value in row.values()] for row in rows]))
 
 

@@ -59,7 +59,6 @@ BENCHMARKS = [
         [
             Side("threads", partial(_empty_pass, False, TASKS), is_dml=True),
             Side("cluster", partial(_empty_pass, True, TASKS), is_dml=True),
-            Side("cluster-100000-chunks", partial(_empty_pass, True, 100_000), is_dml=True),
         ],
     ),
     *(
