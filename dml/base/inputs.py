@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from dml.engine.checkpoint import repeatable
-from dml.engine.collect import Collect
+from dml.engine.collect import collector
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample, Weights
@@ -30,7 +30,7 @@ def as_matrix(X: Any) -> Matrix:
 
 def in_memory(matrix: Matrix) -> Values:
     """The values of a matrix that is known to be small: a vector, or a view of data already in memory."""
-    return drive(ask(matrix, Collect(0)), matrix)
+    return drive(ask(matrix, collector(matrix.view)), matrix)
 
 
 def as_weights(values: Any, length: int, name: str, unit: str) -> Array:

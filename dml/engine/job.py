@@ -4,13 +4,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dml.engine.fusion import fuse
 from dml.engine.layout import even_parts
 from dml.engine.reduction import Failure, Work, merge_states
 from dml.engine.report import Reads
 from dml.engine.signature import signature
+from dml.engine.view import Transform, View
 from dml.engine.workspaces import Workspaces
-from dml.storage.block import Block
+from dml.storage.block import Block, NonFiniteError
 from dml.storage.mosaic import Mosaic, Region
 from dml.storage.source import Reading, Source
 
@@ -92,6 +95,20 @@ class Job:
         start, stop = min(rows.start for rows in windows), max(rows.stop for rows in windows)
         return range(max(span.start, start), min(span.stop, stop))
 
+    def _apply(self, steps: Sequence[Transform], stack: list[Block]) -> Block:
+        """The next step's block. A bad value that it refuses is traced to the source's column if possible."""
+        *before, step = steps[: len(stack)]
+        try:
+            return step.apply(stack[-1])
+        except NonFiniteError as error:
+            error.in_transform = True
+            behind = View(self.source, tuple(before)).source_columns(np.array([error.column]))
+            column = int(behind[0]) if behind is not None and len(behind) == 1 else error.column
+            cell = stack[0].within(range(error.row, error.row + 1), range(column, column + 1))
+            if cell is not None and not np.isfinite(cell.values.sum()):
+                error.column, error.source_width = column, self.source.shape[1]
+            raise
+
     def _fold_block(self, states: list[Any], block: Block) -> None:
         done: list[int] = []
         stack = [block]  # The block after each of the transforms in `done`.
@@ -105,7 +122,9 @@ class Job:
                 del stack[-1], done[-1]
             try:
                 while len(done) < len(chain) and stack[-1].shape[0]:
-                    stack.append(self._steps[index][len(done)].apply(stack[-1]))
+                    last = len(done) == len(chain) - 1
+                    stack[-1].room = work.reduction.room(stack[-1].rows) if last else None
+                    stack.append(self._apply(self._steps[index], stack))
                     done.append(chain[len(done)])
                 if (part := stack[-1].within(work.rows, work.columns)) is not None:
                     states[index] = work.reduction.fold(states[index], part)

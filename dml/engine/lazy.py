@@ -13,7 +13,7 @@ import scipy.sparse
 
 from dml.engine.blas import blas_shared_by
 from dml.engine.budget import Budget, MemoryLimitError, cluster_for
-from dml.engine.collect import Collect
+from dml.engine.collect import Collect, Fill
 from dml.engine.graph import Graph
 from dml.engine.job import Job, Partial
 from dml.engine.layout import REGION_BYTES, Layout, even_parts, lay_out
@@ -23,12 +23,14 @@ from dml.engine.vetting import check_workers
 from dml.engine.view import Reach, Transform, View
 from dml.engine.workspaces import Workspaces
 from dml.numerics.arrays import Array, Values
-from dml.storage.block import Block
+from dml.storage.block import Block, NonFiniteError
 from dml.storage.dask_array import DaskSource
 from dml.storage.mosaic import Region
 from dml.storage.workspace import Workspace
 
 _LARGEST_CHUNK = 8 * REGION_BYTES
+# More would cost every worker time and memory, only to word an error.
+_MOST_NAMES_SENT = 100_000
 
 
 @dataclass
@@ -37,55 +39,67 @@ class _Chunks(Job):
 
     # The transforms that must wait for a sum over column tiles.
     after: tuple[Transform, ...]
+    # The source's column names, for errors.
+    names: Array | None
 
     def fold(
         self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
     ) -> Partial:
         # The user computes these tasks, so there is no pass around them that could share out the cores.
         with blas_shared_by(workspaces.count):
-            return super().fold(workspaces, regions, delivered)
+            try:
+                return super().fold(workspaces, regions, delivered)
+            except NonFiniteError as error:
+                raise error.name_from_source(self.names) from None
 
     def make(
         self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]
     ) -> Values:
-        return self.chunk(self.fold(workspaces, regions, delivered))
+        (work,), (rows, columns) = self.works, regions[0]
+        view = work.view
+        if len(regions) > 1 or view.form.density is not None:
+            return self.chunk(self.fold(workspaces, regions, delivered))
+        left, right = (0, view.form.shape[1]) if view.needs_whole_rows else _output_edges(view, [columns])[0]
+        fill = Fill(np.empty((len(rows), right - left), view.form.dtype), rows.start, left)
+        replace(self, works=[replace(work, reduction=fill)]).fold(workspaces, regions, delivered)
+        return self._finished(fill.out, rows.start, left)
 
     def chunk(self, partial: Partial) -> Values:
         (pieces,) = partial.states
-        top, left = min(pieces)
-        block = Block.of(Collect().finish(pieces), top, left, Workspace())
+        return self._finished(Collect().finish(pieces), *min(pieces))
+
+    def _finished(self, values: Values, top: int, left: int) -> Values:
+        block = Block.of(values, top, left, Workspace())
         for step in self.after:
             block = step.apply(block)
         return block.values
 
 
-def to_dask(view: View) -> da.Array:
+def to_dask(view: View, names: Array | None = None) -> da.Array:
     """Nothing is read until the array is computed; then each chunk of the source is read once."""
     budget = Budget.of(view.source)
     if client := cluster_for(view.source):
         check_workers(client, view.source)
+        names = names if view.source.shape[1] <= _MOST_NAMES_SENT else None
     view = replace(view, source=view.source.in_panels(0)) if view.needs_whole_rows else view
     head, after = view.split_for_tiles()
     if not head.needs_whole_rows:
         head, after = view, ()
     if view.needs_whole_rows:
-        return _by_rows(view, head, after, budget)
-    return _by_tiles(view, budget)
+        return _by_rows(view, head, after, budget, names)
+    return _by_tiles(view, budget, names)
 
 
-def _by_tiles(view: View, budget: Budget) -> da.Array:
+def _by_tiles(view: View, budget: Budget, names: Array | None) -> da.Array:
     tile_bytes = math.prod(int(np.diff(edges).max()) for edges in view.source.edges) * view.form.cell_bytes
     work = Work(view, Collect(0), held_bytes=int(2 * max(tile_bytes, min(REGION_BYTES, budget.limit / 8))))
     layout = lay_out([work], budget)
-    job = _Chunks([work], layout.axis, layout.slab_lines, (), ahead=layout.ahead)
+    job = _Chunks([work], layout.axis, layout.slab_lines, (), names, ahead=layout.ahead)
     regions = [region for run in layout.runs for region in run]
     rows, columns = (
         sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1)
     )
-    bounds = np.array([(span.start, span.stop) for span in columns]).ravel()
-    for step in view.transforms:
-        bounds = step.column_edges(bounds)
-    widths = np.diff(bounds)[::2]
+    widths = np.diff(_output_edges(view, columns))[:, 0]
     columns = [span for span, width in zip(columns, widths, strict=True) if width]
     graph, name = Graph(view.source, job, layout.threads), _fresh_name()
     for i, j in np.ndindex(len(rows), len(columns)):
@@ -93,7 +107,17 @@ def _by_tiles(view: View, budget: Budget) -> da.Array:
     return _array(view, graph, name, rows, widths[widths > 0])
 
 
-def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budget) -> da.Array:
+def _output_edges(view: View, columns: list[range]) -> list[list[int]]:
+    """Where each span of the source's columns starts and stops in a tile-local view."""
+    bounds = np.array([(span.start, span.stop) for span in columns]).ravel()
+    for step in view.transforms:
+        bounds = step.column_edges(bounds)
+    return bounds.reshape(-1, 2).tolist()
+
+
+def _by_rows(
+    view: View, head: View, after: tuple[Transform, ...], budget: Budget, names: Array | None
+) -> da.Array:
     """Chunks of whole rows. A product is summed over column tiles, so wide data needs no row panel."""
     source = view.source
     steps = zip(view.transforms, view.forms[1:], strict=True)
@@ -110,11 +134,11 @@ def _by_rows(view: View, head: View, after: tuple[Transform, ...], budget: Budge
             raise
         for copy in rechunk(source, 0, budget):
             copy.fill_lazily()
-        return to_dask(replace(view, source=copy))
+        return to_dask(replace(view, source=copy), names)
     if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
         # Several output chunks come from each tile, so the tiles become tasks of their own.
-        return to_dask(replace(view, source=DaskSource(to_dask(View(source)))))
-    job = _Chunks([work], 0, layout.slab_lines, after, ahead=layout.ahead)
+        return to_dask(replace(view, source=DaskSource(to_dask(View(source)))), names)
+    job = _Chunks([work], 0, layout.slab_lines, after, names, ahead=layout.ahead)
     graph, name = Graph(source, job, layout.threads), _fresh_name()
     rows: list[range] = []
     for span, runs in _runs_by_rows(layout):

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from dml.engine.view import Form, View
+from dml.numerics.arrays import Array
 from dml.storage.block import Block
 
 Result = TypeVar("Result")
@@ -36,6 +37,10 @@ class Reduction(ABC, Generic[Result]):
 
         The block's memory is reused afterwards: copy what you keep.
         """
+
+    def room(self, rows: slice) -> Array | None:
+        """The C-ordered array in which `fold` will keep those rows, if there is one already."""
+        return None
 
     def seal(self, state: Any) -> Any:
         """Close a task's state, ready for merging."""

@@ -22,6 +22,7 @@ from dml.numerics.log_loss import score_count
 from dml.reductions.moments import ColumnMoments
 from dml.solvers.logistic import fit_logistic, plan_logistic
 from dml.solvers.logistic_problem import Model, Problem, Solution
+from dml.transforms.best_column import IsPositive
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.softmax import Softmax
 
@@ -198,6 +199,9 @@ class LogisticRegression(ProbabilisticClassifier):
         return (
             self._decision(X).then(Softmax(FLOAT64, log=True)) if len(self.coef_) == 1 else self._decision(X)
         )
+
+    def _prediction(self, X: Matrix) -> Matrix:
+        return self._decision(X).then(IsPositive()) if len(self.coef_) == 1 else super()._prediction(X)
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""

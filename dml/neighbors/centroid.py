@@ -36,7 +36,9 @@ class _Closeness(Transform):
 
     def apply(self, block: Block) -> Block:
         block.require_finite()
-        scaled = block.storing(block.stored / block.beside_stored(self.scale)).values
+        scaled = block.values
+        if (self.scale != 1).any():
+            scaled = block.storing(block.stored / block.beside_stored(self.scale)).values
         squares = squared_distances(scaled, self.centroids / self.scale)
         return block.holding(self.offsets - squares, column_start=0)
 

@@ -25,6 +25,17 @@ def exact_dtype(dtype: DTypeLike) -> np.dtype:
     return FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
 
 
+def all_finite(values: Array) -> bool:
+    """Whether there is no NaN or infinity."""
+    if values.dtype.char in "fd" and values.flags.forc:
+        # One sweep that writes nothing. Only if the squares overflow is a second one needed.
+        flat = values.ravel("K")
+        with np.errstate(all="ignore"):
+            if np.isfinite(flat @ flat):
+                return True
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
 def as_dense(values: Values) -> Array:
     """Sparse values as a NumPy array, and dense ones as they are."""
     return values.toarray() if scipy.sparse.issparse(values) else values

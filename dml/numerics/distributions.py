@@ -20,8 +20,16 @@ class Column(NamedTuple):
         if self.weights is None:
             values = np.sort(self.values)
             return Column(values[: np.searchsorted(values, values.dtype.type(np.nan))], None)
-        order = np.argsort(self.values)[: np.count_nonzero(self.values == self.values)]
-        return Column(self.values[order], self.weights[order])
+        # NaN would keep NumPy from its vectorised argsort.
+        known = self.values == self.values
+        values, weights = self.values[known], self.weights[known]
+        if len(values) and (weights[:-1] == 1).all():
+            # A sparse column: only its zeros have another weight, and sorting values alone is faster.
+            ordered, counts = np.sort(values), np.ones(len(values))
+            counts[np.searchsorted(ordered, values[-1])] = weights[-1]
+            return Column(ordered, counts)
+        order = np.argsort(values)
+        return Column(values[order], weights[order])
 
     def counted(self) -> tuple[Array, Array]:
         """The distinct values, with NaN last, and the weight of each."""

@@ -28,13 +28,25 @@ def count_alternates(alleles: Array, ploidy: int, out: Array) -> None:
 
 
 @kernel
-def standardise(variants: Array, mean: Array, factor: Array, ploidy: float, out: Array) -> int:
-    """Set each row of `out` to `(row - mean) * factor`, with 0 for NaN. Counts values that are no dosages."""
+def standardise(
+    values: Array, by_variants: bool, mean: Array, factor: Array, ploidy: float, out: Array
+) -> int:
+    """Set `out` to `(values - mean) * factor`, with 0 for NaN. Counts values that are no dosages.
+
+    A variant is a row if `by_variants`, and otherwise a column.
+    """
     strays = 0
-    for j in range(len(variants)):
-        centre, scale = mean[j], factor[j]
-        for i in range(variants.shape[1]):
-            value = variants[j, i]
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            value = values[i, j]
             strays += (value < 0) | (value > ploidy)
-            out[j, i] = ((value if value == value else centre) - centre) * scale
+        if by_variants:
+            centre, scale = mean[i], factor[i]
+            for j in range(values.shape[1]):
+                value = values[i, j]
+                out[i, j] = ((value if value == value else centre) - centre) * scale
+        else:
+            for j in range(values.shape[1]):
+                value, centre = values[i, j], mean[j]
+                out[i, j] = ((value if value == value else centre) - centre) * factor[j]
     return strays

@@ -11,7 +11,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.reductions.finite import RequireFinite
-from dml.transforms.log_counts import LogCounts
+from dml.transforms.log_counts import Counts, LogCounts
 
 
 class LogNormalizer(StatelessStep):
@@ -29,10 +29,10 @@ class LogNormalizer(StatelessStep):
         self.target_sum = target_sum
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        view = self._view(X)
+        self._view(X)
         # Other input is not worth a pass: the view checks it when it is read.
         if X.source.in_memory and not X.transforms:
-            yield from ask(view, RequireFinite(sample))
+            yield from ask(X.then(Counts()), RequireFinite(sample))
         return Fitted("shape")
 
     def _view(self, X: Matrix) -> Matrix:

@@ -1,27 +1,40 @@
 """A loaded piece of a matrix. Dense and sparse differ here, and nowhere above."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT64, Array, Values, all_finite
+from dml.numerics.products import multiply
 from dml.numerics.shifting import shift_columns, weight_entries
 from dml.storage.tiles import compressed, part_of
 from dml.storage.workspace import Workspace
 
 _CELLS_FOR_SHIFT = 65_536
+_ROWS_FOR_SPREAD = 16
 
 
 class NonFiniteError(ValueError):
     """A NaN or an infinity, with its place in the whole matrix."""
 
+    # A transform counts the columns of its own input. Once the value is traced to the source, `column` and
+    # `source_width` are the source's.
+    in_transform = False
+    source_width: int | None = None
+
     def __init__(self, value: float, row: int, column: int, name: str | None = None) -> None:
         super().__init__(value, row, column, name)
         self.value, self.row, self.column, self.name = value, row, column, name
+
+    def name_from_source(self, names: Array | None) -> "NonFiniteError":
+        """The same error, with the column's name if it is one of these, the source's."""
+        if names is None or self.source_width != len(names):
+            return self
+        return NonFiniteError(self.value, self.row, self.column, names[self.column])
 
     def __str__(self) -> str:
         place = f"row {self.row:,}, column {self.column:,}" + (f" ({self.name})" if self.name else "")
@@ -49,6 +62,8 @@ class Block(ABC):
     row_start: int
     column_start: int
     workspace: Workspace
+    # Where the next transform's result will be kept, if the pass knows. See `fresh`.
+    room: Array | None = field(default=None, repr=False)
 
     @staticmethod
     def of(values: Values, row_start: int, column_start: int, workspace: Workspace) -> "Block":
@@ -71,6 +86,17 @@ class Block(ABC):
         """A block of the same rows with other values."""
         start = self.column_start if column_start is None else column_start
         return Block.of(values, self.row_start, start, self.workspace)
+
+    def fresh(self, dtype: DTypeLike, width: int | None = None) -> Array:
+        """Memory for a transform's result: `width` C-ordered columns, or else laid out like `stored`.
+
+        The last transform of a view gets the final place of its result, which spares a copy.
+        """
+        shape = self.stored.shape if width is None else (self.shape[0], width)
+        if (room := self.room) is not None and room.shape == shape and room.dtype == dtype:
+            self.room = None
+            return room
+        return np.empty_like(self.stored, dtype) if width is None else np.empty(shape, dtype)
 
     def within(self, rows: range | None, columns: range | None) -> "Block | None":
         """The part inside those global rows and columns (None means all), if there is any."""
@@ -118,7 +144,10 @@ class Block(ABC):
     def take(self, columns: Array) -> Values:
         """A copy of those local columns."""
         by_rows = isinstance(self.values, np.ndarray) and self.values.flags.c_contiguous
-        return self.values.take(columns, axis=1) if by_rows else self.values[:, columns]
+        if not by_rows:
+            return self.values[:, columns]
+        # In any other mode, NumPy would write to a buffer first.
+        return self.values.take(columns, 1, self.fresh(self.values.dtype, len(columns)), "wrap")
 
     def shift_near_mean(self, weights: Array | None = None) -> Array:
         """A shift after which products do not cancel. It turns a constant column into exact zeros.
@@ -154,17 +183,26 @@ class Block(ABC):
 
     def product(self, right: Array, centre: Array | None = None) -> Array:
         """`(X - centre) @ right` in the type of `right`. Columns whose centre is NaN are left out."""
-        centre = np.zeros(self.shape[1]) if centre is None else centre
-        shift = self._explicit_part(centre)
-        product = self.shifted(shift, None, right.dtype).values @ right
-        implicit = np.nan_to_num(centre - shift)
-        if implicit.any():
-            product -= implicit @ right
+        values, offset = self.values, None
+        if centre is not None:
+            shift = self._explicit_part(centre)
+            if (implicit := np.where(np.isnan(centre), 0.0, centre - shift)).any():
+                offset = -(implicit.astype(right.dtype) @ right)
+            centre = shift if shift.any() else None
+        if centre is not None and (scipy.sparse.issparse(values) or np.isnan(centre).any()):
+            values, centre = self.shifted(centre, None, right.dtype).values, None
+        product = multiply(
+            values, right, self.fresh(right.dtype, right.shape[1]), centre=centre, offset=offset
+        )
+        # NaN and infinity spread to their whole row of the product, which is usually the smaller to check.
+        if not all_finite(product):
+            self.require_finite()
+            raise ValueError(f"The product overflows {right.dtype} from row {self.row_start:,}; rescale X")
         return product
 
     def require_finite(self, columns: Array | None = None, weights: Array | None = None) -> None:
         """Refuse the first NaN or infinity, in those local columns and in rows of non-zero weight."""
-        if self.values.dtype.kind != "f":
+        if self.values.dtype.kind != "f" or (columns is None and all_finite(self.stored)):
             return
         values = self.values if columns is None else self.values[:, columns]
         rows, found = self._non_finite_places(values)
@@ -204,7 +242,13 @@ class DenseBlock(Block):
         return slice(None), self.values[rows].astype(FLOAT64)
 
     def _explicit_part(self, centre: Array) -> Array:
-        return centre
+        if self.shape[0] < 32 * _ROWS_FOR_SPREAD:
+            return centre
+        # A centre that is smaller than most distances from it, in every column, cancels no digits.
+        rows = self.values[:: self.shape[0] // _ROWS_FOR_SPREAD]
+        with np.errstate(invalid="ignore", over="ignore"):
+            outside = np.count_nonzero(np.abs(rows - centre) >= np.abs(centre), axis=0)
+        return np.zeros(len(centre)) if (2 * outside > len(rows)).all() else centre
 
     def _shift(
         self, values: Values, shift: Array, factors: Array, dtype: np.dtype

@@ -8,6 +8,7 @@ import scipy.sparse
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
 
 _NUMBERS_AS_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_PIECE_ENTRIES = 2**18
 
 
 def dense_tile(values: Array, dtype: np.dtype) -> Array:
@@ -43,10 +44,23 @@ def canonical(matrix: Any) -> Values:
         raise ValueError(f"A sparse array must have 1 or 2 dimensions, not {matrix.ndim}.")
     # A new object, so that SciPy looks at the indices and does not trust a stale flag.
     result = scipy.sparse.csc_array(matrix) if matrix.format == "csc" else scipy.sparse.csr_array(matrix)
-    if not result.has_canonical_format:
+    if not _indices_increase(result):
         result = result.copy()
         result.sum_duplicates()
     return result
+
+
+def _indices_increase(matrix: Values) -> bool:
+    """SciPy's `has_canonical_format`, without its branch for each line, which costs as much as a product."""
+    indices, starts = matrix.indices, matrix.indptr
+    for first in range(1, matrix.nnz, _PIECE_ENTRIES):
+        last = min(first + _PIECE_ENTRIES, matrix.nnz)
+        rising = indices[first:last] > indices[first - 1 : last - 1]
+        lines = slice(*starts.searchsorted(np.array([first, last], starts.dtype)))
+        rising[np.subtract(starts[lines], first, dtype=np.intp)] = True
+        if not rising.all():
+            return False
+    return True
 
 
 def compressed(kind: type, shape: tuple[int, int], data: Array, indices: Array, starts: Array) -> Values:
@@ -54,6 +68,14 @@ def compressed(kind: type, shape: tuple[int, int], data: Array, indices: Array, 
     matrix = kind(shape, dtype=data.dtype)
     matrix.data, matrix.indices, matrix.indptr = data, indices, starts
     return matrix
+
+
+def csr_of(values: Array) -> Values:
+    """Dense values as a CSR array. SciPy's constructor takes a detour through coordinates."""
+    stored, index = values != 0, scipy.sparse.get_index_dtype(maxval=values.size)
+    columns = np.tile(np.arange(values.shape[1], dtype=index), (len(values), 1))
+    starts = np.append(0, np.cumsum(np.einsum("ij->i", stored, dtype=index))).astype(index)
+    return compressed(scipy.sparse.csr_array, values.shape, values[stored], columns[stored], starts)
 
 
 def part_of(values: Values, rows: slice, columns: slice) -> Values:

@@ -19,3 +19,11 @@ class BestColumn(Transform):
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], 1), np.dtype(np.int32))
+
+
+@dataclass(frozen=True)
+class IsPositive(BestColumn):
+    """The better of two classes, from one column that holds the log odds of the second."""
+
+    def apply(self, block: Block) -> Block:
+        return block.holding((block.dense() > 0).astype(np.int32), column_start=0)

@@ -22,7 +22,7 @@ class CosineFeatures(Transform):
     def apply(self, block: Block) -> Block:
         # The rows' distance from the origin goes into the phases, in float64.
         shift = np.nan_to_num(block.shift_near_mean())
-        angles = np.ascontiguousarray(block.shifted(shift, None, self.weights.dtype).values @ self.weights)
+        angles = block.product(self.weights, shift)
         moved = np.flatnonzero(shift)
         cosine_in_place(
             angles, self.phases + shift[moved] @ self.weights[moved], (2 / len(self.phases)) ** 0.5

@@ -38,7 +38,8 @@ class EachValue(Transform):
         if self._of_zero(block.values.dtype) != 0:
             block = block.holding(block.dense())
         values = block.stored.astype(self._input_dtype(block.values.dtype), copy=False)
-        return block.storing(self.function(values, **dict(self.options)))
+        out = block.fresh(self._of_zero(values.dtype).dtype)
+        return block.storing(self.function(values, out=out, **dict(self.options)))
 
     def _input_dtype(self, dtype: np.dtype) -> np.dtype:
         # NumPy would take the logarithm of 8-bit counts in float16.

@@ -4,14 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.arrays import FLOAT64, Array, all_finite
+from dml.numerics.products import multiply
 from dml.storage.block import Block
-
-# Rows are converted to float64 in pieces that stay in cache.
-_PIECE_CELLS = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +29,13 @@ class LinearCombination(Transform):
     def apply(self, block: Block) -> Block:
         inside = slice(*np.searchsorted(self.columns, [block.columns.start, block.columns.stop]))
         local, weights = self.columns[inside] - block.column_start, self.weights[inside]
-        chosen = slice(None) if len(local) == block.shape[1] else local
-        with np.errstate(invalid="ignore", over="ignore"):
-            if scipy.sparse.issparse(block.values):
-                term = block.values[:, chosen] @ weights
-            else:
-                term, step = (
-                    np.empty((block.shape[0], weights.shape[1])),
-                    1 + _PIECE_CELLS // (len(local) + 1),
-                )
-                for top in range(0, len(term), step):
-                    rows = block.values[top : top + step][:, chosen]
-                    term[top : top + step] = rows.astype(FLOAT64, copy=False) @ weights
-        if self.checked and not np.isfinite(term).all():
+        values = block.values if len(local) == block.shape[1] else block.take(local)
+        first = block.columns.start <= self.columns_needed(None)[0] < block.columns.stop
+        offset = np.broadcast_to(self.offset, weights.shape[1]) if first else None
+        out = block.fresh(FLOAT64, weights.shape[1])
+        term = multiply(values, np.ascontiguousarray(weights, FLOAT64), out, offset=offset)
+        if self.checked and not all_finite(term):
             block.require_finite(local)
-        if block.columns.start <= self.columns_needed(None)[0] < block.columns.stop:
-            term += self.offset
         return block.holding(term, column_start=0)
 
     def form(self, form: Form) -> Form:

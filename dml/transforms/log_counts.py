@@ -14,19 +14,28 @@ _SUSPECT, _LARGEST = 30, 300
 
 
 @dataclass(frozen=True)
+class Counts(Transform):
+    """The same values, if none is negative."""
+
+    def apply(self, block: Block) -> Block:
+        if block.stored.min(initial=0) < 0:
+            rows, columns = (block.values < 0).nonzero()
+            raise ValueError(
+                f"Negative values in data: row {block.row_start + rows[0]:,}, column "
+                f"{block.column_start + columns[0]:,} is {block.values[rows[0], columns[0]]:g}. "
+                "Pass the raw counts, which may be in a layer"
+            )
+        return block
+
+
+@dataclass(frozen=True)
 class LogCounts(NormaliseRows):
     """`log1p(total * row / norm(row))`, for rows with no negative value."""
 
     total: float
 
     def apply(self, block: Block) -> Block:
-        if block.stored.min(initial=0) < 0:
-            rows, columns = (block.values < 0).nonzero()
-            raise ValueError(
-                f"Negative values in data: row {block.row_start + rows[0]:,}, column {columns[0]:,} is "
-                f"{block.values[rows[0], columns[0]]:g}. Pass the raw counts, which may be in a layer"
-            )
-        shares = super().apply(block)
+        shares = super().apply(Counts().apply(block))
         # These values are new, and nobody else holds them yet.
         values = shares.stored
         values *= self.total

@@ -35,9 +35,11 @@ class FillMissing(Transform):
 
     def apply(self, block: Block) -> Block:
         block.refuse_infinity()
+        filled = block.fresh(self.fill.dtype)
         with np.errstate(invalid="ignore"):
-            filled = block.stored.astype(self.fill.dtype)
-        np.copyto(filled, block.beside_stored(self.fill), where=np.isnan(block.stored))
+            filled[...] = block.stored
+        if block.stored.dtype.kind == "f":
+            np.copyto(filled, block.beside_stored(self.fill), where=np.isnan(block.stored))
         return block.storing(filled)
 
     def form(self, form: Form) -> Form:

@@ -17,7 +17,7 @@ class Offset(Transform):
     dtype: np.dtype
 
     def apply(self, block: Block) -> Block:
-        out = np.empty(block.shape, self.dtype)
+        out = block.fresh(self.dtype, block.shape[1])
         return block.holding(np.add(block.dense(), self.offset[block.columns], out=out, casting="same_kind"))
 
     def form(self, form: Form) -> Form:

@@ -50,7 +50,7 @@ class Polynomial(Transform):
                     scipy.sparse.hstack([terms[:, :1], terms[:, skipped + 1 :]], format="csr")
                 )
             return block.holding(terms[:, skipped:] if skipped else terms)
-        terms = np.empty((block.shape[0], self._count(self.highest)), dtype)
+        terms = block.fresh(dtype, self._count(self.highest))
         dense_terms(block.contiguous(dtype), self._firsts, terms)
         if self.bias:
             terms[:, skipped] = 1

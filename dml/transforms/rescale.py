@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import Array, result_dtype
+from dml.numerics.arrays import Array, all_finite, result_dtype
 from dml.numerics.row_norms import NORMS, normalise_rows
 from dml.storage.block import Block
 
@@ -19,9 +19,8 @@ class ScaleColumns(Transform):
     scale: Array | None
 
     def apply(self, block: Block) -> Block:
-        block.refuse_infinity()
         values = block.stored
-        out = np.empty_like(values, result_dtype(values.dtype))
+        out = block.fresh(result_dtype(values.dtype))
         if self.centre is not None:
             centre = block.beside_stored(self.centre)
             rounded = centre.astype(out.dtype)
@@ -33,6 +32,8 @@ class ScaleColumns(Transform):
             values = np.divide(values, block.beside_stored(self.scale).astype(out.dtype, copy=False), out=out)
         if values is not out:
             out[...] = values
+        if not all_finite(out):
+            block.refuse_infinity()
         return block.storing(out)
 
     def form(self, form: Form) -> Form:
@@ -52,9 +53,10 @@ class NormaliseRows(Transform):
         if scipy.sparse.issparse(block.values):
             block = block.holding(block.values.tocsr())
             values, starts = block.stored.astype(dtype, copy=False), block.values.indptr.astype(np.intp)
+            out = block.fresh(dtype)
         else:
             values, starts = block.contiguous(dtype), np.arange(block.shape[0] + 1) * block.shape[1]
-        out = np.empty_like(values)
+            out = block.fresh(dtype, block.shape[1])
         if (row := normalise_rows(values.ravel(), starts, NORMS.index(self.norm), out.ravel())) >= 0:
             block.require_finite()
             raise ValueError(f"The norm of row {block.row_start + row:,} overflows; rescale X")

@@ -10,11 +10,15 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT32, Array, Values
+from dml.numerics.arrays import FLOAT32, Array, Values, all_finite
+from dml.numerics.products import multiply
 from dml.numerics.random_maps import add_signed, normal_rows, sign_rows
 from dml.storage.block import Block
+from dml.storage.tiles import csr_of
 
 _PIECE_ENTRIES = 2**20
+# A sign map with at least this share of its cells filled is multiplied faster as a dense matrix.
+_DENSE_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class SeededProduct(Transform):
         stored = product.data if scipy.sparse.issparse(product) else product
         stored *= self.row_entries**-0.5
         # Every input reaches some output, and the output is the smaller one to check.
-        if not np.isfinite(stored).all():
+        if not all_finite(stored):
             block.require_finite()
             raise ValueError(f"The projection overflows {self.dtype} from row {block.row_start:,}; rescale X")
         return block.holding(product, column_start=0)
@@ -107,7 +111,7 @@ class GaussianProduct(SeededProduct):
 
     def _unscaled_product(self, block: Block) -> Array:
         if self.kept_rows:
-            return block.values.astype(self.dtype, copy=False) @ self._kept[block.columns]
+            return multiply(block.values, self._kept[block.columns], block.fresh(self.dtype, self.width))
         return self._piecewise_product(block)
 
 
@@ -127,7 +131,17 @@ class SignProduct(SeededProduct):
         parts = signs.ravel(), places.ravel().astype(index), starts
         return scipy.sparse.csr_array(parts, shape=(len(columns), self.width), dtype=FLOAT32)
 
+    def _is_nearly_dense(self, block: Block) -> bool:
+        """Whether a dense map, and a dense product, waste little."""
+        small = block.shape[1] * self.width <= min(_PIECE_ENTRIES, block.stored.size)
+        filled = block.stored.size * self.entries >= block.shape[0] * self.width
+        return small and filled and self.entries >= _DENSE_SHARE * self.width
+
     def _unscaled_product(self, block: Block) -> Values:
+        if self._is_nearly_dense(block):
+            right = self.unscaled_rows(np.arange(block.columns.start, block.columns.stop)).toarray()
+            product = multiply(block.values, right.astype(self.dtype), block.fresh(self.dtype, self.width))
+            return csr_of(product) if self.sparse_output else product
         if scipy.sparse.issparse(block.values):
             product = self._piecewise_product(block)
             # The round trip sorts the indices, in linear time.
@@ -138,7 +152,7 @@ class SignProduct(SeededProduct):
         for piece in self._pieces(len(columns), _PIECE_ENTRIES // 16):
             rows = sign_rows(self.seed, columns[piece], self.width, self.entries)
             add_signed(values, piece.start, *rows, product)
-        return scipy.sparse.csr_array(product) if self.sparse_output else product
+        return csr_of(product) if self.sparse_output else product
 
     def form(self, form: Form) -> Form:
         filled = min((form.density or 0) * form.shape[1] * self.entries / self.width, 1.0)

@@ -20,18 +20,20 @@ class StandardDosages(Transform):
     dtype: np.dtype
 
     def apply(self, block: Block) -> Block:
-        # VCF Zarr keeps the calls of a variant together, so the kernel goes by variants.
-        variants = np.require(block.dense(self.dtype).T, requirements=["C", "A", "W"])
-        out = np.empty_like(variants)
+        values = block.dense(self.dtype)
+        # VCF Zarr keeps the calls of a variant together.
+        by_variants = values.strides[0] < values.strides[1]
+        lines = np.require(values.T if by_variants else values, requirements=["C", "A", "W"])
+        out = np.empty_like(lines) if by_variants else block.fresh(self.dtype, block.shape[1])
         mean, factor = (values[block.columns].astype(self.dtype) for values in (self.mean, self.factor))
-        if standardise(variants, mean, factor, self.dtype.type(self.ploidy), out):
-            column, row = np.argwhere((variants < 0) | (variants > self.ploidy))[0]
+        if standardise(lines, by_variants, mean, factor, self.dtype.type(self.ploidy), out):
+            column, row = np.argwhere((values.T < 0) | (self.ploidy < values.T))[0]
             raise ValueError(
-                f"Row {block.row_start + row:,} holds {variants[column, row]:g}, but dosages lie "
+                f"Row {block.row_start + row:,} holds {values[row, column]:g}, but dosages lie "
                 f"between 0 and ploidy={self.ploidy}. If it marks a missing call, pass it to dml.open as "
                 "missing_value"
             )
-        return block.holding(out.T)
+        return block.holding(out.T if by_variants else out)
 
     def form(self, form: Form) -> Form:
         return Form(form.shape, self.dtype)
