@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from queue import LifoQueue
-from threading import Semaphore
-from typing import Any
+from threading import Semaphore, Timer
+from typing import Any, ClassVar
 
 from dml.storage.mosaic import Region, tiles_in
 from dml.storage.read_ahead import ReadAhead
@@ -14,6 +14,7 @@ from dml.storage.workspace import Workspace
 
 # For each workspace, one task reads ahead while it computes, and the next while it waits its turn.
 READERS_AHEAD = 2
+_KEPT_SECONDS = 2.0
 
 
 class Workspaces:
@@ -30,7 +31,7 @@ class Workspaces:
             self._idle.put(workspace)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workspaces, (self.count,)
+        return type(self) if self._owned else _KeptOnWorker, (self.count,)
 
     @contextmanager
     def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
@@ -66,3 +67,27 @@ class Workspaces:
     def stop_if_cancelled(self) -> None:
         if self._cancelled:
             raise CancelledError
+
+
+class _KeptOnWorker(Workspaces):
+    """Lent buffers cannot travel, so a worker keeps its own for a moment, in case another pass follows."""
+
+    _spare: ClassVar[list[Workspace]] = []
+    _expiry: ClassVar[Timer] = Timer(0, _spare.clear)
+
+    @contextmanager
+    def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
+        with super().reading(delivered) as reading:
+            try:
+                reading.workspace = self._spare.pop()
+            except IndexError:
+                reading.workspace = Workspace()
+            try:
+                yield reading
+            finally:
+                self._spare.append(reading.workspace)
+                expiry = Timer(_KEPT_SECONDS, self._spare.clear)
+                expiry.daemon = True
+                expiry.start()
+                self._expiry.cancel()
+                _KeptOnWorker._expiry = expiry

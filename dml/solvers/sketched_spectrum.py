@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dml.engine.blas import blas_shared_by
+from dml.engine.budget import local_threads
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT32
 from dml.numerics.sketched_gram import SketchedGram, sketch_errors, width_for
@@ -56,7 +58,9 @@ def sketched_spectrum(
     sketch = None
     if len(parts) == 2:
         parts = [scatter.merge(head, tail)]
-        sketch = _choose_sketch(side, goal, head, tail, CrossProduct.of(side, parts[0], precision))
+        # BLAS's threads gain little at this size, and would go on spinning beside the next pass's tasks.
+        with blas_shared_by(local_threads()):
+            sketch = _choose_sketch(side, goal, head, tail, CrossProduct.of(side, parts[0], precision))
     del head, tail
     held = Gram().nbytes(side.size)
     (middle,) = yield [side.request(sketch or Gram(), precision.dtype, between, held)]
