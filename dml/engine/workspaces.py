@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from queue import LifoQueue
-from threading import Semaphore, Timer
-from typing import Any, ClassVar
+from threading import Semaphore
+from typing import Any
 
+from dml.engine.spare_memory import spare_workspace
 from dml.storage.mosaic import Region, tiles_in
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source
@@ -14,7 +15,6 @@ from dml.storage.workspace import Workspace
 
 # For each workspace, one task reads ahead while it computes, and the next while it waits its turn.
 READERS_AHEAD = 2
-_KEPT_SECONDS = 2.0
 
 
 class Workspaces:
@@ -70,24 +70,9 @@ class Workspaces:
 
 
 class _KeptOnWorker(Workspaces):
-    """Lent buffers cannot travel, so a worker keeps its own for a moment, in case another pass follows."""
-
-    _spare: ClassVar[list[Workspace]] = []
-    _expiry: ClassVar[Timer] = Timer(0, _spare.clear)
+    """Lent buffers cannot travel, so a worker keeps its own, in case another pass follows."""
 
     @contextmanager
     def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
-        with super().reading(delivered) as reading:
-            try:
-                reading.workspace = self._spare.pop()
-            except IndexError:
-                reading.workspace = Workspace()
-            try:
-                yield reading
-            finally:
-                self._spare.append(reading.workspace)
-                expiry = Timer(_KEPT_SECONDS, self._spare.clear)
-                expiry.daemon = True
-                expiry.start()
-                self._expiry.cancel()
-                _KeptOnWorker._expiry = expiry
+        with super().reading(delivered), spare_workspace() as workspace:
+            yield Reading(workspace, delivered)

@@ -1,6 +1,6 @@
 import pickle
 
-from dml.engine import workspaces
+from dml.engine import spare_memory
 from dml.engine.workspaces import Workspaces
 
 
@@ -20,7 +20,7 @@ def test_passes_at_the_same_time_share_no_buffers():
 
 
 def test_an_idle_worker_lets_its_buffers_go(monkeypatch):
-    monkeypatch.setattr(workspaces, "_KEPT_SECONDS", 0)
+    monkeypatch.setattr(spare_memory, "KEPT_SECONDS", 0)
     first = workspace_on_a_worker([])
-    workspaces._KeptOnWorker._expiry.join()
+    spare_memory._expiry.join()
     assert workspace_on_a_worker([]) is not first
