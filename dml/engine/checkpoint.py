@@ -4,100 +4,35 @@ Each pass is stored under a digest of all that decides its result. What is found
 whatever else has changed.
 """
 
-import os
 import re
-import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 from uuid import uuid4
 
-import distributed
-
 import dml
 from dml.engine import settings
 from dml.engine.budget import steady_budgets
+from dml.engine.corners import digests_of_corners
 from dml.engine.digest import Digests, OpaqueError
 from dml.engine.report import Meter, Reads
+from dml.engine.shelf import CheckpointWarning, Shelf
 from dml.engine.view import View
-from dml.storage import records
+from dml.storage.claims import Claim
 from dml.storage.redaction import without_secrets
-from dml.storage.scratch import ScratchFolder, whole_file
+from dml.storage.scratch import ScratchFolder
 from dml.storage.targets import Target
 
 _FORMAT = 1
 _KEY_LENGTH = 32
 _NOTES = "notes"
 _active: ContextVar["Checkpoint | None"] = ContextVar("checkpoint", default=None)
-
-
-class CheckpointWarning(UserWarning):
-    """The result is right, but some work was not kept or could not be used."""
-
-
-@dataclass(frozen=True)
-class Shelf:
-    """A folder of named records. Workers get one for each pass."""
-
-    folder: Target
-
-    def write(self, name: str, value: Any) -> None:
-        pieces = records.encode(value, self._title(name))
-        with whole_file(self.folder / name) as file:
-            for piece in pieces:
-                file.write(piece)
-
-    def save(self, name: str, value: Any, replacing: Iterable[str] = ()) -> None:
-        """`write`, and then forget the records that this one covers. A full disk does not stop the job."""
-        try:
-            self.write(name, value)
-            self.forget(replacing)
-        except FileNotFoundError:
-            raise FileNotFoundError(
-                f"A worker cannot see the checkpoint {self.folder}; set dml.checkpoint to a shared place"
-            ) from None
-        except (OSError, records.NotDataError) as error:
-            cause = without_secrets(getattr(error, "strerror", None) or str(error))
-            place = str(self.folder).rpartition("/")[0]
-            # On a worker, this reaches the client.
-            distributed.warn(
-                f"Cannot add to the checkpoint {place}: {cause}. The job goes on; a rerun would redo more.",
-                CheckpointWarning,
-            )
-
-    def load(self, name: str) -> Any:
-        return self._read(records.decode, name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        """`default` if the record is absent or damaged."""
-        try:
-            return self.load(name)
-        except (OSError, ValueError):
-            return default
-
-    def is_intact(self, name: str) -> bool:
-        with suppress(OSError):
-            return self._read(records.is_intact, name)
-        return False
-
-    def forget(self, names: Iterable[str]) -> None:
-        for name in names:
-            with suppress(FileNotFoundError):
-                self.folder.fs.rm_file((self.folder / name).path)
-
-    def _read(self, reader: Callable[[Any, int, str], Any], name: str) -> Any:
-        files, path = self.folder.fs, (self.folder / name).path
-        files.invalidate_cache(path)
-        with files.open(path, "rb") as file:
-            return reader(file, file.size, self._title(name))
-
-    def _title(self, name: str) -> str:
-        return f"{self.folder.path.rpartition('/')[2]}/{name}"
+# The folders of jobs that have succeeded, inside `kept_until_done`.
+_finished: ContextVar[list[Claim] | None] = ContextVar("finished", default=None)
 
 
 class Checkpoint:
@@ -177,14 +112,10 @@ class Checkpoint:
             if _in_use(folders):
                 refill()
 
-    def remove(self) -> None:
+    def discard_scratch(self) -> None:
         for folder in self._folders:
             folder.discard()
         ScratchFolder.discard_kept(settings.scratch(), self._ahead)
-        try:
-            self._own.folder.fs.rm(self._own.folder.path, recursive=True)
-        except OSError as error:
-            _warn(f"Cannot remove the checkpoint {self._own.folder}: {without_secrets(str(error))}")
 
 
 def active() -> Checkpoint | None:
@@ -202,62 +133,88 @@ def repeatable(seed: int) -> int:
 def checkpointed(view: View, label: str, job: Any, meter: Meter) -> Iterator[None]:
     """Keep the work done inside if `dml.checkpoint` is set and there is a `job`. Success removes it."""
     with ExitStack() as stack:
-        place = None if job is None else settings.checkpoint()
-        checkpoint = None if place is None else _open(Target.parse(place), view, label, job, meter, stack)
+        checkpoint, limits = None, {}
+        if job is not None and (place := settings.checkpoint()) is not None:
+            checkpoint = stack.enter_context(_kept(Target.parse(place), view, label, job, meter))
+            limits = checkpoint.limits
         stack.callback(_active.reset, _active.set(checkpoint))
-        has_succeeded = False
-        try:
-            with steady_budgets({} if checkpoint is None else checkpoint.limits):
-                yield
-            has_succeeded = True
-        finally:
-            if checkpoint is not None and (has_succeeded or checkpoint.is_empty):
-                checkpoint.remove()
+        with steady_budgets(limits):
+            yield
 
 
-def _open(place: Target, view: View, label: str, job: Any, meter: Meter, stack: ExitStack) -> Checkpoint:
-    digests = Digests()
+@contextmanager
+def kept_until_done() -> Iterator[None]:
+    """Jobs that succeed inside keep their checkpoints until the whole block has, outputs included."""
+    finished: list[Claim] = []
+    token = _finished.set(finished)
     try:
-        digest = digests.of_job(view, (_FORMAT, dml.__version__, job))[:16]
+        yield
+        for claim in finished:
+            _remove(claim)
+    finally:
+        _finished.reset(token)
+        for claim in finished:
+            claim.release()
+
+
+@contextmanager
+def _kept(place: Target, view: View, label: str, job: Any, meter: Meter) -> Iterator[Checkpoint]:
+    digests = Digests()
+    digest, prefix = _name_of_job(digests, view, label, job), f"dml-checkpoint-{label}-"
+    finished = _finished.get()
+    with ExitStack() as stack:
+        try:
+            # The same job may be running twice, and each run removes its folder.
+            claims = (Claim(place / f"{prefix}{digest}-{copy}") for copy in count())
+            claim = next(claim for claim in claims if claim.take())
+            stack.callback(claim.release)
+            own = [earlier.folder.path for earlier in finished or ()]
+            others = [
+                place / name for name in place.names() if name.startswith(prefix) and digest not in name
+            ]
+            others = [folder for folder in others if folder.path not in own]
+            if others and _NOTES not in claim.folder.names():
+                _warn(
+                    f"{label} starts afresh: {others[0]} is from other data, parameters or another "
+                    "version of dml, and is left as it is."
+                )
+            checkpoint = Checkpoint(claim.folder, digests, meter)
+        except OSError as error:
+            cause = without_secrets(error.strerror or str(error))
+            raise OSError(f"Cannot write a checkpoint in {place} (dml.checkpoint): {cause}") from None
+        try:
+            yield checkpoint
+        except BaseException:
+            if checkpoint.is_empty:
+                _remove(claim)
+            raise
+        checkpoint.discard_scratch()
+        if finished is None:
+            _remove(claim)
+        else:
+            finished.append(claim)
+            stack.pop_all()
+
+
+def _name_of_job(digests: Digests, view: View, label: str, job: Any) -> str:
+    try:
+        digest = digests.of_job(view, (_FORMAT, dml.__version__, job))
     except OpaqueError as error:
         raise ValueError(
             f"dml.checkpoint is set, but {label} depends on {error}, which dml cannot compare with that of "
             "another run. Unset dml.checkpoint, or do without that object."
         ) from None
-    prefix = f"dml-checkpoint-{label}-"
+    if digests.has_token:
+        # One token may be set around fits of several arrays of one shape.
+        digest = digests.of((digest, digests_of_corners(view.source)))
+    return digest[:16]
+
+
+def _remove(claim: Claim) -> None:
     try:
-        # The same job may be running twice, and each run removes its folder.
-        folders = (place / f"{prefix}{digest}-{copy}" for copy in count())
-        folder = next(folder for folder in folders if _claim(folder, stack))
-        others = [name for name in place.names() if name.startswith(prefix) and digest not in name]
-        if others and _NOTES not in folder.names():
-            _warn(
-                f"{label} starts afresh: {place / others[0]} is from other data, parameters or another "
-                "version of dml, and is left as it is."
-            )
-        return Checkpoint(folder, digests, meter)
+        claim.remove()
     except OSError as error:
-        cause = without_secrets(error.strerror or str(error))
-        raise OSError(f"Cannot write a checkpoint in {place} (dml.checkpoint): {cause}") from None
-
-
-def _claim(folder: Target, stack: ExitStack) -> bool:
-    """Make the folder, and hold it until `stack` closes or the process dies. Object stores have no locks."""
-    if not folder.is_local:
-        return True
-    os.makedirs(folder.path, mode=0o700, exist_ok=True)
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    lock = stack.enter_context(open((folder / "lock").path, "ab"))  # noqa: SIM115
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        # Any other error means a file system without locks.
-        return not isinstance(error, BlockingIOError)
-    # Its last holder may just have removed it.
-    return os.fstat(lock.fileno()).st_nlink > 0
+        _warn(f"Cannot remove the checkpoint {claim.folder}: {without_secrets(str(error))}")
 
 
 def _in_use(folders: list[ScratchFolder]) -> bool:

@@ -2,21 +2,19 @@
 
 import dataclasses
 import hashlib
-import sys
 from enum import Enum
-from functools import cache
-from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from dml.engine import settings
+from dml.engine.code_parts import Code, code_parts
 from dml.engine.report import Meter, Report
 from dml.engine.view import View
 from dml.numerics.arrays import Array
-from dml.storage.fingerprints import fingerprint, mapped_file
+from dml.storage.fingerprints import Fingerprint, fingerprint, mapped_file
 from dml.storage.scratch import ScratchFolder
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
@@ -38,6 +36,8 @@ class Digests:
     def __init__(self) -> None:
         self._inputs: dict[Source, str] = {}
         self._is_job = self._by_parameters = False
+        # Whether the user's word stands for the input.
+        self.has_token = False
         # The scratch folders among the last value: a pass that is given one fills it.
         self.folders: list[ScratchFolder] = []
 
@@ -84,7 +84,7 @@ class Digests:
 
     def _parts(self, value: Any, inside: list[int]) -> Any:
         kind = type(value)
-        if kind in (list, tuple) or (isinstance(value, tuple) and kind.__module__.startswith("dml.")):
+        if kind in (list, tuple):
             return value
         if kind is dict:
             return value.items()
@@ -97,12 +97,16 @@ class Digests:
         if isinstance(value, Source):
             return [self._source(value)]
         if isinstance(value, Place):
-            return [fingerprint(value) or self._token(f"{value} (which lists no times or ETags)")]
+            return fingerprint(value)
+        if isinstance(value, Fingerprint):
+            return [value.name, value.stamp or self._token(f"{value.name} (which lists no times or ETags)")]
         if kind.__module__.startswith(("dml.engine.matrix", "dml.io")) and isinstance(
             getattr(value, "view", 0), View
         ):
             # A matrix, less its names.
             return [value.view]
+        if isinstance(value, tuple) and kind.__module__.startswith("dml."):
+            return value
         if self._by_parameters and hasattr(kind, "get_params"):
             return [value.get_params(deep=False)]
         if isinstance(value, _IGNORED):
@@ -130,6 +134,7 @@ class Digests:
                 "same values. Pass the path of a Zarr store, or set dml.checkpoint-token "
                 "(DASK_DML__CHECKPOINT_TOKEN) to a text that you change whenever the values change."
             )
+        self.has_token = True
         return token
 
 
@@ -163,10 +168,12 @@ def _content(value: Any) -> Any:
         return [value.shape, value.tolist()]
     if scipy.sparse.issparse(value) and value.format in ("csr", "csc"):
         return [value.shape, value.data, *(_array_digest(at, "i8") for at in (value.indices, value.indptr))]
-    if isinstance(value, type | FunctionType | MethodType | ModuleType | CodeType):
-        return _code(value)
-    if hasattr(kind, "py_func") or kind.__module__.startswith("numba."):
-        return [getattr(value, "py_func", None) or repr(value)]
+    if isinstance(value, Code):
+        return code_parts(value)
+    if kind.__module__.startswith("numba."):
+        return [getattr(value, "py_func", None) or getattr(value, "__wrapped__", None) or repr(value)]
+    if isinstance(value, np.ufunc) and "O" in "".join(value.types) and len(value.types) == 1:
+        raise OpaqueError("a function made by numpy.frompyfunc")
     if dataclasses.is_dataclass(value) and kind.__module__.startswith("dml."):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     try:
@@ -177,52 +184,3 @@ def _content(value: Any) -> Any:
         owner = value.__self__ if kind is BuiltinFunctionType else None
         return [getattr(value, "__module__", None), reduced, owner, getattr(value, "__wrapped__", None)]
     return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
-
-
-def _code(value: Any) -> list[Any]:
-    """A library's code is known by its name and version. The user's may have been edited since."""
-    if isinstance(value, MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, ModuleType):
-        release, file = _release(value.__name__), getattr(value, "__file__", None)
-        return [value.__name__, release or (file and Path(file).read_bytes())]
-    release = _release(value.__module__ or "")
-    parts = [value.__module__, value.__qualname__, release]
-    if isinstance(value, type):
-        members = {} if release else vars(value)
-        own = {name: getattr(member, "fget", member) for name, member in members.items()}
-        named = {name: getattr(member, "__func__", member) for name, member in own.items()}
-        plain = [item for item in named.items() if type(item[1]) in (FunctionType, tuple, *_BY_TEXT)]
-        return [*parts, plain, () if release else value.__bases__]
-    parts += [value.__defaults__, value.__kwdefaults__, [_held(cell) for cell in value.__closure__ or ()]]
-    if release:
-        return [*parts, value.__code__.co_firstlineno]
-    used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
-    return [*parts, value.__code__, used]
-
-
-def _held(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = (name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const))
-    return [*code.co_names, *inner]
-
-
-@cache
-def _release(module: str) -> str | None:
-    """The version of an installed package; None for the user's own code."""
-    name = module.partition(".")[0]
-    if name in sys.stdlib_module_names and name != "__main__":
-        return "python"
-    package = sys.modules.get(name)
-    folders = Path(getattr(package, "__file__", None) or "").parts
-    if name == "dml" or (name != "__main__" and {"site-packages", "dist-packages"} & {*folders}):
-        return str(getattr(package, "__version__", name))
-    return None

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from dml.engine.budget import cluster_for
-from dml.engine.checkpoint import Shelf, active
+from dml.engine.checkpoint import active
 from dml.engine.execute import execute
 from dml.engine.graph import Graph
 from dml.engine.job import Job, Partial, reads_of
 from dml.engine.reduction import Failure
 from dml.engine.report import Reads
+from dml.engine.shelf import Shelf
 from dml.engine.view import View
 from dml.engine.workspaces import Workspaces
 from dml.storage.mosaic import Region

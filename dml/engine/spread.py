@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dml.engine.budget import Budget, local_threads
-from dml.engine.checkpoint import Shelf, active
+from dml.engine.checkpoint import active
 from dml.engine.execute import execute
 from dml.engine.graph import Graph
 from dml.engine.layout import even_parts
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Failure, Reduction, merge_states
+from dml.engine.shelf import Shelf
 from dml.engine.solver import Request, Solver, ask
 from dml.engine.workspaces import Workspaces
 from dml.numerics.arrays import Array

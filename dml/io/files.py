@@ -12,7 +12,7 @@ from dml.engine.matrix import Matrix
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
 from dml.storage.files.locating import File
 from dml.storage.files.tables import TableOptions, open_table
-from dml.storage.fingerprints import note_origin
+from dml.storage.fingerprints import Fingerprint, note_origin
 from dml.storage.publish import Draft, publish
 from dml.storage.scratch import ScratchFolder
 from dml.storage.targets import Target
@@ -75,9 +75,14 @@ def write_file(
         write_single_cell(file, draft, budget.limit, budget.threads)
 
 
+def fingerprint_of(file: File) -> Fingerprint:
+    return Fingerprint(str(file), file.stamp(wait=settings.checkpoint() is not None))
+
+
 def scratch_copy(file: File, options: TableOptions) -> Target:
     """The place of the file's content as Zarr, converted unless it already is and has not changed since."""
-    stamp, scratch = (file.stamp(), settings.scratch()), settings.scratch()
+    original, scratch = fingerprint_of(file), settings.scratch()
+    stamp = original.stamp or file.fs.ukey(file.path), scratch
     for copy in _copies:
         same = (str(copy.file), copy.options, copy.stamp) == (str(file), options, stamp)
         if same and not (file.is_table and file.member) and copy.place.names():
@@ -91,7 +96,7 @@ def scratch_copy(file: File, options: TableOptions) -> Target:
         copy.folder.remove()
         raise
     _copies.append(copy)
-    note_origin(str(copy.place), (str(file), file.member, options, stamp[0]))
+    note_origin(str(copy.place), original, (file.member, options))
     return copy.place
 
 

@@ -14,7 +14,7 @@ import zarr
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf, rows_first, stored_variable
-from dml.io.files import is_streamed, scratch_copy, table_options
+from dml.io.files import fingerprint_of, is_streamed, scratch_copy, table_options
 from dml.storage.anndata_layout import anndata_names, is_coded_column, read_column
 from dml.storage.checks import check_not_empty, row_axis
 from dml.storage.dask_array import DaskSource
@@ -220,7 +220,7 @@ def _open_array_file(
     ]
     row_names, source = axes.pop(axis)[2], _open_array(values, axis).source
     if isinstance(source, DaskSource):
-        source.origin = str(file), member or file.member, axis, file.stamp()
+        source.origin = fingerprint_of(file), member or file.member, axis
     encoding = cf_encoding(attributes, source.dtype, None, str(file))
     encoding = replace(encoding, missing=encoding.missing + missing)
     return _Opened(source, row_names, flattened_names(axes)).decoded(encoding)

@@ -19,7 +19,7 @@ from dml.numerics.arrays import Array
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _SPARSE = {f"{layout}_array": getattr(scipy.sparse, f"{layout}_array") for layout in ("csr", "csc")}
 # Objects of these packages can reach files, so a record never holds one.
-_NOT_DATA = ("dml.cli", "dml.engine", "dml.io", "dml.plotting", "dml.storage")
+_NOT_DATA = ("dml.cli", "dml.engine", "dml.io", "dml.launch", "dml.plotting", "dml.storage")
 _DATA_ALL_THE_SAME = ("dml.engine.job.Partial", "dml.engine.report.Reads")
 _LENGTH_BYTES, _SUM_BYTES, _READ_BYTES = 8, 32, 1 << 20
 

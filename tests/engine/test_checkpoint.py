@@ -1,8 +1,10 @@
 import errno
 import os
 import shutil
+import threading
 import warnings
 from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import dask
@@ -15,7 +17,7 @@ from sklearn.linear_model import Ridge as ForeignRidge
 
 import dml
 from dml.decomposition import PCA
-from dml.engine import budget, checkpoint, layout
+from dml.engine import budget, checkpoint, layout, shelf
 from dml.engine.checkpoint import CheckpointWarning
 from dml.ensemble import RandomForestRegressor
 from dml.linear_model import Ridge
@@ -93,7 +95,7 @@ def test_each_kind_of_input_is_recognised_again(kind, folder, tmp_path):
     elif kind == "npy":
         np.save(file, X)
     source = file if file.exists() else as_storage(kind, X, (100, 6), tmp_path)
-    with mock.patch.object(checkpoint.Checkpoint, "remove"):
+    with mock.patch.object(checkpoint, "_remove"):
         finish(ridge(source))
     # As in a new process, which parses a table again.
     with mock.patch("dml.io.files._copies", []):
@@ -111,6 +113,73 @@ def test_other_values_in_one_chunk_are_noticed(path, folder):
         model, again = finish(ridge(path))
     assert again == CHUNKS
     assert_right(model, changed)
+
+
+@pytest.mark.parametrize("change", ["scale_factor", "missing_value", "transpose", "array"])
+def test_another_reading_of_the_same_bytes_is_noticed(change, folder, tmp_path):
+    values = np.arange(64.0).reshape(8, 8) ** 2
+    path = to_zarr(tmp_path / "square.zarr", values, (4, 4))
+    source, options = values if change == "array" else path, {}
+
+    def job():
+        return StandardScaler().fit(dml.open(source, **options)).mean_
+
+    with mock.patch.object(checkpoint, "_remove"):
+        job()
+    if change == "scale_factor":
+        zarr.open_array(path).attrs["scale_factor"] = 2
+        values *= 2
+    elif change == "transpose":
+        values, options = values.T, {"transpose": True}
+    else:
+        values[0, 1], options = np.nan, {"missing_value": 1} if change == "missing_value" else {}
+    with pytest.warns(CheckpointWarning, match="starts afresh"):
+        np.testing.assert_allclose(job(), np.nanmean(values, axis=0))
+
+
+def test_a_table_on_the_web_is_known_by_more_than_its_address(folder, tmp_path):
+    class Files(SimpleHTTPRequestHandler):
+        tells_times = True
+
+        def send_header(self, name, value):
+            if name != "Last-Modified":
+                super().send_header(name, value)
+            elif Files.tells_times:
+                super().send_header("ETag", value)
+
+        def log_message(self, *_):
+            pass
+
+    def mean_of(value):
+        (tmp_path / "x.csv").write_text(f"a,b\n{value},0\n{value},1\n")
+        os.utime(tmp_path / "x.csv", (value, value))
+        return StandardScaler().fit(f"http://127.0.0.1:{server.server_port}/x.csv").mean_[0]
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            with mock.patch.object(checkpoint, "_remove"):
+                assert mean_of(1) == 1
+            with pytest.warns(CheckpointWarning, match="starts afresh"):
+                assert mean_of(2) == 2
+            Files.tells_times = False
+            with pytest.raises(ValueError, match=r"x\.csv \(which lists no times"):
+                mean_of(3)
+        finally:
+            server.shutdown()
+
+
+def test_checkpoints_can_outlast_their_fits(path, folder):
+    def both(then):
+        with checkpoint.kept_until_done():
+            return then([ridge(path)(), ridge(path, -y)()])
+
+    stop(partial(both, mock.Mock(side_effect=Stopped)), None)
+    models, again = finish(partial(both, list))
+    assert again == 0
+    assert_right(models[0])
+    assert_right(models[1], targets=-y)
+    assert not os.listdir(folder)
 
 
 @pytest.mark.parametrize("change", ["targets", "sample_weight", "alpha", "version"])
@@ -182,7 +251,15 @@ def test_a_dask_array_needs_a_token(folder):
             assert finish(ridge(lazy))[1] == CHUNKS
         made.clear()
         assert_right(finish(ridge(lazy))[0])
-    assert len(made) < 12
+    # Two blocks are read to tell it from other arrays.
+    assert len(made) < 12 + 2
+
+
+def test_one_token_does_not_confuse_two_arrays(folder):
+    with dask.config.set({"dml.checkpoint-token": "monday"}):
+        stop(ridge(da.from_array(X, chunks=(10, 6))), 32)
+        with pytest.warns(CheckpointWarning, match="starts afresh"):
+            assert_right(finish(ridge(da.from_array(2 * X, chunks=(10, 6))))[0], 2 * X)
 
 
 def test_lazy_targets_and_predictions_need_no_token(path, folder):
@@ -203,7 +280,7 @@ def test_damaged_records_are_redone(damage, path, folder):
 
 
 def test_a_full_disk_costs_only_the_checkpoint(path, folder):
-    whole_file, written = checkpoint.whole_file, []
+    whole_file, written = shelf.whole_file, []
 
     def filling(file):
         written.append(file)
@@ -211,7 +288,7 @@ def test_a_full_disk_costs_only_the_checkpoint(path, folder):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return whole_file(file)
 
-    with mock.patch.object(checkpoint, "whole_file", filling):
+    with mock.patch.object(shelf, "whole_file", filling):
         with pytest.warns(CheckpointWarning, match="No space left"):
             assert_right(finish(ridge(path))[0])
         assert not os.listdir(folder)
@@ -220,23 +297,23 @@ def test_a_full_disk_costs_only_the_checkpoint(path, folder):
 
 
 def test_the_same_job_twice_at_once(path, folder):
-    save, models = checkpoint.Shelf.save, []
+    save, models = shelf.Shelf.save, []
 
-    def meanwhile(shelf, name, *rest):
-        save(shelf, name, *rest)
+    def meanwhile(own, name, *rest):
+        save(own, name, *rest)
         if name == "3-4" and not models:
             models.append(None)
             models[0] = ridge(path)()
 
-    with mock.patch.object(checkpoint.Shelf, "save", meanwhile):
+    with mock.patch.object(shelf.Shelf, "save", meanwhile):
         models.append(finish(ridge(path))[0])
     np.testing.assert_array_equal(models[0].coef_, models[1].coef_)
     assert not os.listdir(folder)
 
 
 def test_what_is_written_and_kept_does_not_grow_with_the_chunks(folder):
-    lazy, counts = da.from_array(X, chunks=(1, 6)), mock.Mock(wraps=checkpoint.whole_file)
-    with dask.config.set({"dml.checkpoint-token": "x"}), mock.patch.object(checkpoint, "whole_file", counts):
+    lazy, counts = da.from_array(X, chunks=(1, 6)), mock.Mock(wraps=shelf.whole_file)
+    with dask.config.set({"dml.checkpoint-token": "x"}), mock.patch.object(shelf, "whole_file", counts):
         stop(lambda: StandardScaler().fit(lazy), 390)
     assert counts.call_count < 80
     assert len(records(folder)) < 16

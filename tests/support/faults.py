@@ -1,8 +1,11 @@
 """Stop a fit at a chosen point, and count the work that it does."""
 
 import os
+import signal
+import sys
 import threading
 import time
+import traceback
 import warnings
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +21,43 @@ from dml.tree import fitting
 from tests.support.counting import METADATA_NAMES, CountingStore
 
 slow = pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="slow; set DML_SLOW_TESTS=1")
+
+
+# Time enough to start a worker or to compile a kernel on a busy machine.
+PATIENCE_SECONDS = 90
+
+
+@contextmanager
+def failing_if_stalled(cluster, patience=PATIENCE_SECONDS):
+    """Fail, saying what waits for what, if no task changes state for so long, or after four times that."""
+    scheduler = cluster.scheduler
+    counts, times = [scheduler.transition_counter], [time.monotonic()] * 2
+
+    def check(*_):
+        if scheduler.transition_counter != counts[0]:
+            counts[0], times[1] = scheduler.transition_counter, time.monotonic()
+        if time.monotonic() > min(times[0] + 4 * patience, times[1] + patience):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            pytest.fail(f"Stalled.\n{_diagnosis(cluster)}")
+
+    before = signal.signal(signal.SIGALRM, check)
+    signal.setitimer(signal.ITIMER_REAL, patience / 10, patience / 10)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _diagnosis(cluster):
+    scheduler = cluster.scheduler
+    lines = [*list(scheduler.workers.values()), *list(scheduler.tasks.values())[:50]]
+    lines += ["".join(traceback.format_stack(frame, 8)) for frame in sys._current_frames().values()]
+    try:
+        lines.append(cluster.sync(scheduler.get_call_stack, callback_timeout=5))
+    except (OSError, TimeoutError):
+        lines.append("The workers do not answer.")
+    return "\n".join(map(str, lines))
 
 
 class Stopped(BaseException):

@@ -14,6 +14,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from dml.storage.extras import require
+from dml.storage.fingerprints import listed_stamp, local_stamp
 from dml.storage.redaction import without_secrets
 from dml.storage.remote import connect
 
@@ -55,10 +56,15 @@ class File:
         places = {os.path.realpath(file.path) if file.is_local else str(file) for file in (self, other)}
         return len(places) == 1
 
-    def stamp(self) -> tuple[Any, ...]:
-        """Changes when the content does."""
+    def stamp(self, wait: bool = False) -> str | None:
+        """Changes when the content does. None if the server gives no time or ETag. See `local_stamp`."""
+        if self.is_local:
+            return local_stamp(self.path, wait)
         self.fs.invalidate_cache()
-        return tuple(map(self.fs.ukey, self.fs.find(self.path) if self.fs.isdir(self.path) else [self.path]))
+        is_folder = self.fs.isdir(self.path)
+        return listed_stamp(
+            self.fs.find(self.path, detail=True) if is_folder else {"": self.fs.info(self.path)}
+        )
 
     def local_path(self) -> str:
         if not self.is_local:
