@@ -58,7 +58,7 @@ class ColumnSearch:
         keep = candidate_count(X, budget) if keep is None else keep
         probes = (Probe(np.broadcast_to(0.0, (vectors, X.shape[0]))),)
         copies, memory = estimate(
-            Request(X, TopColumns(probes, keep, X.shape[1]), None, None, held_bytes), budget
+            Request(X, TopColumns(probes, keep, X.shape[1]), held_bytes=held_bytes), budget
         )
         if copies or _panel_is_most_of(X):
             held_bytes += X.shape[0] * (16 * vectors + 2 * keep * X.dtype.itemsize)
