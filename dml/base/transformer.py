@@ -4,11 +4,14 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Estimator, output
+from dml.base.inputs import in_memory
+from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.numerics.arrays import Array
 
@@ -29,12 +32,25 @@ class Transformer(TransformerMixin, Estimator):
         In-memory input gives an in-memory result. Other input gives a lazy Dask array, which costs one pass
         when it is computed.
         """
-        return output(self._view(self._open_like_fit(X)))
+        return self._transformed(self._view(self._open_like_fit(X)))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """`fit`, then `transform`, opening `X` once."""
         matrix = self._open(X)
-        return output(self.fit(matrix, y, **fit_params)._view(matrix))
+        return self._transformed(self.fit(matrix, y, **fit_params)._view(matrix))
+
+    def _transformed(self, view: Matrix) -> Any:
+        """Like `output`, unless `set_output` asks for a data frame, which cannot be lazy."""
+        chosen = getattr(self, "_sklearn_output_config", {})
+        container = chosen.get("transform", get_config()["transform_output"])
+        if container == "default" or view.source.in_memory or not view.shape[1]:
+            return output(view)
+        Budget.here().require(
+            2 * view.form.nbytes,
+            f'Unlike the lazy result of set_output(transform="default"), a {container} frame of '
+            f"{view.shape[0]:,} x {view.shape[1]:,}",
+        )
+        return in_memory(view)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns that `transform` gives."""

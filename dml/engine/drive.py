@@ -46,6 +46,9 @@ def drive(
             return stop.value
         except NonFiniteError as error:
             # Workers do not have the names.
+            if error.in_transform:
+                own = all(asked.matrix.source is matrix.source for asked in requests)
+                raise error.name_from_source(matrix.source_names() if own else None) from None
             names = matrix.feature_names
             known = names is not None and all(asked.matrix.shape == matrix.shape for asked in requests)
             name = names[error.column] if names is not None and known else None
@@ -143,7 +146,8 @@ def _longest_start(placed: list[tuple[Work, Layout]], budget: Budget) -> tuple[i
         try:
             shared = lay_out([work for work, _ in placed[:count]], budget)
             # A further pass on all workers beats a shared one on one of them.
-            if budget.on_cluster and len(shared.runs) <= budget.threads < len(placed[0][1].runs) // 8:
+            is_narrow = len(shared.runs) <= budget.threads or 2 * shared.threads <= placed[0][1].threads
+            if budget.on_cluster and is_narrow and budget.threads < len(placed[0][1].runs) // 8:
                 too_many = count
             else:
                 fits, layout = count, shared

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from dml.engine.fusion import fuse
 from dml.engine.layout import even_parts
@@ -23,6 +24,17 @@ class Partial(NamedTuple):
 
     states: list[Any]
     reads: Reads
+
+
+@sizeof.register(Partial)
+def _bytes_held(value: Any) -> int:
+    """Dask places, fetches and spills results by their size, but does not look inside objects."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return sum(map(_bytes_held, value))
+    is_state = type(value).__module__.startswith("dml.") and hasattr(value, "__dict__")
+    return _bytes_held(vars(value)) if is_state else sizeof(value)
 
 
 def reads_of(source: Source, regions: Sequence[Region], reading: Reading) -> Reads:
@@ -102,6 +114,8 @@ class Job:
             return step.apply(stack[-1])
         except NonFiniteError as error:
             error.in_transform = True
+            if error.column >= stack[-1].columns.stop:
+                raise  # From a step inside this one.
             behind = View(self.source, tuple(before)).source_columns(np.array([error.column]))
             column = int(behind[0]) if behind is not None and len(behind) == 1 else error.column
             cell = stack[0].within(range(error.row, error.row + 1), range(column, column + 1))

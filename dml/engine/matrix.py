@@ -34,9 +34,12 @@ class Matrix:
         *,
         feature_names: Names = None,
         row_names: Names = None,
+        view_of: "Matrix | None" = None,
     ) -> None:
         self.source, self.transforms, self.view = source, transforms, View(source, transforms)
         self._feature_names, self._row_names = feature_names, row_names
+        # The matrix that this is a view of, which may know the source's names.
+        self._view_of = view_of
 
     @property
     def form(self) -> Form:
@@ -67,11 +70,18 @@ class Matrix:
             if feature_names is None
             else feature_names,
             row_names=lambda: self.row_names,
+            view_of=self,
         )
+
+    def source_names(self, read: bool = True) -> Array | None:
+        """The names of the source's columns, for errors. Without `read`, only if they are at hand."""
+        if self._view_of is not None:
+            return self._view_of.source_names(read)
+        return self.feature_names if not self.transforms and (read or "feature_names" in vars(self)) else None
 
     def to_dask(self) -> da.Array:
         """A lazy Dask array of the same shape. Computing it reads each stored chunk once."""
-        return to_dask(self.view)
+        return to_dask(self.view, self.source_names(read=False) if self.transforms else None)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError("A dml.Matrix is not loaded whole by accident; call .to_dask().compute() to load it")

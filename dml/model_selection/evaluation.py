@@ -52,7 +52,9 @@ def fresh(estimator: Any) -> Any:
 
 def in_fold(error: Exception, fold: int, candidate: str, X: Matrix) -> Exception:
     """The same kind of error, naming where it happened."""
-    if isinstance(error, NonFiniteError) and error.name is None and X.feature_names is not None:
+    if isinstance(error, NonFiniteError) and error.in_transform:
+        error = error.name_from_source(X.source_names())
+    elif isinstance(error, NonFiniteError) and error.name is None and X.feature_names is not None:
         # In a pipeline, the column may be one of a later step's.
         name = (
             None

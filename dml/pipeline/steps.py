@@ -145,6 +145,7 @@ def output_of(step: Any, X: Matrix) -> Matrix:
         view.transforms,
         feature_names=lambda: None if X.feature_names is None else step._names_out(X.feature_names),
         row_names=lambda: X.row_names,
+        view_of=view,
     )
 
 
