@@ -20,6 +20,7 @@ from dml.storage.publish import Draft
 from dml.storage.written import TEXT, create_array, is_plain
 
 _CHUNK_ENTRIES = 1 << 19
+_RESERVED = "..", "zarr.json"
 _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"
 
 
@@ -65,14 +66,21 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
     if not hasattr(node, "dtype"):
         describe_group(draft, attributes)
         for name, member in node.items():
-            if name in ("..", "zarr.json"):
+            if name in _RESERVED:
                 raise ValueError(f"{member.name} has a name that Zarr does not allow.")
             _copy(member, draft / name, limit, pool)
         return
-    is_text = node.dtype.kind in "OS" and attributes.get("encoding-type") != "rec-array"
-    if node.shape is None or not (is_text or is_plain(node.dtype)):
-        if attributes.get("encoding-type") != "null":
-            warnings.warn(f"{node.name} is left out: Zarr v3 has no type for {node.dtype}.", stacklevel=2)
+    if attributes.get("encoding-type") == "null":
+        # anndata stores None in Zarr as a scalar whose value it ignores.
+        create_array(draft, (), np.dtype(bool), (), attributes=attributes).put([], np.array(False))
+        return
+    fields = node.dtype.names or ()
+    if fields and node.ndim == 1 and all(_is_storable(node.dtype[field]) for field in fields):
+        _copy_records(node, draft)
+        return
+    is_text = node.dtype.kind in "OS"
+    if node.shape is None or not _is_storable(node.dtype):
+        warnings.warn(f"{node.name} is left out: Zarr v3 has no type for {node.dtype}.", stacklevel=2)
         return
     dtype, values = (TEXT, node.asstr()) if is_text else (node.dtype.newbyteorder("="), node)
     if not node.ndim or not node.size:
@@ -88,6 +96,28 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
     for start in range(0, len(node), chunks[0]):
         rows.append(values[start : start + chunks[0]])
     rows.close(node.shape[1:], attributes=attributes)
+
+
+def _is_storable(dtype: np.dtype) -> bool:
+    return dtype.kind in "OS" or is_plain(dtype)
+
+
+def _copy_records(node: Any, draft: Draft) -> None:
+    """Zarr v3 has no records, so their fields become the columns of a data frame."""
+    fields = list(node.dtype.names)
+    if any("/" in field or field in (*_RESERVED, ".", "_index") for field in fields):
+        warnings.warn(f"{node.name} is left out: Zarr does not allow the names of its fields.", stacklevel=2)
+        return
+    frame = {"encoding-type": "dataframe", "encoding-version": "0.2.0", "_index": "_index"}
+    describe_group(draft, {**frame, "column-order": fields})
+    records = node[()]
+    for name, values in {"_index": np.arange(len(node)), **{key: records[key] for key in fields}}.items():
+        is_text = values.dtype.kind in "OS"
+        encoding = {"encoding-type": "string-array" if is_text else "array", "encoding-version": "0.2.0"}
+        dtype = TEXT if is_text else values.dtype.newbyteorder("=")
+        writer = create_array(draft / name, values.shape, dtype, values.shape, attributes=encoding)
+        if len(values):
+            writer.put([slice(0, len(values))], as_names(values) if is_text else values)
 
 
 def _plain(value: Any) -> Any:

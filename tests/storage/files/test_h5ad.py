@@ -39,6 +39,18 @@ def test_anndata_reads_back_all_of_it(kind, read):
     assert (dml.open("t.zarr").form.density is None) == (kind is np.asarray)
 
 
+def test_none_and_record_arrays_in_uns_are_kept():
+    # As scanpy's log1p and rank_genes_groups leave them.
+    ranked = np.rec.fromarrays([np.array(["CD4", "Zoë"], object), [2.5, 1.0]], names=["T cells", "0"])
+    uns = {"log1p": {"base": None}, "ranked": ranked}
+    obs, var = (pd.DataFrame(index=pd.Index(names, object)) for names in NAMES)
+    anndata.AnnData(COUNTS, obs, var, uns).write_h5ad("a.h5ad")
+    dml.convert("a.h5ad", "a.zarr")
+    copy = anndata.read_zarr("a.zarr").uns
+    assert copy["log1p"] == {"base": None}
+    assert copy["ranked"].to_dict("list") == {"T cells": ["CD4", "Zoë"], "0": [2.5, 1.0]}
+
+
 def test_counts_from_10x_genomics_have_cells_as_rows():
     stored = scipy.sparse.csc_array(COUNTS.T)
     with h5py.File("a.h5", "w") as file:
