@@ -1,7 +1,7 @@
 """`dml info`"""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import click
@@ -10,6 +10,7 @@ import dml
 from dml.cli.options import input_options, prints_result
 
 _NAMES_SHOWN = 5
+_LARGEST_TABLE_READ = 32_000_000
 
 
 @click.command()
@@ -19,7 +20,8 @@ _NAMES_SHOWN = 5
 def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     """Describe a matrix, a model or an output folder.
 
-    A matrix's values are not read.
+    Zarr, .npy and plain HDF5 are described from their metadata. So is a table of over 32 MB, from its
+    first lines, without counting its rows. Other files are read whole.
     """
     return _describe(path, opening)
 
@@ -38,7 +40,34 @@ def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
             return {"kind": "output", **manifest, **members}
         if model_header(folder):
             return _model(path)
-    return describe_matrix(path, opening)
+    return _large_table(path, opening) or describe_matrix(path, opening)
+
+
+def _large_table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
+    """Opening a table converts all of it, which is too much to pay for a look."""
+    from dml.storage.files.locating import find_file
+    from dml.storage.files.tables import TableOptions, open_table
+
+    file = find_file(path)
+    if file is None or not file.is_table or file.member:
+        return None
+    entry = file.fs.info(file.path)
+    if (file.fs.du(file.path) if entry["type"] == "directory" else entry["size"] or 0) <= _LARGEST_TABLE_READ:
+        return None
+    names = {option.name for option in fields(TableOptions)}
+    options = TableOptions.of({name: value for name, value in opening.items() if name in names})
+    table = open_table(file, options)
+    roles, order = table.roles(options), -1 if opening.get("transpose") else 1
+    down = None if roles.names is None else table.sample(roles.names)
+    across = [table.columns[column] for column in roles.features]
+    rows, features = (down, across)[::order]
+    return {
+        "kind": "table",
+        **dict(zip(("rows", "features")[::order], ("not counted", len(across)), strict=True)),
+        "dtype": str(table.dtype(roles.features)),
+        "first_rows": _first(rows),
+        "first_features": _first(features),
+    }
 
 
 def describe_matrix(path: str, opening: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
+import importlib
+
 import numpy as np
+import pandas as pd
+import pytest
 import zarr
 
 import dml
@@ -10,6 +14,22 @@ def test_a_matrix(run):
     assert (found["shape"], found["chunks"], found["dtype"]) == ([3000, 10**6], [1000, 5000], "int8")
     assert "1,000,000 x 3,000" in run("info big.zarr")
     assert "3 GB" in run("info big.zarr")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_large_table_is_not_converted(run, kind, monkeypatch):
+    table = pd.DataFrame({"id": ["p", "q"], "a": [1.5, 2], "b": [3.5, 4], "c": [5.5, 6]})
+    getattr(table, f"to_{kind}")(f"in.{kind}", index=False)
+    line = f"info in.{kind} --drop c"
+    read = [run.json(line), run.json(f"{line} --transpose")]
+    assert read[0]["shape"] == [2, 2]
+
+    monkeypatch.setattr(importlib.import_module("dml.cli.info"), "_LARGEST_TABLE_READ", 10)
+    monkeypatch.setattr(dml, "open", None, raising=False)
+    seen = [run.json(line), run.json(f"{line} --transpose")]
+    assert [(found["rows"], found["features"]) for found in seen] == [("not counted", 2), (2, "not counted")]
+    for key in ("dtype", "first_rows", "first_features"):
+        assert [found[key] for found in seen] == [found[key] for found in read]
 
 
 def test_names_cannot_steer_the_terminal(run):
