@@ -12,6 +12,7 @@ _EXTRAS = {
     "s3fs": "s3",
     "gcsfs": "gcs",
     "aiohttp": "http",
+    "dask_jobqueue": "slurm",
 }
 
 
