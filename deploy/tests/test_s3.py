@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -272,6 +273,28 @@ def test_a_lasting_failure_is_an_error_and_not_an_absent_chunk(upload, proxy, fa
         PCA(3).fit(dml.open(url, storage_options=options))
     assert KEY not in "".join(traceback.format_exception(caught.value))
     assert sum(path.endswith("/c/3/0") for _, path in proxy.requests) <= 2
+
+
+@pytest.mark.parametrize("name", ["X.zarr", "X.zarr.zip"])
+def test_retries_do_not_nest(upload, bucket, files, proxy, tmp_path, monkeypatch, name):
+    """Each attempt at a silent server takes 15 s."""
+    upload("X.zarr", VALUES, (6000, 40))
+    files.put(shutil.make_archive(tmp_path / "X.zarr", "zip", tmp_path / "X.zarr"), f"{bucket}/X.zarr.zip")
+    monkeypatch.setattr("dml.storage.retrying._PATIENCE_SECONDS", 0)
+    proxy.fault = lambda method, path: "drop" if method == "GET" and path.endswith((".zip", "/0")) else None
+    options = proxy.options | {"config_kwargs": {"retries": {"total_max_attempts": 2}}}
+    with pytest.raises(OSError, match="Connection was closed"):
+        PCA(3).fit(dml.open(f"{bucket}/{name}", storage_options=options))
+    # aiohttp repeats a request at once if a connection that it had kept is closed.
+    assert 2 <= sum(bool(proxy.fault(*request)) for request in proxy.requests) <= 4
+
+
+def test_a_name_is_never_taken_for_a_pattern(bucket, options, files):
+    for name, values in [("run1", VALUES), ("run[1]", VALUES), ("run[1]", -VALUES)]:
+        dml.write(values, f"{bucket}/{name}", overwrite=True, storage_options=options)
+    assert_array_equal(read(f"{bucket}/run1", options), VALUES)
+    assert_array_equal(read(f"{bucket}/run[1]", options), -VALUES)
+    assert names(files, bucket) == ["run1", "run[1]"]
 
 
 def test_a_checkpoint_on_s3_spares_reads_and_holds_no_secret(upload, bucket, files, proxy, monkeypatch):

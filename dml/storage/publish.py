@@ -130,7 +130,7 @@ def publish(
         # What stopped the work may stop this too, and is the error to show.
         with suppress(OSError):
             if not is_in_place or place.fs.exists(marker.path):
-                discard(stage.folder)
+                _abandon(stage)
         raise
     if place.is_local:
         discard(stage.folder)
@@ -147,6 +147,16 @@ def staging_folder(place: Target, token: str) -> Target:
         if not psutil.pid_exists(int(earlier.removeprefix(stem).partition("-")[0])):
             discard(Target(place.fs, earlier))
     return Target(place.fs, f"{stem}{os.getpid()}-{token}")
+
+
+def _abandon(stage: Stage) -> None:
+    if not stage.folder.is_local:
+        # A cluster's tasks write for as long as they see their marker.
+        files, marker = stage.folder.fs, (stage.folder / stage.marker).path
+        with suppress(OSError):
+            files.pipe_file(f"{marker}-abandoned", b"")
+            files.rm_file(marker)
+    discard(stage.folder)
 
 
 def _finish(stage: Stage, documents: dict[str, dict[str, Any]]) -> None:
@@ -229,8 +239,10 @@ def _remove_objects(folder: Target, keep: str | None = None) -> None:
     metadata, chunks, markers = _objects(folder)
     for file in metadata:
         folder.fs.rm_file(file)
-    if chunks:
-        folder.fs.rm(chunks)
+    folder.fs.remove_files(chunks)
+    # A request to remove many objects does not report those that stay, and a task may have added more.
+    for file in _objects(folder)[1] if chunks else []:
+        folder.fs.rm_file(file)
     for file in set(markers) - {keep}:
         folder.fs.rm_file(file)
 

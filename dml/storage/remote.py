@@ -1,10 +1,9 @@
 """From a URL to an fsspec file system that is safe to build on. Every URL goes through `connect`."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from glob import escape
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -15,7 +14,8 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from dml.storage.extras import require
-from dml.storage.redaction import failure, without_secrets
+from dml.storage.redaction import without_secrets
+from dml.storage.retrying import Judge, attempt, final_failure, s3_failure, web_failure
 
 # The requests that one process has under way at most.
 CONNECTIONS = 64
@@ -23,8 +23,9 @@ CONNECTIONS = 64
 _WEB = frozenset({"http", "https"})
 _BUCKETS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _PACKAGES = _BUCKETS | dict.fromkeys(_WEB, "aiohttp")
-# The seconds before each further attempt at a web server. s3fs and gcsfs retry by themselves.
-_PAUSES = 0.1, 0.4, 1.6, 3.2
+_JUDGES: dict[str | None, Judge] = {"s3fs": s3_failure, "aiohttp": web_failure}
+# A web server that sends nothing for this long has failed. s3fs and gcsfs have limits of their own.
+_SILENT_SECONDS = 30
 
 
 def connect(url: str, options: Mapping[str, Any] | None = None, *, is_folder: bool = True) -> tuple[Any, str]:
@@ -43,35 +44,49 @@ def connect(url: str, options: Mapping[str, Any] | None = None, *, is_folder: bo
         raise ValueError(f"Give the credentials for {without_secrets(url)} as storage options, not in it.")
     if len(links) > 1:
         options[protocol] = _completed(protocol, options.get(protocol, {}))
+        # An archive reads as soon as it is made, through the instance that fsspec remembers from this.
+        connect(links[-1], options[protocol], is_folder=False)
     else:
         options = _completed(protocol, options)
         if is_folder and protocol in _WEB and "?" in url:
             # Names are added to a folder's path, and its signature must follow them.
             url, _, query = url.partition("?")
             options["params"] = parse_qsl(query, keep_blank_values=True)
-    on_web = protocol in _WEB
-    system, path = _attempt(partial(fsspec.url_to_fs, url, **options), url, given, on_web)
-    return system if isinstance(system, LocalFileSystem) else Remote(system, on_web), path
+    system, path = attempt(partial(fsspec.url_to_fs, url, **options), url, given, _judge(protocol))
+    return system if isinstance(system, LocalFileSystem) else Remote(system), path
 
 
 def adopted(system: Any) -> "Remote":
     """A file system of the user's, set up as `connect` would."""
     system = getattr(system, "sync_fs", system)
-    protocol = system.protocol if isinstance(system.protocol, str) else system.protocol[0]
     if system.async_impl:
-        options = _completed(protocol, {**system.storage_options, "asynchronous": False})
+        options = _completed(_protocol(system), {**system.storage_options, "asynchronous": False})
         system = type(system)(*system.storage_args, **options)
-    return Remote(system, protocol in _WEB)
+    return Remote(system)
+
+
+def _protocol(system: Any) -> str:
+    return str(system.protocol if isinstance(system.protocol, str) else system.protocol[0])
+
+
+def _judge(protocol: str) -> Judge:
+    return _JUDGES.get(_PACKAGES.get(protocol), final_failure)
 
 
 def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    if protocol not in _BUCKETS:
+    if protocol not in _PACKAGES:
         return dict(options)
-    names = [name for name in _BUCKETS if _BUCKETS[name] == _BUCKETS[protocol]]
+    names = sorted(name for name in _PACKAGES if _PACKAGES[name] == _PACKAGES[protocol])
     configured = {key: value for name in names for key, value in fsspec.config.conf.get(name, {}).items()}
     # By a remembered listing, an object that came later is absent.
     chosen = {**configured, **options, "use_listings_cache": False}
-    if _BUCKETS[protocol] == "s3fs":
+    if protocol in _WEB:
+        from aiohttp import ClientTimeout
+
+        # The default limits the whole request, which cuts off a long download.
+        timeout = ClientTimeout(total=None, sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+        chosen["client_kwargs"] = {"timeout": timeout, **chosen.get("client_kwargs", {})}
+    elif _BUCKETS[protocol] == "s3fs":
         # Every open file holds a block, by default of 50 MB.
         chosen.setdefault("default_block_size", 8 << 20)
         # Otherwise s3fs asks for each object's size before it reads it, and keeps ten connections.
@@ -83,14 +98,20 @@ def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
 class Remote:
     """Stands for a file system. Its errors show no secret, and a failure never passes for an absent file."""
 
-    def __init__(self, system: Any, on_web: bool) -> None:
-        self._system, self._on_web = system, on_web
+    def __init__(self, system: Any) -> None:
+        # An archive or a cache reads through another file system.
+        carrier = getattr(getattr(system, "of", system), "fs", system)
+        protocol = _protocol(carrier)
+        self._system, self._on_web, self._judge = system, protocol in _WEB, _judge(protocol)
+        if self._judge is s3_failure:
+            # Its retries nest, around botocore's: a read from a silent server would be tried 125 times.
+            carrier.retries = 1
         if isinstance(system, AbstractArchiveFileSystem):
             # While one thread builds its table of contents, another finds members absent.
             system.ls("")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self._system, self._on_web)
+        return Remote, (self._system,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Remote) and self._system == other._system
@@ -104,8 +125,7 @@ class Remote:
 
     @property
     def has_buckets(self) -> bool:
-        own = self._system.protocol
-        return not _BUCKETS.keys().isdisjoint([own] if isinstance(own, str) else own)
+        return _protocol(self._system) in _BUCKETS
 
     @property
     def is_read_only(self) -> bool:
@@ -123,6 +143,22 @@ class Remote:
         if not self.has_buckets:
             self._call(self._system.makedirs, path, exist_ok=exist_ok)
 
+    def remove_files(self, paths: list[str]) -> None:
+        """fsspec's `rm` would take a name such as run[1] for a pattern, and remove run1."""
+        if plain := [path for path in paths if escape(path) == path]:
+            self._call(self._system.rm, plain)
+        for path in set(paths).difference(plain):
+            self.rm_file(path)
+
+    def rm(self, path: str, recursive: bool = False) -> None:
+        """Takes `path` literally."""
+        if escape(path) == path and not self.has_buckets:
+            self._call(self._system.rm, path, recursive=recursive)
+            return
+        self.remove_files(self.find(path) if recursive else [path])
+        for folder in [] if self.has_buckets else sorted(self.find(path, withdirs=True), reverse=True):
+            self.rmdir(folder)
+
     def exists(self, path: str) -> bool:
         return self._kind(path) is not None
 
@@ -134,8 +170,10 @@ class Remote:
         return self._call(self._system.isdir, path) if self._on_web else self._kind(path) == "directory"
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
-        attempt = partial(_attempt, url=self.url(path), given=self._given(path), on_web=self._on_web)
-        return _RemoteFile(self._call(self._system.open, path, mode, **options), attempt)
+        # A write that is repeated would add its bytes twice.
+        judge = self._judge if "r" in mode else final_failure
+        repeat = partial(attempt, url=self.url(path), given=self._given(path), judge=judge)
+        return _RemoteFile(self._call(self._system.open, path, mode, **options), repeat)
 
     def _kind(self, path: str) -> str | None:
         """fsspec's own tests answer no to any error."""
@@ -148,7 +186,7 @@ class Remote:
         path = arguments[0] if arguments else ""
         path = path[0] if isinstance(path, list) and path else path
         call = partial(method, *arguments, **keywords)
-        return _attempt(call, self.url(str(path)), self._given(str(path)), self._on_web)
+        return attempt(call, self.url(str(path)), self._given(str(path)), self._judge)
 
     def _given(self, path: str) -> Any:
         return [self._system.storage_options, path if "://" in path else ""]
@@ -177,33 +215,3 @@ class _RemoteFile:
             with suppress(OSError):
                 self._attempt(file.discard)
         self.close()
-
-
-def _attempt(call: Callable[[], Any], url: str, given: Any, on_web: bool) -> Any:
-    for attempt in count():
-        try:
-            return call()
-        except (MemoryError, ImportError):
-            raise
-        except Exception as error:
-            cause, may_pass = _web_failure(error) if on_web else (error, False)
-            explained = failure(f"A request to {without_secrets(url)} failed", cause, given)
-        # Raised here, it does not carry the original as its context.
-        if not may_pass or attempt == len(_PAUSES):
-            raise explained
-        time.sleep(_PAUSES[attempt])
-
-
-def _web_failure(error: BaseException) -> tuple[BaseException, bool]:
-    """What really happened, and whether another attempt may succeed."""
-    import aiohttp
-
-    # When it asks for a size, fsspec reports every failure as an absent file.
-    while isinstance(error, FileNotFoundError) and isinstance(error.__cause__, aiohttp.ClientError | OSError):
-        error = error.__cause__
-    if isinstance(error, aiohttp.ClientResponseError):
-        kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-        answer = kinds.get(error.status, OSError)(f"HTTP status {error.status}, {error.message}")
-        return answer, error.status >= 500 or error.status in (408, 429)
-    is_passing = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError)
-    return error, is_passing and not isinstance(error, aiohttp.ClientSSLError)

@@ -22,6 +22,7 @@ UNFINISHED = ".dml-unfinished-"
 METADATA = frozenset({MANIFEST, "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"})
 
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.\w+\.partial)?")
+_WRITTEN_CHUNK = re.compile(r"/c(/\d+)+$")
 _FILE_BROWSER_LITTER = frozenset({".DS_Store", "Thumbs.db"})
 
 
@@ -101,7 +102,7 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
     _check_enclosing_stores(target, exists)
     if not exists:
         return
-    if stranger := _first_stranger(target):
+    if (stranger := _first_stranger(target)) and not _holds_only_late_chunks(target):
         raise FileExistsError(
             f"{target} exists and holds {stranger.path.removeprefix(target.path + '/')!r}, which is no part "
             "of a Zarr store or an earlier output, so dml will not replace it. Choose another output."
@@ -160,6 +161,14 @@ def _check_enclosing_stores(target: Target, exists: bool) -> None:
                 f"Cannot replace {target}: the consolidated metadata of {group} would still describe the "
                 "old array. Choose another output."
             )
+
+
+def _holds_only_late_chunks(target: Target) -> bool:
+    """An upload that is under way when a job fails may arrive after its output was cleared away."""
+    names = [] if target.is_local else target.names()
+    if names == ["c"]:
+        return all(map(_WRITTEN_CHUNK.search, target.fs.find(target.path)))
+    return bool(names) and all(_holds_only_late_chunks(target / name) for name in names)
 
 
 def _first_stranger(folder: Target) -> Target | None:

@@ -177,7 +177,7 @@ def _address(store: Store, path: str) -> str | None:
     if isinstance(store, ZipStore) and store.path is not None:
         return str(store.path.resolve() / path)
     if isinstance(store, FsspecStore):
-        store = UrlStore(Remote(getattr(store.fs, "sync_fs", store.fs), on_web=False), store.path)
+        store = UrlStore(Remote(getattr(store.fs, "sync_fs", store.fs)), store.path)
     if not isinstance(store, UrlStore):
         return None
     url = store.fs.url(store.path_of(path)).rstrip("/")

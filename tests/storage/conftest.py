@@ -1,12 +1,12 @@
 import pytest
 
-from dml.storage import remote
+from dml.storage import retrying
 from tests.support.web import serving
 
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """Serves `tmp_path`. Retries do not pause."""
-    monkeypatch.setattr(remote, "_PAUSES", [0] * len(remote._PAUSES))
+    monkeypatch.setattr(retrying, "_PAUSES", [0] * len(retrying._PAUSES))
     with serving(tmp_path) as running:
         yield running

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -259,6 +260,40 @@ def test_an_outage_at_any_step_of_an_overwrite_leaves_the_old_or_the_new_output(
             break
     assert len(survivors) > 15
     assert [value for value, _ in itertools.groupby(survivors)] == [1, 2]
+
+
+def test_a_name_is_never_taken_for_a_pattern(home):
+    write(f"{home}/run1", 1)
+    write(f"{home}/run[1]", 2)
+    write(f"{home}/run[1]", 3, overwrite=True)
+    with pytest.raises(KeyError):
+        fail_midway(f"{home}/ru[n]1", KeyError())
+    assert value_of(f"{home}/run1") == 1
+    assert value_of(f"{home}/run[1]") == 3
+    assert {name.split("/")[1] for name in listing(home)} == {"run1", "run[1]"}
+
+
+def test_tasks_that_outlive_a_failed_job_do_not_block_the_next(bucket, monkeypatch):
+    remove, stopped = MemoryFileSystem.rm, []
+
+    def remove_while_a_task_runs(*arguments, **options):
+        remove(*arguments, **options)
+        try:
+            draft.put("a/c/7", b"late")
+        except FileNotFoundError:
+            stopped.append(True)
+
+    with monkeypatch.context() as patch, contextlib.suppress(KeyError), publish(f"{bucket}/out") as draft:
+        put_array(draft / "a", np.ones(3))
+        patch.setattr(MemoryFileSystem, "rm", remove_while_a_task_runs)
+        raise KeyError
+    assert stopped
+    assert not listing(bucket)
+    # This upload had begun before the failure.
+    fsspec.filesystem("memory").pipe_file(f"{bucket}/out/a/c/7/0", b"late")
+    write(f"{bucket}/out", 2, overwrite=True)
+    assert value_of(f"{bucket}/out") == 2
+    assert "/out/a/c/7/0" not in listing(bucket)
 
 
 def test_two_jobs_never_write_into_one_new_prefix(bucket, monkeypatch):

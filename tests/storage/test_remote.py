@@ -1,5 +1,6 @@
 import shutil
 import sys
+import threading
 import traceback
 from collections import Counter
 
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import dml
 from dml.preprocessing import StandardScaler
+from dml.storage import remote, retrying
 from dml.storage.redaction import failure, without_secrets
 from tests.storage.reading import read
 
@@ -55,6 +57,19 @@ def test_a_lasting_failure_is_not_an_absent_chunk(site, url, status, kind, tries
         with pytest.raises(kind, match=rf"chunk c/1/0 of .*{status}"):
             read(dml.open(source, absent_chunks="fill"))
         assert site.chunk_requests().count("/x/c/1/0") == tries
+
+
+@pytest.mark.parametrize("name", ["x", "x.csv", "x.zip"])
+def test_a_silent_server_is_given_up_and_is_not_an_absent_file(site, monkeypatch, name):
+    monkeypatch.setattr(remote, "_SILENT_SECONDS", 0.02)
+    monkeypatch.setattr(retrying, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(site, "handle_error", lambda *_: None)
+    released = threading.Event()
+    site.answer = lambda path, query: released.wait(20) and None
+    with pytest.raises(OSError, match="Timeout") as caught:
+        dml.open(f"{site.url}/{name}")
+    released.set()
+    assert not isinstance(caught.value, FileNotFoundError)
 
 
 def test_an_absent_chunk_is_filled_while_the_store_is_there(url, tmp_path):
