@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+_TEXT_SECTIONS = "headers", "params"
+
 
 def take_storage_options(command: click.Command) -> None:
     command.params.append(
@@ -25,6 +27,7 @@ def _configure(context: click.Context, _: click.Parameter, given: tuple[str, ...
     """Add to fsspec's configuration until the command ends."""
     if not given:
         return
+    from fsspec import available_protocols
     from fsspec.config import conf
 
     before = deepcopy(conf)
@@ -40,13 +43,24 @@ def _configure(context: click.Context, _: click.Parameter, given: tuple[str, ...
         if not (equals and sections and all([*sections, name])):
             # It is not quoted, because it may be a secret.
             raise click.BadParameter("expected PROTOCOL.NAME=VALUE, such as s3.anon=true.")
+        # fsspec would ignore it, and send the requests elsewhere.
+        if sections[0] not in available_protocols():
+            raise click.BadParameter("expected PROTOCOL.NAME=VALUE, with a protocol such as s3, gs or https.")
         section = conf
         for part in sections:
             section = section.setdefault(part, {})
-        section[name] = _value(text)
+            if not isinstance(section, dict):
+                raise click.BadParameter(f"{part} already has a value, so {key} cannot be set.")
+        section[name] = text if _is_text(sections, name) else _value(text)
+
+
+def _is_text(sections: list[str], name: str) -> bool:
+    """Whether even digits are text."""
+    return name.endswith(("key", "key_id", "secret", "password", "profile")) or sections[-1] in _TEXT_SECTIONS
 
 
 def _value(text: str) -> Any:
     with suppress(ValueError):
-        return json.loads(text)
+        # As text, Python's False would count as true.
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     return text

@@ -1,9 +1,11 @@
 import shutil
 
+import click
 import fsspec.config
 import pytest
 
 from dml.cli import main
+from dml.cli.storage_options import take_storage_options
 from tests.support.web import serving
 
 
@@ -29,7 +31,7 @@ def test_they_reach_the_file_system_for_one_command(run, site):
     assert "hunter2" not in message
 
 
-@pytest.mark.parametrize("option", ["hunter2", "secret=hunter2", "s3.=hunter2"])
+@pytest.mark.parametrize("option", ["hunter2", "secret=hunter2", "s3.=hunter2", "aws.secret=hunter2"])
 def test_a_malformed_one_is_not_repeated(run, option):
     message = run.error(f"info in.zarr --storage-option {option}", status=2)
     assert "PROTOCOL.NAME=VALUE" in message
@@ -49,3 +51,11 @@ def test_nothing_printed_or_stored_holds_a_secret(run, site, tmp_path):
     shown += run.error(f"pca {signed('in.zarr')} -k 2 -o other")
     stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     assert not [secret for secret in (b"hunter2", b"signature99") if secret in shown.encode() + stored]
+
+
+def test_values_have_the_type_that_was_meant():
+    command = click.command()(lambda: dict(fsspec.config.conf["s3"]))
+    take_storage_options(command)
+    given = ["anon=False", "secret=12345678", "key=1e5", "config_kwargs.read_timeout=5"]
+    found = command.main([f"--storage-option=s3.{option}" for option in given], standalone_mode=False)
+    assert found == {"anon": False, "secret": "12345678", "key": "1e5", "config_kwargs": {"read_timeout": 5}}
