@@ -17,6 +17,8 @@ _LOCAL_SCHEDULERS = ("threads", "synchronous")
 # Each sets the key of the same name under `dml` in Dask's configuration.
 _SETTINGS = ("memory_limit", "scratch", "checkpoint")
 _PLACE_OPTIONS = ("scheduler", "cluster", "workers", "worker_cores", "worker_memory", "cluster_option")
+# The starts of the cluster options that add up when repeated.
+_LIST_OPTIONS = ("job_extra_", "job_directives_", "job_script_", "worker_extra_")
 _TABLE_OPTIONS = ("name_column", "drop", "header", "separator", "decimal", "encoding")
 
 
@@ -102,7 +104,7 @@ def run_options(command: Command) -> Command:
         settings = {f"dml.{name.replace('_', '-')}": options.pop(name) for name in _SETTINGS}
         place = {name: options.pop(name) for name in _PLACE_OPTIONS}
         given = {key: value for key, value in settings.items() if value}
-        with dask.config.set(given), _running_on(**place):
+        with dask.config.set(given), _keeping_checkpoints(), _running_on(**place):
             return command(**options)
 
     return with_options(
@@ -197,6 +199,16 @@ def _cluster_option(text: str) -> tuple[str, str]:
     return name.replace("-", "_"), value
 
 
+def _keeping_checkpoints() -> AbstractContextManager[Any]:
+    import dask.config
+
+    if not dask.config.get("dml.checkpoint", None):
+        return nullcontext()
+    from dml.engine.checkpoint import kept_until_done
+
+    return kept_until_done()
+
+
 def _running_on(
     scheduler: str | None,
     cluster: str | None,
@@ -211,9 +223,12 @@ def _running_on(
         raise click.UsageError("Give --cluster or --scheduler, not both.")
     if cluster:
         options: dict[str, Any] = {"workers": workers, "cores": worker_cores, "memory": worker_memory}
-        if taken := sorted(dict(cluster_option).keys() & {"kind", *options}):
+        given: dict[str, Any] = {}
+        for name, value in cluster_option:
+            given[name] = [*given.get(name, []), value] if name.startswith(_LIST_OPTIONS) else value
+        if taken := sorted(given.keys() & {"kind", *options}):
             raise click.UsageError(f"{taken[0]!r} has an option of its own, and is no --cluster-option.")
-        return dml.start_cluster(cluster, **options, **dict(cluster_option))
+        return dml.start_cluster(cluster, **options, **given)
     if workers or worker_cores or worker_memory or cluster_option:
         raise click.UsageError(
             "--workers, --worker-cores, --worker-memory and --cluster-option need --cluster."

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 from dask.system import CPU_COUNT
 from distributed.deploy.utils import nprocesses_nthreads
 
@@ -20,7 +19,8 @@ from dml.engine.budget import allowed_here
 from dml.launch.site import HTTP_ADDRESS, Site
 
 _STOP_SECONDS = 15
-_NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
+NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
+_RANKS = "SLURM_PROCID", "PMI_RANK", "PMIX_RANK"
 
 
 @dataclass
@@ -43,8 +43,8 @@ class Launcher(ABC):
     def start(self, scheduler: str, site: Site) -> None: ...
 
     @abstractmethod
-    def has_ended(self) -> bool:
-        """Whether no worker is running or yet to start."""
+    def keep_up(self, client: Any) -> bool:
+        """Replace the workers that can be replaced, and say whether any is running or yet to start."""
 
     @abstractmethod
     def stop(self) -> None: ...
@@ -66,7 +66,7 @@ class Processes(Launcher):
 
     def start(self, scheduler: str, site: Site) -> None:
         worker = ["env", *site.environment, sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
-        worker += ["--nthreads", str(self.cores), "--memory-limit", str(self.memory), *_NO_DASHBOARD]
+        worker += ["--nthreads", str(self.cores), "--memory-limit", str(self.memory), *NO_DASHBOARD]
         optional = {"host": self.host, "interface": self.interface, "local-directory": self._spill}
         worker += ["--death-timeout=60", *(f"--{name}={value}" for name, value in optional.items() if value)]
         with site.log.open("ab") as log:
@@ -77,8 +77,8 @@ class Processes(Launcher):
                 )
                 self._processes.append(child)
 
-    def has_ended(self) -> bool:
-        return all(process.poll() is not None for process in self._processes)
+    def keep_up(self, client: Any) -> bool:
+        return any(process.poll() is None for process in self._processes)
 
     def stop(self) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):
@@ -106,7 +106,9 @@ class Mpi(Processes):
 
     def _plan(self) -> list[list[str]]:
         command = shlex.split(str(self.options.pop("launcher", ""))) or [self.program]
-        _require(command[0])
+        require_program(command[0])
+        if any(os.environ.get(name, "0") != "0" for name in _RANKS):
+            raise ValueError("This is one of several tasks. Run dml once: it starts srun or mpiexec itself.")
         self.workers = self.workers or _slurm_number("NTASKS")
         self.cores = self.cores or _slurm_number("CPUS_PER_TASK") or 1
         self.memory = self.memory or int(self.cores * _memory_per_core())
@@ -121,85 +123,12 @@ class Srun(Mpi):
             raise ValueError("An 'srun' cluster runs inside a Slurm job. Use 'slurm' to submit jobs.")
         (command,) = super()._plan()
         # The loss of one worker must not end the others, whatever the site's defaults.
-        return [[*command, f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0"]]
+        command += [f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0"]
+        # A shell from `srun --pty` holds the job's resources, and the workers would wait for it to end.
+        return [[*command, "--overlap"]]
 
 
-class SlurmJobs(Launcher):
-    """One Slurm job for each worker. dask-jobqueue writes the script, from the user's configuration."""
-
-    def __post_init__(self) -> None:
-        self._job_class, self._name = _slurm_job_class(), ""
-        for program in ("sbatch", "squeue", "scancel"):
-            _require(program)
-        self.workers = self.workers or 1
-        self.cores = self.cores or self._setting("cores")
-        self.memory = self.memory or self._setting("memory")
-        self.interface = self.interface or self._setting("interface")
-        if not (self.cores and self.memory):
-            raise ValueError(
-                "A 'slurm' cluster needs each worker's cores and memory (--worker-cores, --worker-memory)."
-            )
-
-    def start(self, scheduler: str, site: Site) -> None:
-        python = self._setting("python") or shlex.quote(sys.executable)
-        ours = {
-            "name": "dml-$SLURM_JOB_ID",
-            "cores": self.cores,
-            "memory": self.memory,
-            "processes": 1,
-            "interface": self.interface,
-            "python": f"env {shlex.join(site.environment)} {python}",
-            "worker_extra_args": [*self._lines("worker_extra_args"), *_NO_DASHBOARD],
-            "job_extra_directives": self._lines("job_extra_directives"),
-            "job_script_prologue": self._lines("job_script_prologue"),
-        }
-        try:
-            script = self._job_class(scheduler, **self.options | ours).job_script()
-        except TypeError as error:
-            raise ValueError(f"dask-jobqueue refuses the cluster's options: {error}") from None
-        # Stopping by name also catches a job whose submission was interrupted.
-        self._name = site.folder.name
-        command = ["sbatch", "--nodes=1", f"--job-name={self._name}"]
-        if not self._setting("log_directory"):
-            command += [f"--output={site.log}", "--open-mode=append"]
-        for _ in range(self.workers or 1):
-            done = subprocess.run(command, input=script, capture_output=True, text=True)
-            if done.returncode:
-                raise OSError(f"Slurm refused a worker's job. {done.stderr.strip()}")
-
-    def has_ended(self) -> bool:
-        listed = self._ask("squeue", "--noheader")
-        return listed.returncode == 0 and not listed.stdout.strip()
-
-    def stop(self) -> None:
-        if self._name:
-            self._ask("scancel")
-
-    def _ask(self, *command: str) -> subprocess.CompletedProcess[bytes]:
-        ours = [f"--name={self._name}", f"--user={os.getuid()}"]
-        return subprocess.run([*command, *ours], capture_output=True, start_new_session=True)
-
-    def _setting(self, name: str) -> Any:
-        return self.options.get(name, dask.config.get(f"jobqueue.slurm.{name}", None))
-
-    def _lines(self, name: str) -> list[str]:
-        value = self._setting(name) or []
-        return [value] if isinstance(value, str) else list(value)
-
-
-def _slurm_job_class() -> Any:
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        from dask_jobqueue.slurm import SLURMJob
-    except ImportError:
-        raise ImportError("A 'slurm' cluster needs dask-jobqueue: pip install 'dml-zarr[slurm]'") from None
-    # Importing it makes Ctrl-C exit with status 0.
-    if signal.getsignal(signal.SIGINT) is not handler:
-        signal.signal(signal.SIGINT, handler)
-    return SLURMJob
-
-
-def _require(program: str) -> None:
+def require_program(program: str) -> None:
     if not shutil.which(program):
         raise FileNotFoundError(f"This kind of cluster needs {program}, which is not on PATH.")
 

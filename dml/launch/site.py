@@ -42,6 +42,9 @@ class Site:
             "temporary-directory": str(self.folder),
             # Parallel file systems may have no locks, and nothing here outlives the cluster.
             "distributed.worker.use-file-locking": False,
+            # These wake up to 100 times a second, for a dashboard that is not there.
+            "distributed.worker.profile.enabled": False,
+            "distributed.admin.tick.interval": "500ms",
         }
 
     @property
@@ -68,7 +71,10 @@ class Site:
 @contextmanager
 def private_site(parent: str | None) -> Iterator[Site]:
     """A new folder with a new key, in `parent` or the temporary folder, removed afterwards."""
-    site = Site(Path(tempfile.mkdtemp(prefix="dml-cluster-", dir=parent)).absolute())
+    try:
+        site = Site(Path(tempfile.mkdtemp(prefix="dml-cluster-", dir=parent)).absolute())
+    except OSError as error:
+        raise OSError(f"Cannot make the cluster's folder ({error}). Set dml.scratch (--scratch).") from None
     try:
         security = Security.temporary()
         # A Nanny's default makes malloc hand each freed block back, to be faulted in again.

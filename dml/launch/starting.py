@@ -14,13 +14,14 @@ from distributed import Client, Future, Scheduler, Security, SpecCluster
 from fsspec.core import split_protocol, strip_protocol
 
 from dml.engine.vetting import WorkerError
-from dml.launch.launchers import Launcher, Local, Mpi, SlurmJobs, Srun
+from dml.launch.launchers import Launcher, Local, Mpi, Srun
 from dml.launch.site import HTTP_ADDRESS, Site, private_site
+from dml.launch.slurm_jobs import SlurmJobs
 
 _LAUNCHERS: dict[str, type[Launcher]] = {"local": Local, "slurm": SlurmJobs, "srun": Srun, "mpi": Mpi}
 # How long the first worker waits for the others.
 _STRAGGLER_SECONDS = 10
-_LONGEST_POLL_SECONDS = 30
+_TICK_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 30
 
 
 @contextmanager
@@ -112,21 +113,22 @@ def _await_workers(scheduler: Scheduler, count: int, ended: threading.Event) -> 
 
 @contextmanager
 def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[threading.Event]:
-    """Once no worker can come any more, fail whatever waits for one, where Dask would wait for ever."""
+    """Keep the workers up. Once none can come, fail whatever waits, where Dask would wait for ever."""
     ended, done, reason = threading.Event(), threading.Event(), "dml-workers-ended"
 
     def watch() -> None:
-        pause = 0.2
-        while not done.wait(pause):
-            if client.cluster.scheduler.workers:
-                pause = 0.2
-            elif ended.is_set() or launcher.has_ended():
-                ended.set()
-                client.cancel([Future(key, client) for key in list(client.futures)], reason=reason)
-                pause = 0.2
-            else:
+        pause, due, seen = _TICK_SECONDS, 0.0, set()
+        while not done.wait(_TICK_SECONDS):
+            if (workers := set(client.cluster.scheduler.workers)) != seen:
+                pause, due, seen = _TICK_SECONDS, min(due, time.monotonic() + 1), workers
+            if not ended.is_set() and time.monotonic() >= due:
+                if not launcher.keep_up(client) and not workers:
+                    ended.set()
                 # Slurm's controller is shared by everyone.
                 pause = min(1.2 * pause, _LONGEST_POLL_SECONDS)
+                due = time.monotonic() + pause
+            if ended.is_set():
+                client.cancel([Future(key, client) for key in list(client.futures)], reason=reason)
 
     watcher = threading.Thread(target=watch, name="dml-watch", daemon=True)
     watcher.start()

@@ -23,8 +23,19 @@ def test_options_reach_the_cluster_and_the_settings(run):
         "--cluster slurm --workers 3 --worker-memory 2GB --cluster-option log-directory=a=b --checkpoint ck"
     )
     with mock.patch("dml.launch.starting.start_cluster", return_value=nullcontext()) as start:
-        assert command.main(line.split(), standalone_mode=False) == str(Path("ck").absolute())
-    start.assert_called_once_with("slurm", workers=3, cores=None, memory=2 * 10**9, log_directory="a=b")
+        lists = [f"--cluster-option=job_extra_directives={value}" for value in ("--qos=a", "--nice")]
+        assert command.main(line.split() + lists, standalone_mode=False) == str(Path("ck").absolute())
+    options = {"log_directory": "a=b", "job_extra_directives": ["--qos=a", "--nice"]}
+    start.assert_called_once_with("slurm", workers=3, cores=None, memory=2 * 10**9, **options)
+
+
+def test_a_command_that_fails_while_writing_does_not_fit_again(run, values):
+    line = "pca in.zarr -k 2 -o out --checkpoint kept"
+    with mock.patch("dml.io.writing.NamedArray.write", side_effect=OSError("No space left on device")):
+        assert "No space left" in run.error(line)
+    report = run.json(line)["report"]
+    assert report["bytes_resumed"] == report["bytes_read"] == values.nbytes
+    assert not list(Path("kept").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,9 @@ def test_sizes_follow_the_slurm_job(granted, mebibytes, monkeypatch):
         monkeypatch.setenv(f"SLURM_{name}", value)
     launcher = Srun(None, None, None, None, {"launcher": "true"})
     assert (launcher.workers, launcher.cores, launcher.memory) == (44, 4, mebibytes * 2**20)
+
+
+def test_a_command_that_was_itself_started_on_every_task_is_refused(monkeypatch):
+    monkeypatch.setenv("PMI_RANK", "3")
+    with pytest.raises(ValueError, match="Run dml once"), dml.start_cluster("mpi", launcher="true"):
+        pass

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -76,11 +77,16 @@ def test_cross_validated_pursuit_on_submitted_jobs(slurm, work, wait_for, monkey
 
 
 def test_a_forest_on_submitted_jobs_that_strangers_cannot_use(slurm, work, wait_for, monkeypatch):
-    shutil.copytree("x.zarr", work / "odd $name" / "x.zarr")
-    monkeypatch.chdir(work / "odd $name")
+    shutil.copytree("x.zarr", work / "odd $name %j" / "x.zarr")
+    monkeypatch.chdir(work / "odd $name %j")
     forest = RandomForestClassifier(6, max_depth=6, random_state=0)
     expected = np.asarray(forest.fit("x.zarr", work / "classes.zarr").predict_proba("x.zarr"))
-    with dml.start_cluster("slurm", 2, cores=1, memory="2GB", interface="lo") as client:
+    options = {
+        "interface": "lo",
+        "local_directory": "it's; $SLURM_JOB_ID",
+        "job_directives_skip": "#SBATCH -t",
+    }
+    with dml.start_cluster("slurm", 2, cores=1, memory="2GB", **options) as client:
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         forest.fit("x.zarr", work / "classes.zarr")
         assert client.cluster.scheduler.n_tasks > 12
@@ -90,10 +96,14 @@ def test_a_forest_on_submitted_jobs_that_strangers_cannot_use(slurm, work, wait_
         environments = client.run(lambda: dict(os.environ)).values()
         jobs = {theirs["SLURM_JOB_ID"] for theirs in environments}
         assert len(jobs) == 2
+        assert all(Path(f"it's; {job}").is_dir() for job in jobs)
         assert not any("MALLOC_TRIM_THRESHOLD_" in theirs for theirs in environments)
         (folder,) = Path().glob("dml-cluster-*")
         script = slurm("scontrol", "write", "batch_script", jobs.pop(), "-")
         assert "dask_worker" in script
+        assert "#SBATCH --mem" in script
+        assert "#SBATCH -t" not in script
+        assert "Registered to" in (folder / "workers.log").read_text()
         secret = (folder / "key.pem").read_text().splitlines()[1]
         assert secret not in script + str(environments) + (folder / "workers.log").read_text()
 
@@ -131,6 +141,43 @@ def test_a_signal_withdraws_queued_jobs(slurm, work, wait_for, start, number):
     command.send_signal(number)
     assert command.wait(60) == 128 + number
     assert not slurm.jobs()
+    assert_tidy(work, wait_for)
+
+
+def test_a_job_hands_its_results_to_a_successor_before_its_time_is_up(slurm, work, wait_for, monkeypatch):
+    monkeypatch.setenv("SQUEUE_PARTITION", "closed")
+    # Slurm's shortest limit is a minute.
+    monkeypatch.setattr("dml.launch.slurm_jobs._RENEW_AT", 0.05)
+    options = {"interface": "lo", "walltime": "00:05:00", "log_directory": "my logs"}
+    with dml.start_cluster("slurm", cores=1, memory="1GB", **options) as client:
+        kept = client.submit(os.getenv, "SLURM_JOB_ID")
+        first = kept.result(120)
+        state = ["squeue", "-h", "--states=all", "-p", "main", "-j", first, "-o", "%T"]
+        wait_for(lambda: slurm(*state) == "COMPLETED", "the first job to end")
+        assert kept.result(60) == first
+        assert client.submit(os.getenv, "SLURM_JOB_ID", pure=False).result(60) != first
+    monkeypatch.delenv("SQUEUE_PARTITION")
+    assert Path(f"my logs/dml-{first}.log").stat().st_size
+    slurm.drain()
+    assert_tidy(work, wait_for)
+
+
+def test_jobs_that_end_before_the_work_gets_further_are_not_replaced_for_ever(slurm, work, monkeypatch):
+    def outlive_each_job():
+        options = {"interface": "lo", "worker_extra_args": "--lifetime 3s", "log_directory": "logs"}
+        with dml.start_cluster("slurm", cores=1, memory="1GB", **options) as client:
+            client.submit(time.sleep, 8).result(120)
+
+    monkeypatch.setattr("dml.launch.slurm_jobs._FRUITLESS_ROUNDS", 0)
+    with pytest.raises(OSError, match="All workers have ended"):
+        outlive_each_job()
+    assert len(os.listdir("logs")) == 2
+
+
+def test_workers_start_from_a_shell_that_holds_the_whole_job(slurm, work, wait_for):
+    done = run("srun", "--ntasks=1", "--mem=2G", "dml", *PCA_COMMAND, "--cluster", "srun", *LOOPBACK)
+    assert done.returncode == 0, done.stderr
+    assert_local_pca()
     assert_tidy(work, wait_for)
 
 
