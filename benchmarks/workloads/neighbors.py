@@ -19,14 +19,14 @@ GRID = {"n_neighbors": [1, 5, 15, 45], "weights": ["uniform", "distance"]}
 _THREADS = BLAS_THREADS[:1]
 
 
-def _estimator(package: str, name: str = "NearestNeighbors", **options: Any) -> Any:
+def _estimator(package: str, name: str = "NearestNeighbors", k: int = K, **options: Any) -> Any:
     options |= {"n_jobs": CORES} if package == "sklearn" else {}
-    return getattr(import_module(f"{package}.neighbors"), name)(n_neighbors=K, **options)
+    return getattr(import_module(f"{package}.neighbors"), name)(n_neighbors=k, **options)
 
 
 class _Faiss:
-    def __init__(self) -> None:
-        self._build = import_module("faiss").IndexFlatL2
+    def __init__(self, k: int) -> None:
+        self._build, self._k = import_module("faiss").IndexFlatL2, k
 
     def fit(self, X: np.ndarray) -> "_Faiss":
         self._index = self._build(X.shape[1])
@@ -34,7 +34,7 @@ class _Faiss:
         return self
 
     def kneighbors(self, queries: np.ndarray, return_distance: bool) -> np.ndarray:
-        return self._index.search(queries, K)[1]
+        return self._index.search(queries, self._k)[1]
 
 
 def _first_rows(X: Any, count: int) -> Any:
@@ -50,37 +50,37 @@ def _search(queries: int, estimator: Any, X: Any, y: Any) -> Results:
     return {"found": np.asarray(found)[:CHECKED]}
 
 
-def _with_faiss(job: Callable[..., Results], store: Store, meter: Meter) -> Results:
-    index = _Faiss()
+def _with_faiss(k: int, job: Callable[..., Results], store: Store, meter: Meter) -> Results:
+    index = _Faiss(k)
     with meter:
         return job(index, load(store.X), None)
 
 
-def _missed(store: Store, results: Results) -> float:
+def _missed(k: int, store: Store, results: Results) -> float:
     def truth() -> np.ndarray:
         from sklearn.metrics import euclidean_distances
 
         X = load(store.X)
         queries = X[:CHECKED].astype("f8")
         parts = [euclidean_distances(queries, X[rows].astype("f8")) for rows in spans(0, X.shape[0], 20_000)]
-        return np.array([np.argpartition(np.hstack(lines), K)[:K] for lines in zip(*parts, strict=True)])
+        return np.array([np.argpartition(np.hstack(lines), k)[:k] for lines in zip(*parts, strict=True)])
 
-    nearest = store.cached(f"nearest-{CHECKED}-{K}", truth)
+    nearest = store.cached(f"nearest-{CHECKED}-{k}", truth)
     return float(1 - (nearest[:, :, None] == results["found"][:, None, :]).any(axis=2).mean())
 
 
-def _workload(name: str, about: str, data: Dataset, queries: int, faiss: bool = True) -> Workload:
+def _workload(name: str, about: str, data: Dataset, queries: int, faiss: bool = True, k: int = K) -> Workload:
     job = partial(_search, queries)
     return Workload(
         f"neighbors-{name}",
-        f"The {K} nearest rows for {queries:,} queries: {about}",
+        f"The {k:,} nearest rows for {queries:,} queries: {about}",
         data,
-        partial(_estimator, "dml"),
+        partial(_estimator, "dml", k=k),
         job,
-        _missed,
+        partial(_missed, k),
         0.0,
-        scikit_learn=partial(_estimator, "sklearn"),
-        peers=[Side("faiss", partial(_with_faiss, job), _THREADS)] if faiss else [],
+        scikit_learn=partial(_estimator, "sklearn", k=k),
+        peers=[Side("faiss", partial(_with_faiss, k, job), _THREADS)] if faiss else [],
     )
 
 
@@ -101,6 +101,7 @@ _space = replace(_noise, shape=(1_000_000, 3), chunk_lengths=(250_000, None))
 BENCHMARKS = [
     _workload("structured", "256 columns with a decaying spectrum", _structured, 5_000),
     _workload("noise", "128 independent columns, where no axes lead", _noise, 10_000),
+    _workload("many", "128 independent columns", _noise, 4_000, k=1_000),
     # A flat index would take minutes.
     _workload("3d", "3 columns, where scikit-learn uses a k-d tree", _space, 500_000, faiss=False),
     _workload("sparse", "2,000 sparse columns", replace(SPARSE, shape=(40_000, 2_000)), 1_000, faiss=False),

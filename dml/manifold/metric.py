@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from sklearn.metrics import pairwise_distances
 
-from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
-from dml.numerics.distances import squared_distances
+from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.distances import as_operand, squared_distances
 from dml.numerics.geodesics import Edges
 from dml.numerics.nearest import RowSearch
 
@@ -46,7 +45,8 @@ class Metric:
             distances = squared_distances(rows, reference)
             np.sqrt(distances, out=distances)
         else:
-            sides = self._copied(rows), self._copied(reference)
+            # Given one array twice, scikit-learn would fit a metric's scales to whichever rows those are.
+            sides = (as_operand(side, self.name in _TAKE_SPARSE) for side in (rows, reference))
             distances = pairwise_distances(*sides, metric=self.name, **self.parameters)
         if not np.isfinite(distances.max()):
             raise ValueError(
@@ -54,15 +54,6 @@ class Metric:
                 "cannot compare, such as constant or huge ones"
             )
         return distances
-
-    def _copied(self, rows: Values) -> Values:
-        """Given one array twice, scikit-learn would fit a metric's scales to whichever rows those are."""
-        rows = rows.astype(FLOAT64)
-        if self.name in _TAKE_SPARSE and scipy.sparse.issparse(rows):
-            rows = rows.tocsr()
-            # This constructor narrows the indices to int32, as Manhattan distances need.
-            return scipy.sparse.csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
-        return as_dense(rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.neighbors.search import Neighbours
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.transforms.nearest_rows import NeighbourAverage, NeighbourVotes
+from dml.transforms.neighbour_polls import NeighbourAverage, NeighbourVotes
 
 
 class _Polling(Neighbours):

@@ -5,7 +5,7 @@ import numpy as np
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.distances import FlatRows, dense_distance, flat_pair
 from dml.numerics.jit import kernel
-from dml.numerics.shortlists import Shortlists, offer
+from dml.numerics.shortlists import Shortlists, admit, enqueue
 
 _LEAF_ROWS = 16
 # Queries are put in order in groups of this many, so that those that follow each other visit the same leaves.
@@ -25,7 +25,7 @@ class BoxTree:
     def improve(self, best: Shortlists, queries: Array) -> None:
         ordered = BoxTree(queries, np.arange(len(queries)), _QUERIES_TOGETHER)
         flat = flat_pair(ordered.rows, self.rows)
-        _search(ordered.numbers, *flat, self.numbers, self.edges, self.boxes, *best)
+        _search(ordered.numbers, *flat, self.numbers, self.edges, self.boxes, best, best.batch())
 
 
 @kernel
@@ -68,25 +68,29 @@ def _search(
     numbers: Array,
     edges: Array,
     boxes: Array,
-    all_squares: Array,
-    all_found: Array,
+    best: Shortlists,
+    batch: Shortlists,
 ) -> None:
-    leaves, width, last = len(edges) - 1, np.uint64(queries.width), all_squares.shape[1] - 1
+    leaves, width, last = len(edges) - 1, np.uint64(queries.width), best.squares.shape[1] - 1
     nodes, gaps = np.empty(64, np.int64), np.empty(64)
     for query in range(len(asked)):
-        squares, found = all_squares[asked[query]], all_found[asked[query]]
+        limit, queued = best.squares[asked[query], last], 0
         nodes[0], gaps[0], waiting = 1, 0.0, 1
         while waiting:
             waiting -= 1
             node = nodes[waiting]
             # The margin keeps a tie from being lost to the order of a sum.
-            if gaps[waiting] * (1 - 1e-13) > squares[last]:
+            if gaps[waiting] * (1 - 1e-13) > limit:
                 continue
             if node >= leaves:
                 for i in range(edges[node - leaves], edges[node - leaves + 1]):
                     square = dense_distance(queries.values, query, rows.values, i, rows.width)
-                    if square <= squares[last]:
-                        offer(squares, found, square, numbers[i])
+                    if square <= limit:
+                        enqueue(batch, queued, square, numbers[i])
+                        queued += 1
+                        if queued == len(batch.squares):
+                            admit(best, asked[query], batch, queued)
+                            limit, queued = best.squares[asked[query], last], 0
                 continue
             left, right, a, b = np.uint64(2 * node), np.uint64(2 * node + 1), 0.0, 0.0
             for column in range(width):
@@ -96,3 +100,4 @@ def _search(
             nodes[waiting], nodes[waiting + 1] = 2 * node + (a <= b), 2 * node + (a > b)
             gaps[waiting], gaps[waiting + 1] = max(a, b), min(a, b)
             waiting += 2
+        admit(best, asked[query], batch, queued)

@@ -92,6 +92,40 @@ def squared_lengths(rows: Values) -> Array:
     return np.einsum("ij,ij->i", rows, rows, dtype=FLOAT64)
 
 
+def inner_products(rows: Values, reference: Values) -> Array:
+    """A new C-ordered array, `rows @ reference.T`; in float64 if both are sparse."""
+    if not (scipy.sparse.issparse(rows) and scipy.sparse.issparse(reference)):
+        return np.ascontiguousarray(rows @ reference.T)
+    # SciPy would build the product as a sparse matrix, which takes several times as long.
+    left, by_column = flat_pair(rows, reference.T)
+    out = np.empty((rows.shape[0], reference.shape[0]))
+    sparse_products(left, 0, by_column, np.zeros(out.shape[1]), out)
+    return out
+
+
+@kernel
+def sparse_products(rows: FlatRows, top: int, by_column: FlatRows, added: Array, out: Array) -> None:
+    """`out = rows[top : top + len(out)] @ by_column + added`."""
+    for i in range(len(out)):
+        line = out[i]
+        for j in range(len(line)):
+            line[j] = added[j]
+        for entry in range(rows.starts[top + i], rows.starts[top + i + 1]):
+            column, value = rows.columns[entry], np.float64(rows.values[entry])
+            for other in range(np.uint64(by_column.starts[column]), np.uint64(by_column.starts[column + 1])):
+                line[np.uint64(by_column.columns[other])] += value * by_column.values[other]
+
+
+def as_operand(rows: Values, sparse: bool) -> Values:
+    """A float64 copy that scikit-learn's pairwise functions take. It stays sparse only if it may."""
+    rows = rows.astype(FLOAT64)
+    if not (sparse and scipy.sparse.issparse(rows)):
+        return as_dense(rows)
+    rows = rows.tocsr()
+    # This constructor narrows the indices to int32, as Manhattan distances need.
+    return scipy.sparse.csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
+
+
 def squared_distances(rows: Values, reference: Values, dtype: DTypeLike = FLOAT64) -> Array:
     """A new (len(rows), len(reference)) array of `dtype`, from finite rows. Either side may be sparse.
 
@@ -109,7 +143,7 @@ def squared_distances(rows: Values, reference: Values, dtype: DTypeLike = FLOAT6
     if len(flat[0].starts) == 0:
         kind = dtype if FLOAT32_RANGE[0] < longest < FLOAT32_RANGE[1] else FLOAT64
         left, right = left.astype(kind, copy=False), right.astype(kind, copy=False)
-    products = np.ascontiguousarray(as_dense(left @ right.T))
+    products = inner_products(left, right)
     _from_products(products, *lengths, _CANCELLED[products.dtype], *flat)
     return products.astype(dtype, copy=False)
 

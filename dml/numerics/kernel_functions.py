@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, as_dense
-from dml.numerics.distances import squared_distances
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.distances import as_operand, inner_products, squared_distances
 from dml.numerics.elementwise import decay_in_place
 
 _WORTH_FLOAT32_ROWS = 500
@@ -56,18 +56,21 @@ class KernelFunction:
 
     def _values(self, rows: Values, landmarks: Values, options: dict[str, Any]) -> Array:
         if self.metric == "linear":
-            return as_dense(rows @ landmarks.T)
+            return inner_products(rows, landmarks)
+        if self.metric == "precomputed":
+            # The rows have been cut down to the landmarks' columns.
+            return as_operand(rows, sparse=False)
         if self.metric == "poly" and options["degree"] in range(2, 9):
             # Many times quicker than a general power.
-            base = as_dense(rows @ (options["gamma"] * landmarks).T)
+            base = inner_products(rows, options["gamma"] * landmarks)
             base += options["coef0"]
             values = base * base
             for _ in range(int(options["degree"]) - 2):
                 values *= base
             return values
-        if self.metric in ("chi2", "additive_chi2"):
-            # scikit-learn takes these from dense, writable rows only.
-            rows, landmarks = np.array(as_dense(rows)), np.array(as_dense(landmarks))
-        elif scipy.sparse.issparse(rows) != scipy.sparse.issparse(landmarks):
-            landmarks = (scipy.sparse.csr_array if scipy.sparse.issparse(rows) else as_dense)(landmarks)
-        return pairwise_kernels(rows, landmarks, metric=self.metric, **options)
+        sparse = scipy.sparse.issparse(rows) and self.metric not in ("chi2", "additive_chi2")
+        left = as_operand(rows, sparse)
+        if rows is landmarks:
+            return pairwise_kernels(left, metric=self.metric, **options)
+        right = as_operand(scipy.sparse.csr_array(landmarks) if sparse else landmarks, sparse)
+        return pairwise_kernels(left, right, metric=self.metric, **options)

@@ -4,7 +4,9 @@ A product or a k-d tree only proposes candidates. Each is then measured from dif
 (distance, row number), so the answer is the same by either route and however the rows are cut.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
@@ -14,13 +16,15 @@ from dml.numerics.box_tree import BoxTree
 from dml.numerics.distances import squared_lengths
 from dml.numerics.row_norms import NORMS, normalise_rows
 from dml.numerics.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
-from dml.numerics.shortlists import Shortlists
+from dml.numerics.shortlists import VACANT, Shortlists
 
 # No tree is tried on more columns.
 TREE_COLUMNS = 32
 # A tree beats products from about this many rows for each of the 2 ** dimension cells around a query.
 _ROWS_A_CELL = 300
 _PROBES, _PROBED_ROWS = 32, 32_768
+# Lists from this length are capped as they fill.
+_LONG_LIST = 32
 
 
 class RowSearch:
@@ -41,7 +45,7 @@ class RowSearch:
             raise ValueError(f"Cannot find {k} neighbours among {len(self.places):,} rows")
         best = Shortlists.empty(queries.shape[0], k)
         if queries.shape[0]:
-            Queries(best, queries, len(self.places)).meet(self)
+            Queries(best, queries, len(self.places)).meet_all([self])
         return np.sqrt(best.squares), best.numbers
 
     @cached_property
@@ -71,10 +75,35 @@ class Queries:
         self._best, self._total = best, total
         self._queries = scipy.sparse.csr_array(queries) if scipy.sparse.issparse(queries) else queries
 
-    def meet(self, search: RowSearch) -> None:
+    def meet_all(self, searches: Sequence[RowSearch]) -> None:
+        """`meet` each, when they are all the rows and all at hand.
+
+        Most rows that enter a long list are pushed out again. So the rows are met in random shares, and each
+        share caps the distance that the last neighbour is likely to have. A list left short starts again.
+        """
+        best, again = self._best, self
+        (_, k), sparse = best.squares.shape, scipy.sparse.issparse(self._queries)
+        if k >= _LONG_LIST and all(each.tree is None and each.sparse >= sparse for each in searches):
+            rounds = (self._total // max(64, 16 * len(searches))).bit_length() or 1
+            for start, stop in pairwise([0.0, *0.5 ** np.arange(rounds)[::-1]]):
+                for search in searches:
+                    self.meet(search, slice(int(start * len(search.places)), int(stop * len(search.places))))
+                best.cap(_likely_rank(stop * k))
+            short = np.flatnonzero(best.numbers[:, -1] == VACANT)
+            if not len(short):
+                return
+            again = Queries(Shortlists.empty(len(short), k), self._queries[short], self._total)
+        for search in searches:
+            again.meet(search)
+        if again is not self:
+            best.squares[short], best.numbers[short] = again._best
+
+    def meet(self, search: RowSearch, share: slice = slice(None)) -> None:
+        """A `share` of the shuffled rows is for a search without a tree."""
         best, queries = self._best, self._queries
         if search.sparse:
-            screen_sparse(best, scipy.sparse.csr_array(queries), search.rows, search.shuffled, search.first)
+            places = search.shuffled[share]
+            screen_sparse(best, scipy.sparse.csr_array(queries), search.rows, places, search.first)
         elif scipy.sparse.issparse(queries):
             for part in slices(queries.shape[0], -(-TILE_CELLS // queries.shape[1])):
                 Queries(best.part(part), as_dense(queries[part]), len(search.places)).meet(search)
@@ -85,11 +114,16 @@ class Queries:
                 )
             search.tree.improve(best, queries)
         else:
-            self._screen.improve(search.rows, search.shuffled, search.first)
+            self._screen.improve(search.rows, search.shuffled[share], search.first)
 
     @cached_property
     def _screen(self) -> DenseScreen:
         return DenseScreen(self._best, self._queries, self._total)
+
+
+def _likely_rank(expected: float) -> int:
+    """A share that should hold `expected` of the neighbours seldom holds more than this."""
+    return int(expected + 4 * expected**0.5 + 4)
 
 
 def on_sphere(rows: Values, present: Array | None = None, as_queries: bool = False) -> Values:

@@ -16,10 +16,11 @@ from dml.numerics.distances import (
     dense_distance,
     flat_pair,
     sparse_distance,
+    sparse_products,
     squared_lengths,
 )
 from dml.numerics.jit import kernel
-from dml.numerics.shortlists import Shortlists, offer
+from dml.numerics.shortlists import Shortlists, admit, enqueue
 
 # The queries and the rows of one product, which stays in cache until it is scanned.
 _TILE = 512, 1024
@@ -78,17 +79,20 @@ class DenseScreen:
     def improve(self, rows: Array, places: Array, first: int) -> None:
         """Offer `rows[places]`, which have the numbers `first + places`."""
         flat, (count, width) = flat_pair(self._queries, rows), self._queries.shape
+        lists = self._best, self._best.batch()
         for tile in slices(len(places), self._step):
             taken = rows.take(places[tile], axis=0)
             due = self._tiles.bit_count() == 1 or self._tiles % _TILES_A_TRIAL == _TILES_A_TRIAL - 1
-            if (due or self._surprised) and count > _TRIAL[0]:
+            # Plain float32 with no axes to turn to has nothing to gain, unless it lets too much through.
+            due &= len(self._lenses) > 2 or self._lens.dtype == FLOAT64
+            if (due or self._surprised) and count > _TRIAL[0] and len(taken) >= _TRIAL[1]:
                 self._wear(min(self._lenses, key=lambda lens: self._tried(lens, taken)))
             right, measured = self._right(taken), 0
             for part in slices(count, _TILE[0]):
                 left = self._left[part]
                 scores = self._scores.view(right.dtype)[: len(left) * len(right)].reshape(len(left), -1)
                 np.matmul(left, right.T, out=scores)
-                measured += _scan(scores, self._floors, part.start, places[tile], first, *flat, *self._best)
+                measured += _scan(scores, self._floors, part.start, places[tile], first, *flat, *lists)
             self._tiles, share = self._tiles + 1, measured / (count * len(right))
             self._surprised = self._lens.cost(width, count, share) > self._lenses[1].cost(width, count, 0)
 
@@ -131,6 +135,10 @@ def _leading_lenses(sample: Array) -> list[_Lens]:
     if most < 8:
         return []
     sample = sample / (np.abs(sample).max() or 1.0)
+    # Between two sets of rows, the mean squared product is the sum of the squared variances along the axes.
+    few = sample[: _TRIAL[1]]
+    if np.vecdot(few, few).mean() ** 2 > 1.5 * most * np.square(few[::2] @ few[1::2].T).mean():
+        return []  # Too many axes matter.
     basis = np.linalg.qr((sample.T @ (sample @ (sample.T @ sample[:, :most]))).astype(FLOAT64))[0]
     scores = sample @ basis
     axes = (basis @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]).astype(FLOAT32)
@@ -149,8 +157,8 @@ def screen_sparse(best: Shortlists, queries: Values, rows: Values, places: Array
         halves = _lowered(others, others, width, FLOAT64) / -2
         for part in slices(len(floors), _SPARSE_TILE[0]):
             scores = room[: len(floors[part]) * len(halves)].reshape(-1, len(halves))
-            _sparse_scores(flat[0], part.start, by_column, halves, scores)
-            _scan(scores, floors, part.start, places[tile], first, *flat, *best)
+            sparse_products(flat[0], part.start, by_column, halves, scores)
+            _scan(scores, floors, part.start, places[tile], first, *flat, best, best.batch())
 
 
 def buffer_bytes(queries: int, rows: int, width: int, sparse: bool) -> int:
@@ -177,18 +185,6 @@ def _lowered(lengths: Array, sizes: Array, width: int, dtype: np.dtype) -> Array
 
 
 @kernel
-def _sparse_scores(queries: FlatRows, top: int, by_column: FlatRows, halves: Array, out: Array) -> None:
-    for i in range(len(out)):
-        line = out[i]
-        for j in range(len(line)):
-            line[j] = halves[j]
-        for entry in range(queries.starts[top + i], queries.starts[top + i + 1]):
-            column, value = queries.columns[entry], np.float64(queries.values[entry])
-            for other in range(np.uint64(by_column.starts[column]), np.uint64(by_column.starts[column + 1])):
-                line[np.uint64(by_column.columns[other])] += value * by_column.values[other]
-
-
-@kernel
 def _scan(
     scores: Array,
     floors: Array,
@@ -197,14 +193,14 @@ def _scan(
     first: int,
     queries: FlatRows,
     rows: FlatRows,
-    all_squares: Array,
-    all_numbers: Array,
+    best: Shortlists,
+    batch: Shortlists,
 ) -> int:
-    """Measure and offer each row that its score does not rule out. Returns how many there were."""
-    measured, count, last = 0, scores.shape[1], all_squares.shape[1] - 1
+    """Measure and list each row that its score does not rule out. Returns how many there were."""
+    measured, count, last = 0, scores.shape[1], best.squares.shape[1] - 1
     for i in range(len(scores)):
-        line, squares, numbers, floor = scores[i], all_squares[top + i], all_numbers[top + i], floors[top + i]
-        least = scores.dtype.type((floor - squares[last]) / 2)
+        line, limit, floor, queued = scores[i], best.squares[top + i, last], floors[top + i], 0
+        least = scores.dtype.type((floor - limit) / 2)
         for start in range(0, count, _RUN):
             if start + _RUN <= count:
                 hits = np.int32(0)
@@ -219,7 +215,13 @@ def _scan(
                         square = sparse_distance(queries, top + i, rows, places[j])
                     else:
                         square = dense_distance(queries.values, top + i, rows.values, places[j], rows.width)
-                    if square <= squares[last]:
-                        offer(squares, numbers, square, first + places[j])
-                        least = scores.dtype.type((floor - squares[last]) / 2)
+                    if square <= limit:
+                        enqueue(batch, queued, square, first + places[j])
+                        queued += 1
+                        if queued == len(batch.squares):
+                            admit(best, top + i, batch, queued)
+                            limit, queued = best.squares[top + i, last], 0
+                            least = scores.dtype.type((floor - limit) / 2)
+        if queued:
+            admit(best, top + i, batch, queued)
     return measured

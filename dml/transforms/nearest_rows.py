@@ -1,4 +1,4 @@
-"""The stored rows that are nearest to each row, and what follows from them.
+"""The stored rows that are nearest to each row.
 
 A list of neighbours is a float64 row of (distance, row number) pairs, the nearest first.
 """
@@ -6,7 +6,7 @@ A list of neighbours is a float64 row of (distance, row number) pairs, the neare
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import repeat
 
 import numpy as np
 import scipy.sparse
@@ -15,7 +15,7 @@ from dml.engine.blas import own_threads
 from dml.engine.budget import Budget
 from dml.engine.layout import even_parts
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT64, Values
 from dml.numerics.nearest import Queries, on_sphere
 from dml.numerics.screening import buffer_bytes, slices
 from dml.numerics.shortlists import Shortlists
@@ -56,14 +56,14 @@ class NearestRows(Transform):
         stored, count = self.stored, queries.shape[0]
         queries = on_sphere(queries, as_queries=True) if self.cosine else queries
         best = Shortlists.empty(count, self.k)
-        lasting = self._lasting_bytes > 0
         with own_threads(count * stored.present // _PAIRS_A_THREAD) as (threads, run):
             parts = slices(count, -(-count // threads))
             seekers = [Queries(best.part(part), queries[part], stored.present) for part in parts]
-            for search in (
-                stored.lasting_searches(self.cosine) if lasting else stored.searches(self.cosine, self._room)
-            ):
-                list(run(Queries.meet, seekers, [search] * len(seekers)))
+            if self._lasting_bytes:
+                list(run(Queries.meet_all, seekers, repeat(stored.lasting_searches(self.cosine))))
+            else:
+                for search in stored.searches(self.cosine, self._room):
+                    list(run(Queries.meet, seekers, repeat(search)))
         return best
 
     @property
@@ -147,76 +147,3 @@ class NeighbourGraph(Transform):
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.width), self.dtype, form.shape[1] / 2 / self.width)
-
-
-@dataclass(frozen=True, eq=False)
-class _Poll(Transform):
-    """`weights` is "uniform", "distance" or a function of the distances."""
-
-    stored: StoredRows
-    k: int
-    weights: Any
-
-    reach = Reach.ROWS
-
-    def ballots(self, block: Block) -> tuple[Array, Array]:
-        """The neighbours' targets, and their weights."""
-        distances, numbers = block.values[:, ::2], block.values[:, 1::2].astype(np.intp)
-        shares = np.ones_like(distances) if self.stored.weights is None else self.stored.weights[numbers]
-        if self.stored.repeats is not None:
-            # A repeated row takes several of the k places.
-            shares = np.diff(np.minimum(shares.cumsum(axis=1), self.k), axis=1, prepend=0)
-        if callable(self.weights):
-            shares = shares * self.weights(distances)
-        elif self.weights == "distance":
-            # Rows at distance zero then have the only say.
-            shares *= np.divide(distances[:, :1], distances, np.ones_like(distances), where=distances > 0)
-        totals = shares.sum(axis=1)
-        for row in np.flatnonzero(~(np.isfinite(totals) & (totals > 0) & (shares.min(axis=1) >= 0)))[:1]:
-            raise ValueError(
-                f"The neighbours of row {block.row_start + row:,} have the weights {shares[row]}; "
-                "weights must be finite, not negative, and not all zero"
-            )
-        assert self.stored.targets is not None
-        return self.stored.targets[numbers], shares
-
-
-@dataclass(frozen=True, eq=False)
-class NeighbourVotes(_Poll):
-    """Each class's share of the weight."""
-
-    classes: int
-    dtype: np.dtype
-
-    def apply(self, block: Block) -> Block:
-        codes, shares = self.ballots(block)
-        cells = codes + self.classes * np.arange(len(codes))[:, None]
-        votes = np.bincount(cells.ravel(), shares.ravel(), len(codes) * self.classes).reshape(len(codes), -1)
-        return block.holding((votes / shares.sum(axis=1, keepdims=True)).astype(self.dtype, copy=False))
-
-    def form(self, form: Form) -> Form:
-        return Form((form.shape[0], self.classes), self.dtype)
-
-
-@dataclass(frozen=True, eq=False)
-class NeighbourAverage(_Poll):
-    """The weighted mean or median of each target."""
-
-    median: bool
-
-    def apply(self, block: Block) -> Block:
-        values, shares = self.ballots(block)
-        values = values.reshape(*shares.shape, -1)
-        if not self.median:
-            return block.holding(np.einsum("ikt,ik->it", values, shares) / shares.sum(axis=1, keepdims=True))
-        order = values.argsort(axis=1, kind="stable")
-        reached = np.take_along_axis(shares[:, :, None], order, axis=1).cumsum(axis=1)
-        # Where the weight splits evenly between two values, the median is midway.
-        middle = np.stack(
-            [test(2 * reached, reached[:, -1:]).argmax(axis=1) for test in (np.greater_equal, np.greater)], 1
-        )
-        return block.holding(np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1).mean(axis=1))
-
-    def form(self, form: Form) -> Form:
-        assert self.stored.targets is not None
-        return Form((form.shape[0], self.stored.targets[0].size), FLOAT64)

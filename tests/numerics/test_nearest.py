@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-from dml.numerics import screening
+from dml.numerics import nearest, screening
 from dml.numerics.nearest import RowSearch
 
 
@@ -16,12 +16,19 @@ def assert_exact(X, Q, k, search=None, queries=None):
 
 
 @pytest.mark.parametrize("width", [1, 3, 12, 40])
-@pytest.mark.parametrize("k", [1, 9])
+@pytest.mark.parametrize("k", [1, 9, 150])
 def test_ties_go_to_the_first_row_by_tree_and_by_product(width, k):
     X = np.random.default_rng(0).integers(0, 3, (2500, width)).astype("f4")
     search = RowSearch(X)
     assert (search.tree is not None) == (width <= 3)
     assert_exact(X, X[:150], k, search)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_long_lists_that_were_capped_too_tightly_start_again(form, monkeypatch):
+    monkeypatch.setattr(nearest, "_likely_rank", lambda expected: int(expected + 3))
+    X = np.random.default_rng(0).integers(0, 9, (600, 40)).astype(float)
+    assert_exact(X, X[:40], 50, RowSearch(form(X)), form(X[:40]))
 
 
 @pytest.mark.parametrize(("scale", "apart"), [(1, 0), (1, 1e5), (1e-24, 0), (1e19, 0)])
