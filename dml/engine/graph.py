@@ -9,6 +9,7 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dml.engine.workspaces import READERS_AHEAD, Workspaces
+from dml.storage.kept_array import pickled_for_workers
 from dml.storage.mosaic import Region, tiles_in
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
@@ -46,7 +47,7 @@ class Graph:
     def tasks_for_cluster(self) -> dict[Any, Any]:
         """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
         # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.
-        pickled = np.frombuffer(cloudpickle.dumps(self.tasks[self._job].value), np.uint8)
+        pickled = np.frombuffer(pickled_for_workers(self.tasks[self._job].value), np.uint8)
         return self.tasks | {self._job: Task(self._job, cloudpickle.loads, pickled)}
 
     def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """Keep the rows, and search them."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +62,21 @@ class Neighbours(Estimator):
         self.n_samples_fit_ = X.shape[0]
         self.effective_metric_ = "cosine" if self.metric == "cosine" else "euclidean"
         return Fitted("in-memory" if self._stored.is_resident else "on-disk")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_stored": self._stored.by_value()} if "_stored" in state else state
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy shares the rows, wherever they are."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        twin.__dict__.update(deepcopy(vars(self), memo))
+        return twin
 
     def _open_like_fit(self, X: Any) -> Matrix:
         if X is not None:

@@ -2,14 +2,30 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
+from contextvars import ContextVar, copy_context
+from dataclasses import InitVar, dataclass, replace
+from functools import cached_property
+from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from dml.numerics.arrays import Array
 
 # Up to this share of the memory limit, they are held in memory.
 SHARE_IN_MEMORY = 1 / 8
+_for_workers = ContextVar("for_workers", default=False)
+
+
+def pickled_for_workers(value: Any) -> bytes:
+    """They see the files, and are done with them before this process is; so the arrays stay there."""
+    context = copy_context()
+    context.run(_for_workers.set, True)
+    return context.run(cloudpickle.dumps, value)
+
+
+def pickles_need_values() -> bool:
+    return not _for_workers.get()
 
 
 def name_by_content(values: Array) -> str:
@@ -33,9 +49,18 @@ class KeptArray:
     def __post_init__(self, read: Callable[[], Array] | None) -> None:
         self._read = read
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers are sent the way to the file.
+        return {name: value for name, value in vars(self).items() if name != "by_value"}
+
     @staticmethod
     def of(values: Array) -> "KeptArray":
         return KeptArray(values.shape, values.dtype, values)
+
+    @cached_property
+    def by_value(self) -> Any:
+        """A stand-in that is pickled with the values, and not with the way to their file."""
+        return self if self.values is not None else _ByValue(replace(self, read=self._read))
 
     def load(self) -> Array:
         if self.values is not None:
@@ -48,3 +73,11 @@ class KeptArray:
                 "The model's rows stay on disk, and have been removed, replaced or damaged since it was "
                 f"fitted or loaded; load or fit it again. {error}"
             ) from None
+
+
+@dataclass(eq=False)
+class _ByValue:
+    kept: KeptArray
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptArray.of, (self.kept.load(),)

@@ -3,17 +3,18 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from dml.engine.budget import Budget
 from dml.engine.sample import are_counts
 from dml.numerics.arrays import Array, Values
 from dml.numerics.nearest import TREE_COLUMNS, RowSearch, on_sphere
-from dml.storage.kept_array import KeptArray
+from dml.storage.kept_array import KeptArray, pickles_need_values
 from dml.storage.source import Reading, Source, Tile
 
 _building = threading.Lock()
@@ -33,6 +34,17 @@ class StoredRows:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StoredRows":
+        return self
+
+    def by_value(self) -> "StoredRows":
+        """A stand-in whose pickle outlasts the files."""
+        if self.is_resident or not pickles_need_values():
+            return self
+        Budget.here().require(int(self.sizes.sum()), "Pickling a model's rows, unlike dml.save,")
+        panels = {top: tuple(part.by_value for part in panel) for top, panel in self.panels.items()}
+        return replace(self, panels=panels)
 
     @cached_property
     def edges(self) -> Array:

@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import shutil
 
 import dask
@@ -11,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import dml
 from dml.neighbors import NearestNeighbors
+from dml.storage.kept_array import pickled_for_workers
 from dml.transforms import nearest_rows
 from tests.support import as_storage, to_zarr
 
@@ -95,6 +98,26 @@ def test_a_model_owns_its_rows_and_notices_when_they_change(form, scratch, tmp_p
     dml.save(NearestNeighbors().fit(form(rows(seed=2))), saved, overwrite=True)
     with pytest.raises(OSError, match="removed, replaced or damaged"):
         loaded.kneighbors(Q)
+
+
+def test_copies_share_the_rows_on_disk_and_pickles_hold_them(scratch):
+    X = rows()
+    model, expected = NearestNeighbors().fit(X), nearest(cdist(X[:9], X), 5)
+    pickled, twin = pickle.dumps([model, copy.copy(model)]), copy.deepcopy(model)
+    assert len(pickled) < 1.5 * X.nbytes
+    with dask.config.set({"dml.memory-limit": "100kB"}), pytest.raises(MemoryError, match=r"dml\.save"):
+        pickle.dumps(model)
+    del model
+    gc.collect(0)
+    np.testing.assert_equal(twin.kneighbors(X[:9]), expected)
+    del twin
+    gc.collect(0)
+    assert not list(scratch.iterdir())
+    np.testing.assert_equal(pickle.loads(pickled)[1].kneighbors(X[:9]), expected)
+
+
+def test_workers_are_sent_no_rows_that_are_on_disk(scratch):
+    assert len(pickled_for_workers(NearestNeighbors().fit(rows()))) < rows().nbytes / 10
 
 
 def test_the_rows_outlast_a_checkpoint(scratch, tmp_path):
