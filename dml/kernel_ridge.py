@@ -7,8 +7,13 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from dml.base.estimator import Fitted
-from dml.base.inputs import as_seed
-from dml.base.kernels import count_landmarks, kernel_of, landmark_bytes, plan_cross_product, plan_landmarks
+from dml.base.kernels import (
+    TakesPrecomputedKernel,
+    count_landmarks,
+    kernel_of,
+    plan_cross_product,
+    plan_landmarks,
+)
 from dml.base.predictor import Regressor
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
@@ -21,7 +26,6 @@ from dml.linear_model.ridge import Ridge
 from dml.numerics.arrays import Array, result_dtype
 from dml.solvers.kernel_systems import DualSystem, from_raw_values
 from dml.solvers.landmark_basis import LandmarkBasis
-from dml.solvers.landmarks import draw_landmarks
 from dml.transforms.kernel_map import KernelMap
 
 __all__ = ["KernelRidge"]
@@ -30,7 +34,7 @@ __all__ = ["KernelRidge"]
 _EXACT_SQUARES, _REUSING_SQUARES, _LANDMARK_SQUARES = 2, 5, 8
 
 
-class KernelRidge(MultiOutputMixin, Regressor):
+class KernelRidge(TakesPrecomputedKernel, MultiOutputMixin, Regressor):
     """Ridge regression in the feature space of a kernel, with no intercept.
 
     With no more rows than landmarks the fit is exact, in one pass and `16 * n_samples**2` bytes. Otherwise it
@@ -41,6 +45,7 @@ class KernelRidge(MultiOutputMixin, Regressor):
     ----------
     alpha : float or array of shape (n_targets,)
     kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
+        With "precomputed", `X` holds each row's kernel values against all the fitted rows.
     n_landmarks : int or None
         None means every row up to 5,000 rows, and 1,000 landmarks past that.
     random_state : int, RandomState, Generator or None
@@ -103,8 +108,8 @@ class KernelRidge(MultiOutputMixin, Regressor):
             errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)
             self.coef_ = self._linear.coef_
             return Fitted(self._linear.report_.solver, self._linear.report_.error_estimate)
-        landmark_bytes(X, count, _EXACT_SQUARES if exact else _LANDMARK_SQUARES)
-        landmarks = yield from draw_landmarks(X, sample, count, 0 if exact else as_seed(self.random_state))
+        self._memory_of(X, count, _EXACT_SQUARES if exact else _LANDMARK_SQUARES)
+        X, landmarks = yield from self._draw(X, sample, count, exact)
         if exact:
 
             def system() -> DualSystem:
@@ -141,13 +146,14 @@ class KernelRidge(MultiOutputMixin, Regressor):
         if kernel_of(self, X.shape[1]).metric == "linear":
             return self._ridge()._plan(X, y)
         if exact:
-            return plan_landmarks("exact", X, count, landmark_bytes(X, count, _EXACT_SQUARES))
-        return plan_cross_product(X, count, landmark_bytes(X, count, _LANDMARK_SQUARES))
+            return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_SQUARES))
+        return plan_cross_product(X, count, self._memory_of(X, count, _LANDMARK_SQUARES))
 
     def _prediction(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":
             return self._linear._prediction(X)
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        X = self._against(X, self.landmark_indices_)
         return X.then(KernelMap(self._kernel, self.X_fit_, coef).suited_to(X.form))
 
     def _predicts_vector(self, prediction: Matrix) -> bool:

@@ -8,12 +8,13 @@ from click.testing import CliRunner
 from sklearn import kernel_ridge as reference
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 
 import dml
 from dml.cli import main
 from dml.kernel_ridge import KernelRidge
-from dml.model_selection import GridSearchCV
+from dml.model_selection import GridSearchCV, cross_val_predict
 from dml.solvers import kernel_systems, sides
 from dml.solvers.precision import Precision
 from tests.support import to_zarr
@@ -160,3 +161,24 @@ def test_the_command_line(tmp_path):
         assert (result := CliRunner().invoke(main, command)).exit_code == 0, result.output
     expected = KernelRidge(kernel="rbf", n_landmarks=30).fit(X, y).predict(X)
     np.testing.assert_allclose(np.ravel(dml.open(out).to_dask()), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 15])
+def test_a_precomputed_kernel_equals_the_named_one(n_landmarks, tmp_path):
+    X, y = curved(60, 4)
+    table = rbf_kernel(X)
+    given, named = (KernelRidge(kernel=kernel, n_landmarks=n_landmarks) for kernel in ("precomputed", "rbf"))
+    found = cross_val_predict(given, to_zarr(tmp_path / "k.zarr", table, (25, 32)), y, cv=2)
+    np.testing.assert_allclose(found, cross_val_predict(named, X, y, cv=2), atol=1e-8)
+    with pytest.raises(ValueError, match="must be a square matrix"):
+        given.fit(table[:, :9], y)
+    table[7, (column := named.fit(X, y).landmark_indices_[-1])] = np.nan
+    with pytest.raises(ValueError, match=f"NaN at row 7, column {column}"):
+        given.fit(table, y)
+
+
+def test_sparse_rows_with_wide_indices_take_the_laplacian_kernel():
+    X, y = curved(20, 4)
+    rows = scipy.sparse.csr_array((X.ravel(), np.tile(np.arange(4), 20), 4 * np.arange(21)))
+    model = KernelRidge(kernel="laplacian")
+    np.testing.assert_allclose(model.fit(rows, y).predict(rows), model.fit(X, y).predict(X))

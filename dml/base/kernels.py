@@ -4,22 +4,56 @@ from typing import Any
 
 import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics
+from sklearn.utils import Tags
 
+from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.engine.budget import Budget
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
-from dml.engine.solver import Request
+from dml.engine.solver import Request, Solver
+from dml.numerics.arrays import Array
 from dml.numerics.kernel_functions import KernelFunction
 from dml.numerics.summaries import Gram
 from dml.reductions.scatter import Scatter
-from dml.solvers.landmarks import count_rows, landmark_request
+from dml.solvers.landmarks import Landmarks, count_rows, draw_landmarks, draw_rows, landmark_request
+from dml.transforms.checked_columns import checked_selection
 from dml.transforms.kernel_map import KernelMap
 
 _MOST_EXACT_ROWS, _LANDMARKS = 5000, 1000
 _TAKES_GAMMA = "rbf", "laplacian", "chi2", "poly", "sigmoid"
+
+
+class TakesPrecomputedKernel:
+    """For estimators whose `X` may hold the kernel values against the fitted rows."""
+
+    kernel: Any
+    random_state: Any
+
+    def _draw(self, X: Matrix, sample: Sample, count: int, exact: bool) -> Solver[tuple[Matrix, Landmarks]]:
+        """`X` as the kernel takes it, and the landmarks."""
+        seed = 0 if exact else as_seed(self.random_state)
+        if self.kernel == "precomputed":
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(
+                    f"A precomputed kernel must be a square matrix, but X is {X.shape[0]:,} x {X.shape[1]:,}"
+                )
+            X = self._against(X, np.sort(draw_rows(X.shape[0], sample, count, seed)))
+        return X, (yield from draw_landmarks(X, sample, count, seed))
+
+    def _memory_of(self, X: Matrix, count: int, squares: float) -> int:
+        return landmark_bytes(self._against(X, np.arange(min(count, X.shape[1]))), count, squares)
+
+    def _against(self, X: Matrix, rows: Array) -> Matrix:
+        """`X` as the kernel takes it, if those rows are the landmarks."""
+        return checked_selection(X, rows) if self.kernel == "precomputed" else X
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
 
 
 def kernel_of(model: Any, n_features: int) -> KernelFunction:
@@ -27,7 +61,8 @@ def kernel_of(model: Any, n_features: int) -> KernelFunction:
     given = dict(model.kernel_params or {})
     if callable(model.kernel):
         return KernelFunction(model.kernel, tuple(given.items()))
-    check_choice(model.kernel, "kernel, unless it is a function,", sorted(kernel_metrics()))
+    names = [*kernel_metrics(), *["precomputed"] * isinstance(model, TakesPrecomputedKernel)]
+    check_choice(model.kernel, "kernel, unless it is a function,", sorted(names))
     metric, defaults = "poly" if model.kernel == "polynomial" else model.kernel, {}
     if metric in _TAKES_GAMMA:
         defaults["gamma"] = 1.0 if metric == "chi2" else 1 / n_features

@@ -5,8 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from dml.base.estimator import Fitted
-from dml.base.inputs import as_seed
-from dml.base.kernels import count_landmarks, kernel_of, landmark_bytes, plan_cross_product, plan_landmarks
+from dml.base.kernels import (
+    TakesPrecomputedKernel,
+    count_landmarks,
+    kernel_of,
+    plan_cross_product,
+    plan_landmarks,
+)
 from dml.base.parameters import check_flag, check_number
 from dml.base.transformer import Transformer, numbered_names
 from dml.decomposition.pca import PCA
@@ -18,14 +23,14 @@ from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.kernel_axes import KernelAxes, kernel_axes
 from dml.solvers.kernel_components import exact_axes, landmark_axes, widened
 from dml.solvers.landmark_basis import LandmarkBasis
-from dml.solvers.landmarks import Landmarks, draw_landmarks
+from dml.solvers.landmarks import Landmarks
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.kernel_map import KernelMap
 from dml.transforms.product import Product
 
 
-class KernelPCA(Transformer):
+class KernelPCA(TakesPrecomputedKernel, Transformer):
     """Principal components in the feature space of a kernel.
 
     With no more rows than landmarks the fit is exact, in one pass and `O(n_samples**2)` memory. Otherwise it
@@ -37,6 +42,7 @@ class KernelPCA(Transformer):
     n_components : int or None
         At most the number of rows, or of landmarks. None means all whose eigenvalue is above zero.
     kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
+        With "precomputed", `X` holds each row's kernel values against all the fitted rows.
     remove_zero_eig : bool
         Leave out the components whose eigenvalue is zero or negative. They are otherwise zero.
     n_landmarks : int or None
@@ -96,7 +102,7 @@ class KernelPCA(Transformer):
     def _memory(self, X: Matrix, count: int, exact: bool) -> int:
         # A few axes are found in place; more need LAPACK's copies.
         few = self._wanted(count) <= count // 25
-        return landmark_bytes(X, count, (2 if few else 5) if exact else 8)
+        return self._memory_of(X, count, (2 if few else 5) if exact else 8)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         self._kernel = kernel_of(self, X.shape[1])
@@ -113,7 +119,7 @@ class KernelPCA(Transformer):
             self._origin = pca.mean_
             return Fitted(pca.report_.solver, pca.report_.error_estimate)
         self._memory(X, count, exact)
-        landmarks = yield from draw_landmarks(X, sample, count, 0 if exact else as_seed(self.random_state))
+        X, landmarks = yield from self._draw(X, sample, count, exact)
         if exact:
             axes = self._exact_axes(landmarks, landmarks.weights(sample))
         else:
@@ -154,6 +160,7 @@ class KernelPCA(Transformer):
     def _view(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":
             return X.then(Product(self._projection.astype(result_dtype(X.dtype), copy=False), self._origin))
+        X = self._against(X, self.landmark_indices_)
         return X.then(KernelMap(self._kernel, self.X_fit_, self._projection, self._offset).suited_to(X.form))
 
     def _names_out(self, names: Array) -> Array:

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from sklearn.utils import Tags
 
-from dml.base.estimator import Fitted, output
+from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_number
 from dml.base.transformer import Transformer, numbered_names
@@ -22,8 +22,7 @@ from dml.manifold.placing import Placing
 from dml.manifold.table import read_table, require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype
 from dml.solvers.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
-from dml.transforms.checked_columns import CheckedColumns
-from dml.transforms.columns import select_columns
+from dml.transforms.checked_columns import checked_selection
 
 _ANCHORS_AN_AXIS = 16
 
@@ -141,7 +140,7 @@ class Embedding(Transformer):
         placing, rows = self._placing()
         if placing.metric.precomputed:
             require_dense(X)
-            X = select_columns(X.then(CheckedColumns(rows)), rows)
+            X = checked_selection(X, rows)
         return X.then(placing)
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -152,7 +151,7 @@ class Embedding(Transformer):
         """The coordinates of every row of `X`. Past `n_landmarks` rows, computing them is one more pass."""
         matrix = self._open(X)
         if len(self.fit(matrix, y, **fit_params).embedding_) < matrix.shape[0]:
-            return output(self._view(matrix))
+            return self._transformed(self._view(matrix))
         return self.embedding_.copy() if matrix.source.in_memory else da.from_array(self.embedding_)
 
     def _names_out(self, names: Array) -> Array:

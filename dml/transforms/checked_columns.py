@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from dml.engine.matrix import Matrix
 from dml.engine.view import Transform
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
+from dml.transforms.columns import select_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +19,8 @@ class CheckedColumns(Transform):
         local = None if self.columns is None else self.columns - block.column_start
         block.require_finite(None if local is None else local[(local >= 0) & (local < block.shape[1])])
         return block
+
+
+def checked_selection(X: Matrix, columns: Array) -> Matrix:
+    """Those columns alone. NaN in them is named by its place in `X`."""
+    return select_columns(X.then(CheckedColumns(columns)), columns)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from sklearn import decomposition as reference
+from sklearn.metrics.pairwise import rbf_kernel
 
 from dml.decomposition import KernelPCA
 from dml.solvers import sides
@@ -71,3 +72,11 @@ def test_axes_past_the_rank_are_zero_or_removed(n_landmarks):
     linear = KernelPCA(3, n_landmarks=n_landmarks).fit_transform(X)
     assert linear.any(axis=0).tolist() == [True, True, False]
     assert not KernelPCA(2, kernel="rbf", n_landmarks=n_landmarks).fit(np.zeros((700, 1))).eigenvalues_.any()
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 15])
+def test_a_precomputed_kernel_equals_the_named_one(n_landmarks):
+    X = curved(60, 4)[0]
+    table = rbf_kernel(X, X[:50])
+    given, named = (KernelPCA(3, kernel=kernel, n_landmarks=n_landmarks) for kernel in ("precomputed", "rbf"))
+    assert_same_axes(given.fit(table[:50]).transform(table), named.fit(X[:50]).transform(X), 1e-8)
