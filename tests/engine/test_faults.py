@@ -21,10 +21,11 @@ from benchmarks.cluster import local_cluster
 from dml.decomposition import PCA
 from dml.ensemble import RandomForestRegressor
 from tests.support import to_zarr
-from tests.support.faults import one_tile_a_region, slow, spilling_trees
+from tests.support.faults import PATIENCE_SECONDS, failing_if_stalled, one_tile_a_region, slow, spilling_trees
 
 X = np.random.default_rng(0).standard_normal((20_000, 24))
 y = X[:400, 0] - X[:400, 3]
+HERE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def several_passes(folder):
@@ -84,7 +85,8 @@ class Fault(SchedulerPlugin):
 
 def assert_unharmed(job, cluster, action, seed, folder, keeps):
     plugins = cluster.scheduler.plugins
-    with one_tile_a_region(), dask.config.set({"dml.scratch": str(folder / "scratch")}):
+    scratch = dask.config.set({"dml.scratch": str(folder / "scratch")})
+    with scratch, failing_if_stalled(cluster), one_tile_a_region():
         plugins["fault"] = calm = Fault()
         expected = job()
         plugins["fault"] = fault = Fault(np.random.default_rng(seed).integers(2, calm.finished - 2), action)
@@ -94,26 +96,28 @@ def assert_unharmed(job, cluster, action, seed, folder, keeps):
     assert not [*folder.glob("scratch/*"), *folder.glob("kept/*")]
 
 
+def threaded_cluster():
+    options = {"protocol": "tcp://", "worker_dashboard_address": "127.0.0.1:0", **HERE}
+    return LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options)
+
+
+@slow
+def test_a_stall_is_reported():
+    with threaded_cluster() as cluster, Client(cluster) as client:
+        stuck = client.submit(int, key="stuck", workers=["absent"])
+        with pytest.raises(pytest.fail.Exception, match="'stuck' no-worker"), failing_if_stalled(cluster, 1):
+            stuck.result(60)
+
+
 @pytest.mark.parametrize(
     "make", [staged_copy, *(pytest.param(make, marks=slow) for make in (several_passes, forest, writing))]
 )
 def test_one_worker_retires_and_a_smaller_one_joins(make, tmp_path):
-    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=False,
-            protocol="tcp://",
-            worker_dashboard_address="127.0.0.1:0",
-            **here,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    with threaded_cluster() as cluster, Client(cluster) as client:
         changes = []
 
         async def change(worker):
-            joined = await Worker(cluster.scheduler_address, nthreads=2, memory_limit="3GB", **here)
+            joined = await Worker(cluster.scheduler_address, nthreads=2, memory_limit="3GB", **HERE)
             assert await cluster.scheduler.retire_workers([worker])
             return joined
 
@@ -124,12 +128,29 @@ def test_one_worker_retires_and_a_smaller_one_joins(make, tmp_path):
             await (await changes[0]).close()
 
         assert_unharmed(make(tmp_path), cluster, action, 0, tmp_path, keeps=False)
-        client.sync(close)
+        client.sync(close, callback_timeout=PATIENCE_SECONDS)
+
+
+@slow
+@pytest.mark.parametrize("make", [several_passes, forest])
+def test_states_that_wait_on_a_workers_disk_change_nothing(make, tmp_path):
+    job, results, spills = make(tmp_path), [], []
+    for target in (False, 1e-9):
+        chosen = {"distributed.worker.memory.target": target, "temporary-directory": str(tmp_path)}
+        with dask.config.set(chosen), threaded_cluster() as cluster, Client(cluster):
+            with failing_if_stalled(cluster), one_tile_a_region():
+                results.append(job())
+            counts = (worker.data.cumulative_metrics for worker in cluster.workers.values())
+            spills.append(sum(count["disk-write", "count"] for count in counts))
+    assert spills[1] > spills[0]
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    with mock.patch.dict(os.environ), local_cluster() as cluster:
+    # LocalCluster gives up for good on a worker that takes longer than this to restart, by default 15 s.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, mock.patch.dict(os.environ), local_cluster() as cluster:
         yield cluster
 
 
@@ -145,13 +166,13 @@ def test_a_killed_worker_changes_nothing(make, seed, own_cluster, tmp_path):
         killed.append(worker)
 
     with Client(own_cluster) as client:
-        client.wait_for_workers(2, timeout=120)
+        client.wait_for_workers(2, timeout=PATIENCE_SECONDS)
         assert_unharmed(make(tmp_path), own_cluster, kill, seed, tmp_path, keeps=bool(seed))
         assert killed[0] not in client.nthreads()
 
 
 SCRIPT = """
-import sys
+import faulthandler, signal, sys
 import numpy as np, zarr
 from distributed import Client
 from benchmarks.cluster import local_cluster
@@ -159,6 +180,7 @@ from dml.decomposition import PCA
 from dml.ensemble import RandomForestRegressor
 from tests.support.faults import LoggingStore, one_tile_a_region, spilling_trees
 
+faulthandler.register(signal.SIGUSR1)
 if __name__ == "__main__":
     name, log, most = sys.argv[1:]
     X = zarr.open_array(LoggingStore(zarr.storage.LocalStore("x.zarr"), log, int(most)), mode="r")
@@ -186,9 +208,13 @@ def test_a_rerun_resumes_after_the_client_and_the_scheduler_are_killed(name, tmp
         environment = os.environ | places | {"DASK_DML__CHECKPOINT": kept}
         with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True) as process:
             try:
-                deadline = time.monotonic() + 300
-                while process.poll() is None and reads().st_size <= most and time.monotonic() < deadline:
+                started = time.time()
+                while process.poll() is None and reads().st_size <= most:
                     time.sleep(0.02)
+                    if time.time() > max(started, reads().st_mtime) + 2 * PATIENCE_SECONDS:
+                        os.killpg(process.pid, signal.SIGUSR1)
+                        time.sleep(1)
+                        pytest.fail(f"The {log} run stalled; each process wrote its stacks to stderr")
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
