@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import (
+    KFold,
     PredefinedSplit,
     RepeatedStratifiedKFold,
     StratifiedGroupKFold,
@@ -131,8 +132,21 @@ def _index_pairs(cv: Any, length: int, y: Any, groups: Any, present: Array | Non
     if isinstance(y, Labels) and target is not None:
         _require_enough_of_each_class(splitter, y.classes, target)
     groups = None if groups is None else read_vector(groups, "groups", length)[kept]
-    pairs = splitter.split(np.empty((length if isinstance(kept, slice) else len(kept), 0)), target, groups)
+    count = length if isinstance(kept, slice) else len(kept)
+    if type(splitter) is KFold and not splitter.shuffle and groups is None and splitter.n_splits <= count:
+        pairs = _consecutive(count, splitter.n_splits)
+    else:
+        pairs = splitter.split(np.empty((count, 0)), target, groups)
     return pairs if isinstance(kept, slice) else ((kept[train], kept[test]) for train, test in pairs)
+
+
+def _consecutive(count: int, folds: int) -> Iterator[tuple[Array, Array]]:
+    """`KFold`'s splits as masks. Its first call scans the installed packages, for a tenth of a second."""
+    size, longer = divmod(count, folds)
+    for fold in range(folds):
+        test, start = np.zeros(count, bool), fold * size + min(fold, longer)
+        test[start : start + size + (fold < longer)] = True
+        yield ~test, test
 
 
 def _require_enough_of_each_class(splitter: Any, classes: Array, codes: Array) -> None:
@@ -154,7 +168,7 @@ def _counts(rows: Any, length: int, present: Array | None, number: int) -> Array
     """How many times each row is listed, in the smallest type."""
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (length,):
-        rows = np.flatnonzero(rows)
+        return (rows if present is None else rows & present).astype(np.uint8)
     if rows.ndim != 1 or (
         rows.size and (rows.dtype.kind not in "iu" or rows.min() < -length or rows.max() >= length)
     ):

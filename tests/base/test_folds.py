@@ -42,6 +42,16 @@ def test_samples_are_the_splitters_rows_in_few_parts(splitter, parts):
     assert weights(folds.everything).tolist() == [1] * ROWS
 
 
+@pytest.mark.parametrize("count", [2, 7, 110])
+def test_plain_folds_are_those_of_kfold(count):
+    present = GROUPS != 10
+    kept = np.flatnonzero(present)
+    folds = make_folds(count, ROWS, sample=Weights(present))
+    for split, pair in zip(folds, splitters.KFold(count).split(kept), strict=True):
+        for sample, rows in zip(split, pair, strict=True):
+            assert np.array_equal(np.flatnonzero(weights(sample)), kept[rows])
+
+
 def test_an_integer_is_stratified_for_labels_only():
     assert set(CODES[weights(make_folds(3, ROWS, LABELS).splits[0].test) > 0]) == {0, 1, 2}
     assert set(CODES[weights(make_folds(3, ROWS, CODES).splits[0].test) > 0]) == {0}
