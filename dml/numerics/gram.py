@@ -81,6 +81,15 @@ def _mirror_upper_triangle(out: Array) -> None:
                 out[j, i] = out[i, j]
 
 
+def projected_out(gram: Array, direction: Array, length: float = 0.0) -> Array:
+    """A new Gram, in which the unit vector `direction` is an eigenvector with the value `length`."""
+    along = gram @ direction
+    along -= (along @ direction + length) / 2 * direction
+    out = np.column_stack([along, direction]) @ -np.stack([direction, along])
+    out += gram
+    return out
+
+
 def gram_rounding(gram: Array, energy: Array, dtype: DTypeLike) -> float:
     """A level `r` such that rounding moves `v @ gram @ v` by at most `r * (v**2 @ energy + v @ gram @ v)`.
 

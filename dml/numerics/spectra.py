@@ -11,6 +11,8 @@ from dml.numerics.krylov import PROBES, BlockKrylov
 _EPS = float(np.finfo(np.float64).eps)
 # "Within float64 rounding of the largest", as a share of it.
 _ROUNDING_OF_LARGEST = 1e-13
+# The order of a Gram whose full decomposition is worth avoiding, and the steps to try instead.
+_LARGE, _FEWEST_STEPS, _MOST_STEPS = 900, 6, 12
 
 
 class Spectrum(NamedTuple):
@@ -42,7 +44,7 @@ class Spectrum(NamedTuple):
 def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
     size = len(gram)
     # SciPy can skip the unwanted pairs, but its BLAS threads fight NumPy's for a tenth of a second.
-    if size < 900 or count > size // 5:
+    if size < _LARGE or count > size // 5:
         values, vectors = np.linalg.eigh(gram)
     else:
         values, vectors = scipy.linalg.eigh(
@@ -56,7 +58,8 @@ def gram_spectrum(
 ) -> Spectrum:
     """`energy` and `rounding` are as in `gram_rounding`. A `guess` spans nearly the leading eigenvectors."""
     if guess is None:
-        values, vectors, errors = *leading_eigenpairs(gram, count), np.zeros(count)
+        found = _iterated_pairs(gram, count, rounding) or leading_eigenpairs(gram, count)
+        values, vectors, errors = *found, np.zeros(count)
     else:
         krylov = BlockKrylov(count, len(gram), guess.shape[1] + PROBES, 8, guess, 0)
         for _ in range(12):
@@ -66,6 +69,27 @@ def gram_spectrum(
         values, vectors, errors = krylov.values, krylov.vectors(), krylov.errors
     errors = errors + rounding * (energy @ np.square(vectors) + values) + 16 * _EPS * values[0]
     return Spectrum(values, vectors, errors)
+
+
+def _iterated_pairs(gram: Array, count: int, rounding: float) -> tuple[Array, Array] | None:
+    """A few pairs of a large Gram, as exact as its rounding allows; None if a decomposition is quicker."""
+    width = 2 * count + 2 * PROBES
+    steps = min(len(gram) // (3 * width), _MOST_STEPS)
+    if len(gram) < _LARGE or steps < _FEWEST_STEPS:
+        return None
+    krylov = BlockKrylov(count, len(gram), width, steps, None, 0)
+    for step in range(steps):
+        krylov.absorb((krylov.block.T @ gram).T)
+        values = krylov.values
+        if (krylov.errors <= 1e-12 * values).all():
+            vectors = krylov.vectors()
+            residuals = np.linalg.norm((gram @ vectors - vectors * values) / (values[0] or 1.0), axis=0)
+            if (residuals * values[0] <= rounding / 32 * values + 16 * _EPS * values[0]).all():
+                return values, vectors
+        # The errors of a flat spectrum fall too slowly.
+        elif step >= 2 and (krylov.errors > 10.0 ** (-12 * (step - 1) / steps) * values).any():
+            break
+    return None
 
 
 def factor_spectrum(factor: Array, count: int) -> Spectrum:

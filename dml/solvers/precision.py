@@ -66,8 +66,7 @@ class CrossProduct:
             factor = side.adjust(side.total(summed, Triangle()).T, moments).T
             return CrossProduct(moments, precision, factor, np.einsum("ij,ij->j", factor, factor))
         raw = side.total(summed, Gram()).astype(FLOAT64, copy=False)
-        gram = side.adjust(side.adjust(raw, moments).T, moments).T
-        return CrossProduct(moments, precision, gram, side.energy(summed))
+        return CrossProduct(moments, precision, side.adjust_gram(raw, moments), side.energy(summed))
 
 
 def ladder(side: Side) -> list[Precision]:

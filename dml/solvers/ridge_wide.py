@@ -14,6 +14,7 @@ from dml.engine.sample import Present, Sample
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import Array
 from dml.numerics.column_scores import centred
+from dml.numerics.gram import projected_out
 from dml.numerics.ridge_systems import GramSystem, RidgeSystem, SingularSystem
 from dml.reductions.row_products import StackedRowCombinations
 from dml.reductions.standardising import Standardising
@@ -160,10 +161,12 @@ def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right
     if product.precision is Precision.TSQR:
         factor = product.values[:, kept] * roots
         return SingularSystem(factor - np.outer(factor @ mean, mean), right)
-    gram = product.values[np.ix_(kept, kept)] * roots * roots[:, None]
-    energy, along = product.energy[kept] * roots**2, gram @ mean
+    gram, energy = product.values, product.energy[kept] * roots**2
+    if len(kept) < len(gram) or (roots != 1).any():
+        gram = gram[np.ix_(kept, kept)]
+        gram *= roots
+        gram *= roots[:, None]
     # The targets have no part in that direction, so giving it a typical length changes nothing.
-    along -= (along @ mean + energy.mean()) / 2 * mean
-    gram -= np.column_stack([along, mean]) @ np.stack([mean, along])
+    gram = projected_out(gram, mean, energy.mean())
     good = TOLERANCES[product.precision] / product.rounding - 1
     return GramSystem(gram, right, np.maximum(energy, np.diag(gram)), good, mean if mean.any() else None)

@@ -12,6 +12,7 @@ from dml.engine.reduction import Reduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, exact_dtype
+from dml.numerics.gram import projected_out
 from dml.numerics.summaries import Summary
 from dml.reductions.moments import Moments
 from dml.reductions.row_products import RowProducts
@@ -47,6 +48,10 @@ class Side(ABC):
     def adjust(self, vectors: Array, moments: Moments | None) -> Array:
         """Apply the symmetric map to each column. `moments` are needed if `needs_moments`."""
 
+    def adjust_gram(self, gram: Array, moments: Moments) -> Array:
+        """Apply the map on both sides. The result may be `gram` itself."""
+        return self.adjust(self.adjust(gram, moments).T, moments).T
+
     @abstractmethod
     def energy(self, summed: Summed) -> Array:
         """The diagonal of a Gram as it went through the products, which sets its rounding error."""
@@ -63,7 +68,9 @@ class Side(ABC):
         self, summary: Summary, dtype: np.dtype, lines: range | None = None, held_bytes: int = 0
     ) -> Request:
         rows, columns = (lines, None) if self.axis == 0 else (None, lines)
-        return Request(self.matrix, self.reduction(summary, dtype), rows, columns, held_bytes)
+        return Request(
+            self.matrix, self.reduction(summary, dtype), rows=rows, columns=columns, held_bytes=held_bytes
+        )
 
     def product_dtype(self, width: int) -> np.dtype:
         """The type to try first, for products with `width` multiplications a cell."""
@@ -136,6 +143,9 @@ class RowSide(Side):
         if not self.standardising.centre:
             return vectors
         return vectors - np.outer(self.mean_direction, self.mean_direction @ vectors)
+
+    def adjust_gram(self, gram: Array, moments: Moments) -> Array:
+        return projected_out(gram, self.mean_direction) if self.standardising.centre else gram
 
     def energy(self, summed: Summed) -> Array:
         return np.diag(summed.total).astype(FLOAT64)
