@@ -23,6 +23,8 @@ from dml.solvers.ridge_wide import WideRidge
 _FEW_COLUMNS = 384
 # Past this many sparse columns, a lasso's working set is far cheaper than the cross-product.
 _MANY_SPARSE_COLUMNS = 4096
+# In memory it is so sooner, if the cross-product has this many cells for each stored value.
+_FEW_SPARSE_COLUMNS, _CELLS_PER_ENTRY = 1024, 2
 # In multiplications of a dense factorisation: a sparse entry in a pass, from memory or a store; and the pass.
 _MEMORY_ENTRY_COST, _STORED_ENTRY_COST, _PASS_COST = 100, 1000, 3e7
 # Least squares also finds the singular values.
@@ -58,7 +60,10 @@ def lasso_routes(
 ) -> list[Route]:
     """From the best to the leanest."""
     (rows, width), problem = X.shape, (X, y, sample, centre, groups, how)
-    tall = width <= max(rows, _FEW_COLUMNS) and (X.form.density is None or width <= _MANY_SPARSE_COLUMNS)
+    tall = width <= max(rows, _FEW_COLUMNS)
+    if tall and X.form.density is not None and width > _FEW_SPARSE_COLUMNS:
+        emptier = X.source.in_memory and width > _CELLS_PER_ENTRY * X.form.density * rows
+        tall = width <= _MANY_SPARSE_COLUMNS and not emptier
     return [TallLasso(*problem), WideLasso(*problem)] if tall else [WideLasso(*problem)]
 
 
