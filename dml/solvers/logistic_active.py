@@ -36,7 +36,7 @@ def minimise_active(problem: Problem, rows: Rows, columns: Columns, start: Model
         # Accuracy is wasted while many columns have yet to join.
         rough = len(wanting) > int(used.sum()) // 10
         offered = used.copy()
-        count = max(used.sum(), _FEWEST_LOCALLY) if rows.local else max(3 * used.sum(), _FEWEST_BY_PASSES)
+        count = max(used.sum(), _FEWEST_LOCALLY) if rows.cheap else max(3 * used.sum(), _FEWEST_BY_PASSES)
         offered[wanting[np.argsort(-excess[wanting], kind="stable")[:count]]] = True
         if not len(active := np.flatnonzero(offered)):
             return solution._replace(model=problem.null_model(width), gap=0.0, converged=True)

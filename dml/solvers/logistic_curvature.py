@@ -41,7 +41,7 @@ class Costs:
         """The richest that fits in memory, and that slow progress so far has paid for."""
         allowed = _FIRST_ALLOWANCE * 2 ** min(iteration / _PATIENCE, 30) * self.of_pass
         richer = (Structure.FULL,) if self.problem.scores == 1 else (Structure.FULL, Structure.BLOCKS)
-        for structure in richer:
+        for structure in richer if self.problem.hessians else ():
             if self.of_hessian(structure) <= allowed and self._fits(structure):
                 return structure
         return Structure.DIAGONAL

@@ -52,6 +52,8 @@ class _Newton:
         # Since the last Hessian: iterations, and the distance covered.
         self.age, self.drift = 0, 0.0
         self.decrements: list[float] = []
+        # The share by which the last step should have been longer.
+        self.shortfall = 0.0
 
     def run(self, start: Model | None) -> Solver[Solution]:
         problem = self.problem
@@ -142,7 +144,7 @@ class _Newton:
             return sum(self.decrements[-3:]) / here.objective
         before, last = [0.0, *self.decrements][-2:]
         return (
-            last * (min(10 * last / before, 1.0) if before and not self.rows.local else 1.0) / here.objective
+            last * (min(10 * last / before, 1.0) if before and not self.rows.cheap else 1.0) / here.objective
         )
 
     def _is_close(self, here: _Visit, gap: float) -> bool:
@@ -151,7 +153,7 @@ class _Newton:
             return False
         if self.decrements[-1] <= _NOISE**1.5 * here.objective or gap <= max(tol**2, _NOISE):
             return True
-        if self.structure is Structure.FULL or self.rows.local or gap > 100 * tol**2:
+        if self.structure is Structure.FULL or self.rows.cheap or gap > 100 * tol**2:
             return False
         # Further passes gain little each, so also accept scikit-learn's test of the gradient.
         slopes = np.where(here.point != 0, np.abs(here.gradient + self.l1 * np.sign(here.point)), 0.0)
@@ -169,7 +171,7 @@ class _Newton:
         price = costs.of_hessian(structure) / costs.of_pass
         if structure is self.structure and self.trusted:
             full = structure is Structure.FULL
-            stale = self.drift > _DRIFT or (slow and full) or (price < 1 and self.rows.local)
+            stale = self.drift > _DRIFT or (slow and full) or (price < 1 and self.rows.cheap)
             if not stale or self.age < price / (4 if full else 1.5):
                 return Curvature()
             if slow and full and self.drift < _DRIFT:
@@ -178,18 +180,29 @@ class _Newton:
         last = structure is Structure.FULL and stride < _NEAR
         return costs.curvature(structure, variance, self.effort * (4 if last else 1), self.precise)
 
+    def _length(self, here: _Visit) -> float:
+        """Curvature falls as the model grows surer, so Newton's steps fall short until they become small."""
+        # A longer step would undo an L1 penalty's zeros, and its correction would hide separation.
+        plain = self.problem.l1 or self.problem.unpenalised
+        if plain or here.curvature.structure is not Structure.FULL or not self.shortfall:
+            return 1.0
+        before, last = self.decrements[-2:]
+        return 1 + min(self.shortfall * min(3 * last / max(before, 1e-300), 1.0), 1.0)
+
     def _search(self, here: _Visit, step: Array, decrement: float, how: Curvature) -> Solver[_Visit | None]:
         """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
         # The objective cannot fall below zero, whatever a poor Hessian promises.
-        size = min(1.0, 4 * here.objective / max(decrement, 1e-300))
+        size = min(self._length(here), 4 * here.objective / max(decrement, 1e-300))
         for attempt in range(_MOST_HALVINGS):
             there = yield from self._visit(here.point + size * step, how, step)
             change = there.objective - here.objective
+            slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
             if change <= _NOISE * here.objective - 1e-4 * size * decrement:
+                left = np.clip(-slope / max(size * decrement, 1e-300), -1.0, 0.5)
+                self.shortfall = max(size / (1 - left) - 1, 0.0)
                 return there
             parabola = size * decrement / (2 * (change + size * decrement))
             # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
-            slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
             corner = (slope - change) / (slope + size * decrement)
             self.effort *= 2 if attempt == 0 and self.structure is Structure.FULL else 1
             size *= float(np.clip(np.nan_to_num(min(parabola, 2 * corner)), 1e-3, 0.5))

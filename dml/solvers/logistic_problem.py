@@ -39,6 +39,8 @@ class Problem:
     max_iter: int
     seed: int
     memory_limit: int
+    # Whether curvature may be more than a diagonal.
+    hessians: bool = True
 
     @property
     def classes(self) -> int:
@@ -111,6 +113,12 @@ class Rows:
     """A lazy matrix, or values in the solver's own memory, which cost no pass."""
 
     data: Matrix | Values
+    # Local values so many that an evaluation is to be spared, as a pass is.
+    sparing: bool = False
+
+    @property
+    def cheap(self) -> bool:
+        return self.local and not self.sparing
 
     @property
     def local(self) -> bool:
@@ -131,7 +139,7 @@ class Rows:
     def select(self, columns: Array) -> "Rows":
         if not self.local:
             return Rows(select_columns(self.data, columns))
-        return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns))
+        return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns), self.sparing)
 
     def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[LossAt]:
         if not self.local:

@@ -35,8 +35,8 @@ _FEWEST_CANDIDATES = 64
 _SLAB_CELLS = 100_000
 
 
-def wide_plan(X: Matrix, problem: Problem) -> Plan | None:
-    """None if the general solver suits better."""
+def wide_plan(X: Matrix, problem: Problem, passes: float = _WORTH_PASSES) -> Plan | None:
+    """None if the general solver suits better, given that it takes that many passes."""
     rows, width, density = problem.rows, X.shape[1], X.form.density
     if width <= rows:
         return None
@@ -47,14 +47,20 @@ def wide_plan(X: Matrix, problem: Problem) -> Plan | None:
             if search.keep < min(_FEWEST_CANDIDATES, width) or (density is not None and rows > search.keep):
                 return None
             return Plan("working-set", search.passes(4), search.memory)
-        products = rows**2 * width * (1 if density is None else 40 * density**2) + 10 * rows**3
-        if products > _WORTH_PASSES * Costs(problem, X.form, not X.source.in_memory).of_pass:
+        if row_products_price(X, problem) > passes:
             return None
         request = _side(X, problem).request(Gram(), FLOAT64, held_bytes=24 * rows**2)
         copies, memory = estimate(request, Budget.of(X.source))
     except MemoryLimitError:
         return None
     return Plan("row-products", 2 + copies, memory)
+
+
+def row_products_price(X: Matrix, problem: Problem) -> float:
+    """In passes of the general solver."""
+    rows, density = problem.rows, X.form.density
+    products = rows**2 * X.shape[1] * (1 if density is None else 40 * density**2) + 10 * rows**3
+    return products / Costs(problem, X.form, not X.source.in_memory).of_pass
 
 
 def _side(X: Matrix, problem: Problem) -> RowSide:

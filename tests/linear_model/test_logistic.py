@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import dml
 from dml.linear_model import LogisticRegression
 from dml.model_selection import cross_validate
-from dml.solvers import logistic, logistic_curvature
+from dml.solvers import logistic, logistic_curvature, logistic_wide
 from tests.support import as_storage, counted, to_zarr
 
 pytestmark = pytest.mark.filterwarnings(
@@ -56,6 +56,7 @@ def exact(**options):
 def in_passes(monkeypatch):
     """Treat small data as large: iterate by passes, with sampled float32 curvature."""
     monkeypatch.setattr(logistic, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(logistic, "_KEPT_BYTES", 0)
     monkeypatch.setattr(logistic_curvature, "_NEGLIGIBLE", 0)
     monkeypatch.setattr(logistic_curvature, "_MOST_PER_UNKNOWN", 40)
 
@@ -95,6 +96,31 @@ def test_few_passes_beat_scikit_learn_in_any_storage(kind, classes, in_passes, t
     assert objective(model, X, y) <= objective(reference.LogisticRegression().fit(X, y), X, y)
     assert objective(model, X, y) == pytest.approx(objective(exact().fit(X, y), X, y), rel=1e-8)
     assert 1 < model.report_.passes <= 7
+
+
+@pytest.mark.parametrize("kind", ["zarr3", "dask-csr"])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_store_is_kept_only_if_it_fits_many_times_over(kind, l1_ratio, monkeypatch, tmp_path):
+    monkeypatch.setattr(logistic, "_SMALL_BYTES", 0)
+    X, y = data(8000, 20)
+    stored, model = as_storage(kind, X, (1000, 20), tmp_path), LogisticRegression(l1_ratio=l1_ratio)
+    for limit, kept in ("100MB", kind == "zarr3"), ("10MB", False):
+        with dask.config.set({"dml.memory-limit": limit}):
+            assert (dml.plan(model, stored, y).passes == 1) == kept
+            assert (model.fit(stored, y).report_.passes == 1) == kept
+        assert largest_slope(model, X, y, 1, l1_ratio) < 1e-4 * len(y)
+
+
+@pytest.mark.parametrize(("shared", "solver"), [(0, "lbfgs"), (30, "row-products")])
+def test_wide_data_moves_to_row_products_only_if_iteration_is_slow(shared, solver, in_passes, monkeypatch):
+    for module in logistic, logistic_wide:
+        monkeypatch.setattr(module, "row_products_price", lambda *_: 40)
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((150, 400)) + rng.standard_normal((150, shared)) @ rng.normal(0, 3, (shared, 400))
+    y = (X[:, 0] > 0).astype(int)
+    model = LogisticRegression().fit(X, y)
+    assert model.report_.solver.startswith(solver)
+    assert objective(model, X, y) == pytest.approx(objective(exact().fit(X, y), X, y), rel=1e-6)
 
 
 def test_passes_run_on_a_cluster(in_passes, tmp_path, client):
