@@ -36,15 +36,20 @@ class OneHot(Transform):
         block.refuse_infinity()
         values = block.contiguous(np.float64 if block.values.dtype.kind == "f" else np.int64)
         found = find_levels(values, self.levels, self.starts)
-        outputs, unknown = self.outputs.take(found), found < 0
+        index = scipy.sparse.get_index_dtype(maxval=max(found.size, self.width))
+        outputs, unknown = self.outputs.astype(index).take(found), found < 0
         if unknown.any():
             row, column = divmod(int(unknown.argmax()), block.shape[1])
             self._report(values[row, column].item(), block.row_start + row, column)
             np.copyto(outputs, self.unknown_outputs, where=unknown)
-        present = outputs >= 0
-        index = scipy.sparse.get_index_dtype(maxval=max(outputs.size, self.width))
-        ends = np.append(0, np.cumsum(np.count_nonzero(present, axis=1))).astype(index)
-        parts = np.ones(ends[-1], self.dtype), outputs[present].astype(index, copy=False), ends
+        present, counts = outputs >= 0, np.full(block.shape[0], block.shape[1])
+        if not present.all():
+            outputs, counts = outputs[present], np.count_nonzero(present, axis=1)
+        parts = (
+            np.ones(outputs.size, self.dtype),
+            outputs.ravel(),
+            np.append(0, counts.cumsum()).astype(index),
+        )
         ones = scipy.sparse.csr_array(parts, shape=(block.shape[0], self.width))
         return block.holding(ones if self.sparse_output else ones.toarray())
 
