@@ -85,11 +85,11 @@ def workers(plane):
 
 def test_a_job_gives_the_local_result(plane, install, volume):
     # A table goes through scratch space, where the job's Pod writes and the workers read.
-    np.savetxt(volume / "x.csv", X, delimiter=",", header=",".join(f"x{i}" for i in range(20)), comments="")
+    np.savetxt(volume / "$$.csv", X, delimiter=",", header=",".join(f"x{i}" for i in range(20)), comments="")
     preload = Path(__file__).parent / "kubernetes/mark_work.py"
     install(
         "pca",
-        args=["pca", "x.csv", "-k", "3", "-o", "result"],
+        args=["pca", "$$.csv", "-k", "3", "-o", "result"],
         env={"DASK_DISTRIBUTED__WORKER__PRELOAD": json.dumps([str(preload)])},
     )
 

@@ -23,7 +23,8 @@ spec:
       containers:
         - name: dml
           command: [dml]
-          args: {{ append .Values.args "--scheduler=$(DASK_SCHEDULER_ADDRESS)" | toJson }}
+          {{- /* Kubernetes expands $(NAME) and $$ in arguments. */}}
+          args: {{ toJson .Values.args | replace "$" "$$" }}
           {{- include "dml.container" (list . "job") | nindent 10 }}
   cluster:
     spec:

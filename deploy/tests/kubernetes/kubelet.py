@@ -98,7 +98,7 @@ class _Pod:
         container = self.containers[0]
         variables = self._variables(container)
         command = [
-            re.sub(r"\$\((\w+)\)", lambda match: variables.get(match[1], match[0]), word)
+            re.sub(r"\$\((\w+)\)|\$(\$)", lambda match: match[2] or variables.get(match[1], match[0]), word)
             for word in container["command"] + container.get("args", [])
         ]
         steps = [
