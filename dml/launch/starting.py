@@ -117,7 +117,7 @@ def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[thread
     ended, done, reason = threading.Event(), threading.Event(), "dml-workers-ended"
 
     def watch() -> None:
-        pause, due, seen = _TICK_SECONDS, 0.0, set()
+        pause, due, seen = _TICK_SECONDS, 0.0, set[str]()
         while not done.wait(_TICK_SECONDS):
             if (workers := set(client.cluster.scheduler.workers)) != seen:
                 pause, due, seen = _TICK_SECONDS, min(due, time.monotonic() + 1), workers
