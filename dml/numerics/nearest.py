@@ -23,8 +23,8 @@ TREE_COLUMNS = 32
 # A tree beats products from about this many rows for each of the 2 ** dimension cells around a query.
 _ROWS_A_CELL = 300
 _PROBES, _PROBED_ROWS = 32, 32_768
-# Lists from this length are capped as they fill.
-_LONG_LIST = 32
+# Lists from this length are capped as they fill, if there are enough of them to repay the rounds.
+_LONG_LIST, _MANY_LISTS = 32, 128
 
 
 class RowSearch:
@@ -82,8 +82,9 @@ class Queries:
         share caps the distance that the last neighbour is likely to have. A list left short starts again.
         """
         best, again = self._best, self
-        (_, k), sparse = best.squares.shape, scipy.sparse.issparse(self._queries)
-        if k >= _LONG_LIST and all(each.tree is None and each.sparse >= sparse for each in searches):
+        (count, k), sparse = best.squares.shape, scipy.sparse.issparse(self._queries)
+        worth_capping = k >= _LONG_LIST and count >= _MANY_LISTS
+        if worth_capping and all(each.tree is None and each.sparse >= sparse for each in searches):
             rounds = (self._total // max(64, 16 * len(searches))).bit_length() or 1
             for start, stop in pairwise([0.0, *0.5 ** np.arange(rounds)[::-1]]):
                 for search in searches:

@@ -28,7 +28,7 @@ def test_ties_go_to_the_first_row_by_tree_and_by_product(width, k):
 def test_long_lists_that_were_capped_too_tightly_start_again(form, monkeypatch):
     monkeypatch.setattr(nearest, "_likely_rank", lambda expected: int(expected + 3))
     X = np.random.default_rng(0).integers(0, 9, (600, 40)).astype(float)
-    assert_exact(X, X[:40], 50, RowSearch(form(X)), form(X[:40]))
+    assert_exact(X, X[:130], 50, RowSearch(form(X)), form(X[:130]))
 
 
 @pytest.mark.parametrize(("scale", "apart"), [(1, 0), (1, 1e5), (1e-24, 0), (1e19, 0)])
