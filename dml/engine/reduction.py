@@ -71,18 +71,25 @@ class Reduction(ABC, Generic[Result]):
         return length * (8 if form.density is None else 40 * form.density)
 
 
-@dataclass(frozen=True, eq=False)
-class Work:
-    """A reduction over a window of a view; None means all rows or all columns."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Asking:
+    """How a reduction is asked for."""
 
-    view: View
-    reduction: Reduction
+    # A window; None means all rows or all columns.
     rows: range | None = None
     columns: range | None = None
     # Memory that the asker holds during the pass, with the reduction's own arrays.
     held_bytes: int = 0
-    # An error gives a `Failure`, and the other works of the pass go on.
+    # An error gives a `Failure`, and the other works of the pass go on: see `catching`.
     may_fail: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Work(Asking):
+    """A reduction over a view. It goes to workers, so it has no names."""
+
+    view: View
+    reduction: Reduction
 
     @property
     def result_bytes(self) -> int:

@@ -1,31 +1,27 @@
 """Solvers are generators: they yield requests, and are sent the results."""
 
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias, TypeVar
 
 from dml.engine.matrix import Matrix
-from dml.engine.reduction import Reduction, Work
+from dml.engine.reduction import Asking, Reduction, Work
 
 Result = TypeVar("Result")
+_ASKING = [field.name for field in fields(Asking)]
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class Request(Asking):
     """A reduction over a matrix, or over a window of it. Its result is None if it saw no data."""
 
     matrix: Matrix
     reduction: Reduction
-    rows: range | None = None
-    columns: range | None = None
-    # Memory that the solver holds during the pass, with the reduction's own arrays.
-    held_bytes: int = 0
-    # An error in the pass gives a `Failure` as the result: see `catching`.
-    may_fail: bool = False
 
     @property
     def work(self) -> Work:
-        return Work(self.matrix.view, self.reduction, self.rows, self.columns, self.held_bytes, self.may_fail)
+        asking = {name: getattr(self, name) for name in _ASKING}
+        return Work(self.matrix.view, self.reduction, **asking)
 
 
 # Equal requests share one result, so a solver never writes to what it is sent.
