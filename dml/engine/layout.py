@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -23,6 +23,8 @@ REGION_BYTES = 16_000_000
 _TASK_BYTES = 48_000_000
 # Enough for a thread to take 600 MB a second from a store that answers in 50 ms.
 _AHEAD_BYTES = 32_000_000
+# Making, sending and merging a state costs as much as reading as many bytes.
+_READ_PER_STATE = 16
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
 _SLAB_BYTES = 24_000_000, 128_000_000
 _FEWEST_TASKS, MOST_TASKS = 8, 4096
@@ -46,7 +48,8 @@ class Layout:
 def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     """Plan one pass for `works`, which have one source and do not need both rows and columns.
 
-    Under pressure it gives up large slabs, then the number of tasks, then threads.
+    Under pressure it gives up the number of tasks, then large slabs, then threads. A cluster gives up
+    its many tasks last, since workers would be idle.
     """
     source = works[0].view.source
     whole_axis = next((1 - work.panels.value for work in works if work.panels.value is not None), None)
@@ -60,7 +63,8 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
     wanted = _wanted_tiles(works)
     needed = 0
-    for threads, squeeze in _concessions(budget.threads):
+    rounds = (True, False) if budget.on_cluster else (False,)
+    for keeps_tasks, (threads, squeeze) in product(rounds, _concessions(budget.threads)):
         region_bytes = min(max(REGION_BYTES, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
         spans = group_tiles(source, wanted, whole_axis, region_bytes / cell_bytes)
         regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
@@ -70,7 +74,10 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
         slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
         loaded = extent[0] * extent[1] * cell_bytes
         ahead = _ahead_bytes(source, loaded, squeeze)
-        for tasks in _task_counts(source, len(regions), loaded, sum(states), threads):
+        counts = _task_counts(source, len(regions), loaded, sum(states), threads)
+        if keeps_tasks and counts[0] > 8 * budget.threads:
+            counts = counts[:1] if squeeze <= 8 else []
+        for tasks in counts:
             busy = min(threads, tasks)
             # Dask may load the next tiles of a streamed source while a task works on these.
             each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
@@ -123,7 +130,7 @@ def _task_counts(source: Source, regions: int, loaded: float, states: int, threa
     if source.streamed:
         return [regions]
     # On a worker, each task waits one round trip for its first chunks.
-    worthwhile = regions * loaded / max((1 + source.is_remote) * _TASK_BYTES, 8 * states)
+    worthwhile = regions * loaded / max((1 + source.is_remote) * _TASK_BYTES, _READ_PER_STATE * states)
     # A multiple of four keeps the usual numbers of threads busy to the end.
     tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), MOST_TASKS)
     tasks = regions if regions < 1.5 * tasks else tasks

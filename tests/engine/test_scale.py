@@ -1,16 +1,22 @@
 """Counts and sizes at 100,000 chunks of 100 MB."""
 
+from dataclasses import fields
 from unittest import mock
 
+import numpy as np
 import pytest
+from dask.sizeof import sizeof
 
 from benchmarks.phantom import CountRows, Phantom, bytes_moved, count_rows, graph_sizes, pass_over
 from dml.engine import drive
 from dml.engine.budget import Budget
 from dml.engine.cells import Tiling
+from dml.engine.job import Partial
 from dml.engine.layout import lay_out
 from dml.engine.reduction import Work
+from dml.engine.report import Reads
 from dml.engine.view import View
+from dml.reductions.moments import Moments
 from tests.support.faults import slow
 
 CHUNKS = 100_000
@@ -38,7 +44,18 @@ def test_the_graph_is_small_and_fills_a_hundred_workers(plan):
 def test_large_states_do_not_leave_a_cluster_one_workers_tasks():
     gram = CountRows(800_000_000)
     assert len(pass_over(CHUNKS, gram, Budget(WORKER.limit, 1)).runs) == 1
-    assert len(pass_over(CHUNKS, gram, Budget(WORKER.limit, 1, on_cluster=True)).runs) > 1000
+    assert len(pass_over(CHUNKS, gram, Budget(WORKER.limit, 1, on_cluster=True)).runs) >= 4 * 100
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_cluster_gives_up_slabs_and_threads_before_its_tasks(threads):
+    budget = Budget(425_000_000 * threads, threads, on_cluster=True)
+    assert len(pass_over(CHUNKS // 10, CountRows(60_000_000), budget).runs) > 500
+
+
+def test_dask_knows_the_size_of_a_state():
+    state = Moments(*[np.zeros(10**5)] * len(fields(Moments)))
+    assert sizeof(Partial([state, None], Reads())) == pytest.approx(len(vars(state)) * 8e5, rel=0.01)
 
 
 def test_works_share_a_pass_only_while_it_fills_the_cluster():
