@@ -35,7 +35,7 @@ def code_parts(value: Code) -> list[Any]:
         return [value.__module__, value.__qualname__, content]
     # A decorator copies `__module__` from the function that it wraps.
     release = _release(value.__globals__.get("__name__", ""))
-    parts = [value.__module__, value.__qualname__, value.__defaults__, value.__kwdefaults__]
+    parts: list[Any] = [value.__module__, value.__qualname__, value.__defaults__, value.__kwdefaults__]
     parts.append([_held(cell) for cell in value.__closure__ or ()])
     if release:
         return [*parts, release, value.__code__.co_firstlineno]
