@@ -16,6 +16,8 @@ from benchmarks.sweep.estimators import ESTIMATORS
 from benchmarks.sweep.quality import FEW, Fit, dense
 
 QUICK_SECONDS, MOST_RUNS = 0.15, 5
+# A first run pays for fresh pages, which can triple a job this short.
+SHORT_SECONDS = 0.4
 Clock = Callable[[], float]
 
 
@@ -50,7 +52,8 @@ def best_time(clock: Clock, prepare: Callable[[], Callable[[], Any]], runs: int 
             result = job()
             times.append(clock() - start)
         runs += bool(compiling.buffer) or len(sys.modules) > modules
-        if len(times) >= runs and sum(times[runs - 1 :]) > QUICK_SECONDS:
+        least = runs + (len(times) == 1 and times[0] < SHORT_SECONDS)
+        if len(times) >= least and sum(times[runs - 1 :]) > QUICK_SECONDS:
             break
     return min(times), result
 
