@@ -18,8 +18,8 @@ from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import Array, result_dtype
 from dml.reductions.finite import RequireFinite
 from dml.reductions.moments import ColumnMoments
-from dml.solvers.landmark_basis import LandmarkBasis
-from dml.solvers.landmarks import count_rows, draw_landmarks
+from dml.solvers.kernels.landmark_basis import LandmarkBasis
+from dml.solvers.kernels.landmarks import count_rows, draw_landmarks
 from dml.transforms.cosine_features import CosineFeatures
 from dml.transforms.kernel_map import KernelMap
 

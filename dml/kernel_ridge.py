@@ -24,8 +24,8 @@ from dml.engine.solver import Solver
 from dml.linear_model.penalised import check_numbers
 from dml.linear_model.ridge import Ridge
 from dml.numerics.arrays import Array, result_dtype
-from dml.solvers.kernel_systems import DualSystem, from_raw_values
-from dml.solvers.landmark_basis import LandmarkBasis
+from dml.solvers.kernels.landmark_basis import LandmarkBasis
+from dml.solvers.kernels.systems import DualSystem, from_raw_values
 from dml.transforms.kernel_map import KernelMap
 
 __all__ = ["KernelRidge"]

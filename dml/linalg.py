@@ -19,9 +19,9 @@ from dml.numerics.hashing import random_uniform
 from dml.numerics.spectra import component_signs
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
-from dml.solvers.principal_axes import AxesProblem
 from dml.solvers.sides import FeatureSide
-from dml.solvers.spectrum_goal import Goal
+from dml.solvers.spectrum.goal import Goal
+from dml.solvers.spectrum.principal_axes import AxesProblem
 from dml.storage.block import Block
 from dml.transforms.offset import Offset
 from dml.transforms.product import Product

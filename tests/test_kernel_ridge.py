@@ -15,7 +15,8 @@ import dml
 from dml.cli import main
 from dml.kernel_ridge import KernelRidge
 from dml.model_selection import GridSearchCV, cross_val_predict
-from dml.solvers import kernel_systems, sides
+from dml.solvers import sides
+from dml.solvers.kernels import systems as kernel_systems
 from dml.solvers.precision import Precision
 from tests.support import to_zarr
 from tests.support.kernels import curved, landmark_features

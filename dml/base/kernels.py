@@ -15,10 +15,10 @@ from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array
-from dml.numerics.kernel_functions import KernelFunction
+from dml.numerics.embedding.kernel_functions import KernelFunction
 from dml.numerics.summaries import Gram
 from dml.reductions.scatter import Scatter
-from dml.solvers.landmarks import Landmarks, count_rows, draw_landmarks, draw_rows, landmark_request
+from dml.solvers.kernels.landmarks import Landmarks, count_rows, draw_landmarks, draw_rows, landmark_request
 from dml.transforms.checked_columns import checked_selection
 from dml.transforms.kernel_map import KernelMap
 

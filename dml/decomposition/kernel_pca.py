@@ -20,10 +20,10 @@ from dml.engine.report import Meter, Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.kernel_axes import KernelAxes, kernel_axes
-from dml.solvers.kernel_components import exact_axes, landmark_axes, widened
-from dml.solvers.landmark_basis import LandmarkBasis
-from dml.solvers.landmarks import Landmarks
+from dml.numerics.embedding.kernel_axes import KernelAxes, kernel_axes
+from dml.solvers.kernels.components import exact_axes, landmark_axes, widened
+from dml.solvers.kernels.landmark_basis import LandmarkBasis
+from dml.solvers.kernels.landmarks import Landmarks
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.kernel_map import KernelMap

@@ -14,8 +14,8 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.numerics.arrays import Array
-from dml.solvers.principal_axes import SOLVERS, AxesProblem
-from dml.solvers.spectrum_goal import Goal
+from dml.solvers.spectrum.goal import Goal
+from dml.solvers.spectrum.principal_axes import SOLVERS, AxesProblem
 
 
 class LinearAxes(Transformer):

@@ -15,7 +15,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.reductions.standardising import Standardising
-from dml.solvers.principal_axes import Axes, AxesProblem
+from dml.solvers.spectrum.principal_axes import Axes, AxesProblem
 from dml.transforms.offset import Offset
 from dml.transforms.product import Product
 

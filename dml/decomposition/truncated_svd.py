@@ -12,8 +12,8 @@ from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.summaries import GramTimes
 from dml.reductions.standardising import Standardising
-from dml.solvers.principal_axes import Axes, AxesProblem
 from dml.solvers.sides import FeatureSide
+from dml.solvers.spectrum.principal_axes import Axes, AxesProblem
 from dml.transforms.product import Product
 
 # The relative error that `explained_variance_` may have before a further pass measures it.

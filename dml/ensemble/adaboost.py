@@ -22,7 +22,7 @@ from dml.engine.solver import Solver
 from dml.ensemble.members import Ensemble, answer
 from dml.ensemble.rounds import ROW_BYTES, Rounds, TreeRounds
 from dml.numerics.arrays import Array, result_dtype
-from dml.solvers.binning import scratch_folder
+from dml.solvers.trees.binning import scratch_folder
 from dml.transforms.best_column import BestColumn
 from dml.transforms.boosted import SammeScores, WeightedMedian
 from dml.transforms.branches import side_by_side

@@ -16,9 +16,9 @@ from dml.engine.solver import Solver, ask
 from dml.ensemble.members import answer, answerable
 from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import Array
-from dml.solvers.binning import Binned, binned
-from dml.solvers.tree_growth import grow_trees
-from dml.solvers.tree_room import make_room
+from dml.solvers.trees.binning import Binned, binned
+from dml.solvers.trees.growth import grow_trees
+from dml.solvers.trees.room import make_room
 from dml.storage.scratch import ScratchFolder
 from dml.transforms.tree_outputs import CodedPrediction
 from dml.tree.decision_tree import DecisionTree

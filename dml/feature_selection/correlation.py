@@ -15,7 +15,7 @@ from dml.engine.report import Meter, Report
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.column_scores import centred_targets
+from dml.numerics.regression.column_scores import centred_targets
 from dml.reductions.column_products import ColumnProducts
 from dml.reductions.correlations import Strongest, StrongestCorrelations, correlations, strongest
 

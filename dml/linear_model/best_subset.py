@@ -11,9 +11,9 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model.selecting import SelectingRegressor, column_names
 from dml.numerics.arrays import Array
-from dml.numerics.greedy_path import Stop
-from dml.numerics.subsets import best_subsets, path_through
-from dml.solvers.greedy_tall import from_factor
+from dml.numerics.regression.greedy_path import Stop
+from dml.numerics.regression.subsets import best_subsets, path_through
+from dml.solvers.greedy.tall import from_factor
 from dml.solvers.precision import Precision
 from dml.solvers.regression_moments import RegressionSide
 

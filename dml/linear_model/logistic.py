@@ -18,10 +18,10 @@ from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.log_loss import score_count
+from dml.numerics.regression.log_loss import score_count
 from dml.reductions.moments import ColumnMoments
-from dml.solvers.logistic import fit_logistic, plan_logistic
-from dml.solvers.logistic_problem import Model, Problem, Solution
+from dml.solvers.logistic.fitting import fit_logistic, plan_logistic
+from dml.solvers.logistic.problem import Model, Problem, Solution
 from dml.transforms.best_column import IsPositive
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.softmax import Softmax

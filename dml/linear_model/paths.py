@@ -12,10 +12,10 @@ from dml.engine.solver import Solver
 from dml.linear_model.penalised import check_iteration, warn_not_converged
 from dml.linear_model.sparse_penalty import alpha_grid, grid_size, net_penalties
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.column_groups import ColumnGroups
-from dml.numerics.sparse_fit import Descent
-from dml.solvers.linear_choice import choose, lasso_routes
-from dml.solvers.linear_route import Models
+from dml.numerics.regression.column_groups import ColumnGroups
+from dml.numerics.regression.sparse_fit import Descent
+from dml.solvers.linear.choice import choose, lasso_routes
+from dml.solvers.linear.route import Models
 
 
 def enet_path(

@@ -16,9 +16,9 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
-from dml.solvers.linear_choice import Choice, choose
-from dml.solvers.linear_route import Models, Penalties, Route
-from dml.solvers.linear_validation import Validation
+from dml.solvers.linear.choice import Choice, choose
+from dml.solvers.linear.route import Models, Penalties, Route
+from dml.solvers.linear.validation import Validation
 
 
 class PenalisedRegressor(LinearRegressor):

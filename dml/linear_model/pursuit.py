@@ -17,9 +17,9 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model.selecting import SelectingRegressor, reported
 from dml.numerics.arrays import Array
-from dml.numerics.greedy_path import Path, Rule, Stop
-from dml.solvers.greedy import GreedyPlan
-from dml.solvers.greedy_problem import GreedyProblem
+from dml.numerics.regression.greedy_path import Path, Rule, Stop
+from dml.solvers.greedy.plan import GreedyPlan
+from dml.solvers.greedy.problem import GreedyProblem
 
 _STEPS_PER_COLUMN = 10
 

@@ -14,10 +14,10 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model.selecting import SelectingRegressor, observations, reported, sparse_size
 from dml.numerics.arrays import Array
-from dml.numerics.greedy_path import Rule, Stop
-from dml.solvers.greedy import GreedyPlan
-from dml.solvers.greedy_problem import GreedyProblem
-from dml.solvers.greedy_tall import select_tall
+from dml.numerics.regression.greedy_path import Rule, Stop
+from dml.solvers.greedy.plan import GreedyPlan
+from dml.solvers.greedy.problem import GreedyProblem
+from dml.solvers.greedy.tall import select_tall
 
 
 class OrthogonalMatchingPursuitCV(SelectingRegressor):

@@ -18,11 +18,11 @@ from dml.linear_model.penalised import (
     held_out_weights,
 )
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.column_groups import ColumnGroups
-from dml.numerics.sparse_fit import Descent
-from dml.solvers.linear_choice import lasso_routes, ridge_routes
-from dml.solvers.linear_route import Models, Penalties, Route
-from dml.solvers.linear_validation import Validation
+from dml.numerics.regression.column_groups import ColumnGroups
+from dml.numerics.regression.sparse_fit import Descent
+from dml.solvers.linear.choice import lasso_routes, ridge_routes
+from dml.solvers.linear.route import Models, Penalties, Route
+from dml.solvers.linear.validation import Validation
 
 _MAX_ITER = 1000
 _SCORINGS = None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error"

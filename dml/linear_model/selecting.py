@@ -14,8 +14,8 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample, are_counts
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
-from dml.numerics.greedy_path import Criterion, Path, Stop
-from dml.solvers.greedy_problem import Selection
+from dml.numerics.regression.greedy_path import Criterion, Path, Stop
+from dml.solvers.greedy.problem import Selection
 from dml.transforms.checked_columns import CheckedColumns
 from dml.transforms.columns import select_columns
 

@@ -20,12 +20,12 @@ from dml.linear_model.penalised import (
     held_out_weights,
 )
 from dml.numerics.arrays import Array
-from dml.numerics.column_groups import ColumnGroups
-from dml.numerics.sparse_fit import Descent
-from dml.solvers.lasso_tall import SparseRoute
-from dml.solvers.linear_choice import lasso_routes, ridge_routes
-from dml.solvers.linear_route import Models, Penalties, Route
-from dml.solvers.linear_validation import Validation
+from dml.numerics.regression.column_groups import ColumnGroups
+from dml.numerics.regression.sparse_fit import Descent
+from dml.solvers.linear.choice import lasso_routes, ridge_routes
+from dml.solvers.linear.lasso_tall import SparseRoute
+from dml.solvers.linear.route import Models, Penalties, Route
+from dml.solvers.linear.validation import Validation
 
 
 class SparseRegressor(PenalisedRegressor):

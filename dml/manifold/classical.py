@@ -14,9 +14,9 @@ from dml.engine.solver import Solver, together
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.placing import Triangulated
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.classical_scaling import classical_scaling
+from dml.numerics.embedding.classical_scaling import classical_scaling
 from dml.numerics.spectra import component_signs
-from dml.solvers.landmarks import count_rows, draw_landmarks
+from dml.solvers.kernels.landmarks import count_rows, draw_landmarks
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.product import Product

@@ -21,7 +21,7 @@ from dml.manifold.metric import Metric
 from dml.manifold.placing import Placing
 from dml.manifold.table import read_table, require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype
-from dml.solvers.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
+from dml.solvers.kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
 from dml.transforms.checked_columns import checked_selection
 
 _ANCHORS_AN_AXIS = 16

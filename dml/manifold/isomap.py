@@ -13,8 +13,8 @@ from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.metric import Linker, Metric
 from dml.manifold.placing import AlongGraph
 from dml.numerics.arrays import Array
-from dml.numerics.classical_scaling import classical_scaling
-from dml.numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
+from dml.numerics.embedding.classical_scaling import classical_scaling
+from dml.numerics.embedding.geodesics import Edges, bridges, graph_parts, shortest_paths
 from dml.numerics.spectra import component_signs
 
 _MOST_PARTS = 500

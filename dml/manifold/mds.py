@@ -12,8 +12,8 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.placing import LeastStress
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.classical_scaling import classical_scaling
-from dml.numerics.smacof import Ranking, smacof
+from dml.numerics.embedding.classical_scaling import classical_scaling
+from dml.numerics.embedding.smacof import Ranking, smacof
 
 
 class MDS(Embedding):

@@ -9,8 +9,8 @@ from sklearn.metrics import pairwise_distances
 
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.distances import as_operand, squared_distances
-from dml.numerics.geodesics import Edges
-from dml.numerics.nearest import RowSearch
+from dml.numerics.embedding.geodesics import Edges
+from dml.numerics.neighbors.nearest import RowSearch
 
 _TAKE_SPARSE = ("cityblock", "cosine", "l1", "manhattan")
 

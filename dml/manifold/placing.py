@@ -9,8 +9,8 @@ from dml.engine.view import Form, Reach, Transform
 from dml.manifold.metric import Linker, Metric
 from dml.manifold.table import ROUNDING
 from dml.numerics.arrays import Array, Values, result_dtype
-from dml.numerics.geodesics import extend_paths
-from dml.numerics.smacof import place_by_stress
+from dml.numerics.embedding.geodesics import extend_paths
+from dml.numerics.embedding.smacof import place_by_stress
 from dml.storage.block import Block
 
 # Rows are placed some at a time, because each needs a distance to every reference row.

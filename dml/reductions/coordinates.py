@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.numerics.design import Design
+from dml.numerics.regression.design import Design
 from dml.reductions.moments import Moments
 from dml.storage.block import Block
 

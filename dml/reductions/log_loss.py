@@ -10,9 +10,9 @@ from dml.engine.reduction import Panels, Reduction
 from dml.engine.sample import Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.design import Design
 from dml.numerics.hashing import random_uniform
-from dml.numerics.log_loss import log_loss, margin_range, score_count
+from dml.numerics.regression.design import Design
+from dml.numerics.regression.log_loss import log_loss, margin_range, score_count
 from dml.reductions.coordinates import Columns
 from dml.storage.block import Block
 

@@ -13,7 +13,7 @@ from dml.engine.reduction import Panels
 from dml.engine.stacking import Stackable
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
-from dml.numerics.column_scores import TIE, Probe, centred, first_best
+from dml.numerics.regression.column_scores import TIE, Probe, centred, first_best
 from dml.storage.block import Block
 
 # Temporaries of this many cells stay in cache.

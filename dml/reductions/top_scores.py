@@ -10,7 +10,7 @@ from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.stacking import Stackable
 from dml.engine.view import Form
 from dml.numerics.arrays import Array
-from dml.numerics.column_scores import TIE, Probe, first_best
+from dml.numerics.regression.column_scores import TIE, Probe, first_best
 from dml.reductions.column_products import ColumnProducts
 from dml.storage.block import Block
 

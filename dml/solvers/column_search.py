@@ -11,7 +11,7 @@ from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import as_dense
-from dml.numerics.column_scores import Probe
+from dml.numerics.regression.column_scores import Probe
 from dml.reductions.top_columns import Found, TopColumns
 from dml.reductions.top_scores import TopScores
 from dml.transforms.columns import select_columns

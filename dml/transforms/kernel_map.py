@@ -8,7 +8,7 @@ import numpy as np
 from dml.engine.signature import signature
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, result_dtype
-from dml.numerics.kernel_functions import KernelFunction
+from dml.numerics.embedding.kernel_functions import KernelFunction
 from dml.storage.block import Block
 
 # Kernel values are made and used in pieces. Each piece also sweeps the landmarks, so it has many rows.

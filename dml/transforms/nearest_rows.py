@@ -16,9 +16,9 @@ from dml.engine.budget import Budget
 from dml.engine.layout import even_parts
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import FLOAT64, Values
-from dml.numerics.nearest import Queries, on_sphere
-from dml.numerics.screening import buffer_bytes, slices
-from dml.numerics.shortlists import Shortlists
+from dml.numerics.neighbors.nearest import Queries, on_sphere
+from dml.numerics.neighbors.screening import buffer_bytes, slices
+from dml.numerics.neighbors.shortlists import Shortlists
 from dml.storage.block import Block
 from dml.storage.kept_array import SHARE_IN_MEMORY
 from dml.transforms.stored_rows import StoredRows

@@ -13,7 +13,7 @@ import scipy.sparse
 from dml.engine.budget import Budget
 from dml.engine.sample import are_counts
 from dml.numerics.arrays import Array, Values
-from dml.numerics.nearest import TREE_COLUMNS, RowSearch, on_sphere
+from dml.numerics.neighbors.nearest import TREE_COLUMNS, RowSearch, on_sphere
 from dml.storage.kept_array import KeptArray, pickles_need_values
 from dml.storage.source import Reading, Source, Tile
 

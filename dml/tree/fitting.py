@@ -21,10 +21,10 @@ from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 from dml.reductions.tree_rows import TreeRows, class_totals
-from dml.solvers.binning import binned, scratch_folder, survey
-from dml.solvers.sapling import Seed
-from dml.solvers.tree_growth import SHALLOW, SORTED_COPIES, grow_trees
-from dml.solvers.tree_room import Room, make_room
+from dml.solvers.trees.binning import binned, scratch_folder, survey
+from dml.solvers.trees.growth import SHALLOW, SORTED_COPIES, grow_trees
+from dml.solvers.trees.room import Room, make_room
+from dml.solvers.trees.sapling import Seed
 from dml.tree.parameters import rules_of
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from dml.linear_model import Ridge
 from dml.model_selection import cross_val_score
 from dml.pipeline import make_pipeline
 from dml.preprocessing import FunctionTransformer, StandardScaler
-from dml.solvers.subtrees import GrowSubtree, GrowTree
+from dml.solvers.trees.subtrees import GrowSubtree, GrowTree
 from tests.support import as_storage, to_zarr
 from tests.support.faults import Stopped, counting_regions, finish, resume, slow, spilling_trees, stop
 

@@ -12,7 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 import dml
 from dml.linear_model import LogisticRegression
 from dml.model_selection import cross_validate
-from dml.solvers import logistic, logistic_curvature, logistic_wide
+from dml.solvers.logistic import curvature as logistic_curvature
+from dml.solvers.logistic import fitting as logistic
+from dml.solvers.logistic import wide as logistic_wide
 from tests.support import as_storage, counted, to_zarr
 
 pytestmark = pytest.mark.filterwarnings(

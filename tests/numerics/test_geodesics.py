@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
-from dml.numerics.geodesics import Edges, shortest_paths
+from dml.numerics.embedding.geodesics import Edges, shortest_paths
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import KernelPCA
 
-from dml.numerics.kernel_axes import kernel_axes
+from dml.numerics.embedding.kernel_axes import kernel_axes
 
 
 @pytest.mark.parametrize("size", [40, 300])

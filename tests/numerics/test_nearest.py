@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-from dml.numerics import nearest, screening
-from dml.numerics.nearest import RowSearch
+from dml.numerics.neighbors import nearest, screening
+from dml.numerics.neighbors.nearest import RowSearch
 
 
 def assert_exact(X, Q, k, search=None, queries=None):

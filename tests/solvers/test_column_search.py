@@ -6,7 +6,7 @@ import dml
 from dml.engine.drive import drive
 from dml.engine.report import Meter
 from dml.engine.solver import together
-from dml.numerics.column_scores import Probe
+from dml.numerics.regression.column_scores import Probe
 from dml.solvers.column_search import ColumnSearch
 from tests.support import as_storage
 

@@ -14,12 +14,12 @@ from dml.engine.rechunk import Rechunked
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.linear_model import OrthogonalMatchingPursuit, OrthogonalMatchingPursuitCV
-from dml.numerics.greedy_path import Rule, Stop
+from dml.numerics.regression.greedy_path import Rule, Stop
 from dml.solvers.column_search import ColumnSearch
-from dml.solvers.greedy_large import select_large
-from dml.solvers.greedy_problem import GreedyProblem
-from dml.solvers.greedy_tall import select_tall
-from dml.solvers.greedy_wide import select_wide
+from dml.solvers.greedy.large import select_large
+from dml.solvers.greedy.problem import GreedyProblem
+from dml.solvers.greedy.tall import select_tall
+from dml.solvers.greedy.wide import select_wide
 from tests.support import to_zarr
 from tests.support.selection import (
     greedy_order,

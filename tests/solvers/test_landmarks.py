@@ -6,7 +6,7 @@ from dml.engine.drive import drive
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import together
 from dml.numerics.arrays import as_dense
-from dml.solvers.landmarks import draw_landmarks, draw_rows
+from dml.solvers.kernels.landmarks import draw_landmarks, draw_rows
 from tests.support import as_storage
 
 X = np.random.default_rng(0).normal(size=(900, 6))

@@ -7,7 +7,9 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from dml.decomposition import PCA, TruncatedSVD
-from dml.solvers import principal_axes, sides, sketched_spectrum
+from dml.solvers import sides
+from dml.solvers.spectrum import principal_axes
+from dml.solvers.spectrum import sketched as sketched_spectrum
 from tests.support import counted, to_zarr
 from tests.support.spectra import assert_right, low_rank, true_variances, with_singular_values
 

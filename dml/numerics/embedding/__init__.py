@@ -1,0 +1,1 @@
+"""Kernels and distances, and the coordinates that follow from them."""

@@ -1,0 +1,1 @@
+"""Fitting linear models to what is in memory."""

@@ -1,0 +1,1 @@
+"""Kernel methods, and the landmarks that stand for the rows."""

@@ -1,0 +1,1 @@
+"""Leading eigenpairs of a cross-product, for PCA and the SVD."""

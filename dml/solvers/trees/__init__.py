@@ -1,0 +1,1 @@
+"""Growing trees within the memory limit."""
