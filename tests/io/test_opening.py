@@ -140,3 +140,22 @@ class Opener(BaseEstimator):
 )
 def test_errors_are_worded_as_scikit_learn_expects(check):
     check("Opener", Opener())
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_an_xarray_variable_stays_lazy_until_its_owner_loads_it(cache, tmp_path, monkeypatch):
+    values = np.arange(12.0).reshape(4, 3)
+    made = xr.DataArray(values, dims=("row", "column"), name="v")
+    made.to_zarr(tmp_path / "v.zarr", zarr_format=2)
+    made.to_netcdf(tmp_path / "v.nc", engine="scipy")
+    assert dml.open(made).source.in_memory
+    assert dml.open(made.T[1:]).source.in_memory
+    for name, engine in (("v.zarr", "zarr"), ("v.nc", "scipy")):
+        with xr.open_dataset(tmp_path / name, engine=engine, chunks=None, cache=cache) as stored:
+            with monkeypatch.context() as patch:
+                # Any read of a chunk would now fail.
+                patch.setattr(zarr.storage.LocalStore, "get", None)
+                lazy = dml.open(stored["v"])
+            assert not lazy.source.in_memory
+            np.testing.assert_array_equal(lazy.to_dask().compute(), values)
+            assert dml.open(stored["v"].load()).source.in_memory

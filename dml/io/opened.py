@@ -1,0 +1,26 @@
+"""What each way of opening gives: a source with its names."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from dml.storage.encoding import Encoding
+from dml.storage.names import Names
+from dml.storage.source import Source
+from dml.storage.wrappers import Decoded, Transposed
+
+
+class Opened(NamedTuple):
+    source: Source
+    row_names: Names = None
+    feature_names: Names = None
+    # As in `Field`.
+    labelled: Callable[[], Any] | None = None
+
+    def transposed(self) -> "Opened":
+        return Opened(Transposed(self.source), self.feature_names, self.row_names)
+
+    def with_rows(self, axis: int) -> "Opened":
+        return self.transposed() if axis else self
+
+    def decoded(self, encoding: Encoding) -> "Opened":
+        return self._replace(source=Decoded(self.source, encoding)) if encoding.changes_values else self

@@ -1,0 +1,96 @@
+"""Open what is stored: Zarr in each of its layouts, and files that hold one array."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dml.engine.budget import Budget
+from dml.io.fields import stored_variable
+from dml.io.files import fingerprint_of
+from dml.io.objects import is_instance, open_array_like
+from dml.io.opened import Opened
+from dml.storage.anndata_layout import anndata_names, is_coded_column, read_column
+from dml.storage.checks import row_axis
+from dml.storage.dask_array import DaskSource
+from dml.storage.encoding import Encoding, cf_encoding
+from dml.storage.files.arrays import open_array
+from dml.storage.files.locating import File
+from dml.storage.names import as_names, flattened_names
+from dml.storage.vcf_layout import dosage_source, is_genotypes, vcf_names
+from dml.storage.zarr_array import written_by_dml, zarr_source
+from dml.storage.zarr_groups import find_matrix
+from dml.storage.zarr_location import Place, locate
+from dml.storage.zarr_names import dimension_names, label_loaders
+from dml.storage.zarr_sparse import SparseSource
+
+
+def is_zarr(source: Any) -> bool:
+    if isinstance(source, np.ndarray):
+        return False
+    if isinstance(source, str | os.PathLike) or is_instance(source, "upath", "UPath"):
+        return True
+    return is_instance(source, "zarr", "Array", "Group") or is_instance(source, "zarr.abc.store", "Store")
+
+
+def open_zarr(
+    source: Any,
+    member: str | None,
+    rows: int | str | None,
+    missing: tuple[float, ...],
+    absent_chunks: str,
+    storage_options: Mapping[str, Any] | None,
+) -> Opened:
+    node = source if is_instance(source, "zarr", "Array", "Group") else None
+    place, found = find_matrix(locate(source, storage_options), member, node)
+    if is_coded_column(found):
+        opened = open_array_like(read_column(place, found), rows)
+    elif isinstance(found, zarr.Group):
+        opened = Opened(SparseSource(place, found, absent_chunks))
+    elif is_genotypes(place, found):
+        dosages = dosage_source(place, found, absent_chunks)
+        opened = Opened(dosages, *vcf_names(place, dosages.shape))
+        return opened.with_rows(row_axis(rows, 2, ("samples", "variants"))).decoded(Encoding(missing))
+    else:
+        opened = _open_stored_array(place, found, rows, missing, absent_chunks)
+        if names := anndata_names(place, found.shape):
+            return Opened(opened.source, *(names[::-1] if row_axis(rows, found.ndim) else names))
+        return opened
+    shape = opened.source.shape[: opened.source.stored_ndim]
+    opened = Opened(opened.source, *anndata_names(place, shape) or ())
+    return opened.with_rows(row_axis(rows, len(shape))).decoded(Encoding(missing))
+
+
+def _open_stored_array(
+    place: Place, array: "zarr.Array[Any]", rows: int | str | None, missing: tuple[float, ...], absent: str
+) -> Opened:
+    dimensions = dimension_names(array)
+    axis = row_axis(rows, array.ndim, dimensions)
+    loaders = label_loaders(place, array, written_by_dml(place, array))
+    axes = list(zip(dimensions, array.shape, loaders, strict=True))
+    row_names = axes.pop(axis)[2]
+    labelled = partial(stored_variable, place, array, axis) if all(dimensions) else None
+    return Opened(
+        zarr_source(place, array, axis, missing, absent), row_names, flattened_names(axes), labelled
+    )
+
+
+def open_array_file(
+    file: File, member: str | None, rows: int | str | None, missing: tuple[float, ...]
+) -> Opened:
+    values, labels, attributes = open_array(file, member, Budget.here().limit)
+    axis = row_axis(rows, values.ndim, [name for name, _ in labels])
+    axes = [
+        (name, length, None if names is None else partial(as_names, names))
+        for (name, names), length in zip(labels, values.shape, strict=True)
+    ]
+    row_names, source = axes.pop(axis)[2], open_array_like(values, axis).source
+    if isinstance(source, DaskSource):
+        source.origin = fingerprint_of(file), member or file.member, axis
+    encoding = cf_encoding(attributes, source.dtype, None, str(file))
+    encoding = replace(encoding, missing=encoding.missing + missing)
+    return Opened(source, row_names, flattened_names(axes)).decoded(encoding)
