@@ -17,9 +17,10 @@ from dml.io.writing import NamedArray, inputs_of
 from dml.numerics.arrays import Values
 from dml.storage.anndata_writing import write_sparse
 from dml.storage.appending import chunk_shape
+from dml.storage.drafts import Draft
 from dml.storage.files.locating import find_file
 from dml.storage.files.tables import TableOptions
-from dml.storage.publish import Draft, publish
+from dml.storage.publish import publish
 from dml.storage.source import Reading, Source, regular_edges
 from dml.storage.targets import Target
 

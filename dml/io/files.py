@@ -9,11 +9,12 @@ from tqdm.auto import tqdm
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
+from dml.storage.drafts import Draft
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
 from dml.storage.files.locating import File
 from dml.storage.files.tables import TableOptions, open_table
 from dml.storage.fingerprints import Fingerprint, note_origin
-from dml.storage.publish import Draft, publish
+from dml.storage.publish import publish
 from dml.storage.scratch import ScratchFolder
 from dml.storage.targets import Target
 

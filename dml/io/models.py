@@ -14,8 +14,9 @@ from dml.io.flattening import Flattener
 from dml.io.rebuilding import Rebuilder
 from dml.io.results import MODEL, read_manifest
 from dml.numerics.arrays import Array
+from dml.storage.drafts import Draft
 from dml.storage.kept_array import KeptArray
-from dml.storage.publish import Draft, publish
+from dml.storage.publish import publish
 from dml.storage.targets import Target
 from dml.storage.written import create_group, put_array, read_array
 

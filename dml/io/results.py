@@ -11,7 +11,8 @@ from typing import Any
 from zarr.storage import MemoryStore
 
 import dml
-from dml.storage.publish import Draft, publish
+from dml.storage.drafts import Draft
+from dml.storage.publish import publish
 from dml.storage.targets import MANIFEST, Target
 
 FORMAT = 1

@@ -15,8 +15,9 @@ from dml.engine.tiling import for_each_tile, natural_chunks
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
+from dml.storage.drafts import Draft
 from dml.storage.names import as_names, given_names
-from dml.storage.publish import Draft, publish
+from dml.storage.publish import publish
 from dml.storage.source import regular_edges
 from dml.storage.written import (
     DIMENSIONS,

@@ -15,8 +15,8 @@ from dml.pipeline.axes import InputAxes, input_axes
 from dml.storage.additions import add_members, check_additions
 from dml.storage.anndata_layout import is_anndata, read_index
 from dml.storage.block import Block
+from dml.storage.drafts import Stage
 from dml.storage.extras import require
-from dml.storage.publish import Stage
 from dml.storage.source import regular_edges
 from dml.storage.zarr_location import locate
 

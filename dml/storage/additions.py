@@ -14,7 +14,9 @@ from pathlib import Path
 
 import zarr
 
-from dml.storage.publish import Stage, discard, staging_folder
+from dml.storage.discarding import discard
+from dml.storage.drafts import Stage
+from dml.storage.publish import staging_folder
 from dml.storage.targets import UNFINISHED, Target, overlaps
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.appending import Appender
-from dml.storage.publish import Draft
+from dml.storage.drafts import Draft
 from dml.storage.written import TEXT
 
 _CHUNK_ENTRIES = 1 << 19

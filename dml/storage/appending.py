@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.publish import Draft
+from dml.storage.drafts import Draft
 from dml.storage.written import TEXT, ChunkWriter, create_array
 
 CHUNK_BYTES = 8 << 20

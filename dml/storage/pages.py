@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 
-from dml.storage.publish import naming
+from dml.storage.drafts import naming_path_in_errors
 from dml.storage.targets import MANIFEST, Target, nearest_folder
 
 GENERATOR = '<meta name="generator" content="dml">'
@@ -49,7 +49,7 @@ def _put_whole(place: Target, content: bytes) -> None:
         return
     partial = f"{place.path}.dml-partial-{secrets.token_hex(4)}"
     try:
-        with naming(place.path):
+        with naming_path_in_errors(place.path):
             place.fs.pipe_file(partial, content)
         os.replace(partial, place.path)
     finally:

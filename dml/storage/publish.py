@@ -12,87 +12,18 @@ import hashlib
 import json
 import os
 import secrets
-import shutil
 import socket
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any
 
 import psutil
 
-from dml.storage.targets import METADATA, UNFINISHED, Target, check_target, nearest_folder
-
-
-@dataclass(frozen=True)
-class Stage:
-    """The folder that an unfinished output is written to. It is pickled to workers."""
-
-    folder: Target
-    # A file in `folder`. Whoever cannot see it is looking at another disk, or at an abandoned output.
-    marker: str
-
-    def check_visible(self) -> None:
-        marker = self.folder / self.marker
-        marker.fs.invalidate_cache(self.folder.path)
-        if not marker.fs.exists(marker.path):
-            raise FileNotFoundError(
-                f"The output being written in {self.folder} cannot be seen from {socket.gethostname()}. "
-                "It was removed, or is not on storage that the client and all workers share."
-            )
-
-    def put(self, key: str, *pieces: bytes) -> None:
-        """Write one file. Safe to run twice, even at once."""
-        self.check_visible()
-        file = self.folder / key
-        if not file.is_local:
-            file.fs.makedirs(file.path.rpartition("/")[0], exist_ok=True)
-            file.fs.pipe_file(file.path, b"".join(pieces))
-            return
-        # Never the stage itself: a task that outlives a failed job must not bring it back.
-        for parent in reversed(PurePath(key).parents[:-1]):
-            with suppress(FileExistsError):
-                os.mkdir(self.folder.path / parent)
-        with naming(file.path), open(file.path, "wb", opener=_open_without_emptying) as out:
-            out.writelines(pieces)
-            out.truncate()
-
-
-@contextmanager
-def naming(path: str) -> Iterator[None]:
-    """A full disk is reported with no place, so add it."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) if error.errno else error from None
-
-
-def _open_without_emptying(path: str, flags: int) -> int:
-    """A repeated task that dies must leave its twin's bytes in place."""
-    return os.open(path, flags & ~os.O_TRUNC, 0o666)
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A place inside an unfinished output. `draft / name` is a place inside that."""
-
-    stage: Stage
-    prefix: str = ""
-    # Metadata by key, held back until everything else is written. Shared by all places of one output.
-    documents: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    def __truediv__(self, name: str) -> "Draft":
-        return Draft(self.stage, f"{self.prefix}{name}/", self.documents)
-
-    def put(self, name: str, content: bytes) -> None:
-        self.stage.put(self.prefix + name, content)
-
-    def describe(self, name: str, document: dict[str, Any]) -> None:
-        """Have a metadata file written when the output is published."""
-        self.documents[self.prefix + name] = document
+from dml.storage.discarding import discard, list_objects, remove_objects
+from dml.storage.drafts import Draft, Stage
+from dml.storage.targets import UNFINISHED, Target, check_target, nearest_folder
 
 
 @contextmanager
@@ -208,12 +139,12 @@ def _replace_objects(stage: Stage, place: Target) -> None:
 
 def _copy_objects(source: Target, stage: Stage) -> None:
     fs, marker = source.fs, (stage.folder / stage.marker).path
-    metadata, chunks, _ = _objects(source)
+    metadata, chunks, _ = list_objects(source)
     if not metadata:
         raise FileNotFoundError(f"{source} was removed.")
     # The marker lets a later run replace whatever a crash leaves here.
     fs.pipe_file(marker, b"")
-    _remove_objects(stage.folder, keep=marker)
+    remove_objects(stage.folder, keep=marker)
     copies = {file: stage.folder.path + file.removeprefix(source.path) for file in (*chunks, *metadata)}
     for parent in {copy.rpartition("/")[0] for copy in copies.values()}:
         fs.makedirs(parent, exist_ok=True)
@@ -221,51 +152,3 @@ def _copy_objects(source: Target, stage: Stage) -> None:
         stage.check_visible()
         fs.copy(files, [copies[file] for file in files], on_error="raise")
     fs.rm_file(marker)
-
-
-def _objects(folder: Target) -> tuple[list[str], list[str], list[str]]:
-    """Its metadata, the root's first; its chunks; and its markers."""
-    folder.fs.invalidate_cache()
-    names = {file: file.rpartition("/")[2] for file in folder.fs.find(folder.path)}
-    metadata = [file for file, name in names.items() if name in METADATA]
-    markers = [file for file, name in names.items() if name.startswith(UNFINISHED)]
-    chunks = sorted(names.keys() - {*metadata, *markers})
-    # A v2 array that has lost only its attributes still opens, and may mean other numbers.
-    metadata.sort(key=lambda file: (file.count("/"), file.endswith(".zattrs")))
-    return metadata, chunks, markers
-
-
-def _remove_objects(folder: Target, keep: str | None = None) -> None:
-    metadata, chunks, markers = _objects(folder)
-    for file in metadata:
-        folder.fs.rm_file(file)
-    folder.fs.remove_files(chunks)
-    # A request to remove many objects does not report those that stay, and a task may have added more.
-    for file in _objects(folder)[1] if chunks else []:
-        folder.fs.rm_file(file)
-    for file in set(markers) - {keep}:
-        folder.fs.rm_file(file)
-
-
-def discard(folder: Target) -> None:
-    """Remove a folder so that no part of it opens as complete meanwhile."""
-    with suppress(FileNotFoundError):
-        if not folder.is_local:
-            _remove_objects(folder)
-            if not folder.fs.has_buckets:
-                folder.fs.rm(folder.path, recursive=True)
-            return
-        # Under another name, tasks that are still running cannot add to it.
-        doomed = folder.path + "x"
-        os.rename(folder.path, doomed)
-        try:
-            _remove_metadata(doomed)
-        finally:
-            shutil.rmtree(doomed, ignore_errors=True)
-
-
-def _remove_metadata(folder: str) -> None:
-    for parent, _, files in os.walk(folder):
-        for name in METADATA.intersection(files):
-            with suppress(PermissionError):
-                os.unlink(os.path.join(parent, name))

@@ -15,7 +15,7 @@ import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
 from dml.numerics.arrays import Array
-from dml.storage.publish import Draft, Stage
+from dml.storage.drafts import Draft, Stage
 from dml.storage.targets import Target
 
 FORMAT = 1

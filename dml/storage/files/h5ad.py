@@ -13,10 +13,10 @@ import scipy.sparse
 from dml.numerics.arrays import Values
 from dml.storage.anndata_writing import describe_group, write_sparse
 from dml.storage.appending import Appender, chunk_shape
+from dml.storage.drafts import Draft
 from dml.storage.files.arrays import open_hdf5
 from dml.storage.files.locating import File
 from dml.storage.names import as_names
-from dml.storage.publish import Draft
 from dml.storage.written import TEXT, create_array, is_plain
 
 _CHUNK_ENTRIES = 1 << 19

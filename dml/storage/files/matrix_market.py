@@ -11,10 +11,10 @@ import scipy.sparse
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.storage.anndata_writing import write_sparse
 from dml.storage.appending import Appender, chunk_shape
+from dml.storage.drafts import Draft
 from dml.storage.files.locating import File, find_file
 from dml.storage.files.text_layout import Layout, read_line
 from dml.storage.files.text_table import TextTable
-from dml.storage.publish import Draft
 from dml.storage.scratch import ScratchFolder, create_file, open_file
 from dml.storage.written import DIMENSIONS
 

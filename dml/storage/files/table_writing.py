@@ -9,9 +9,9 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.appending import Appender, chunk_shape
+from dml.storage.drafts import Draft
 from dml.storage.files.cells import pa, to_names, to_target
 from dml.storage.files.tables import Roles, Table
-from dml.storage.publish import Draft
 from dml.storage.written import DIMENSIONS, FORMAT, TEXT, create_group, put_array
 
 
