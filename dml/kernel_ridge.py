@@ -14,7 +14,7 @@ from dml.base.kernels import (
     plan_cross_product,
     plan_landmarks,
 )
-from dml.base.predictor import Regressor
+from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
@@ -23,7 +23,7 @@ from dml.engine.signature import signature
 from dml.engine.solver import Solver
 from dml.linear_model.penalised import check_numbers
 from dml.linear_model.ridge import Ridge
-from dml.numerics.arrays import Array, result_dtype
+from dml.numerics.arrays import Array
 from dml.solvers.kernels.landmark_basis import LandmarkBasis
 from dml.solvers.kernels.systems import DualSystem, from_raw_values
 from dml.transforms.kernel_map import KernelMap
@@ -34,7 +34,7 @@ __all__ = ["KernelRidge"]
 _EXACT_SQUARES, _REUSING_SQUARES, _LANDMARK_SQUARES = 2, 5, 8
 
 
-class KernelRidge(TakesPrecomputedKernel, MultiOutputMixin, Regressor):
+class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputMixin, Regressor):
     """Ridge regression in the feature space of a kernel, with no intercept.
 
     With no more rows than landmarks the fit is exact, in one pass and `16 * n_samples**2` bytes. Otherwise it
@@ -158,8 +158,3 @@ class KernelRidge(TakesPrecomputedKernel, MultiOutputMixin, Regressor):
 
     def _predicts_vector(self, prediction: Matrix) -> bool:
         return self._vector
-
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory."""
-        matrix = self._open_like_fit(X)
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))

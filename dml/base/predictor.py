@@ -16,7 +16,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, result_dtype
 from dml.transforms.best_column import BestColumn
 
 
@@ -68,6 +68,18 @@ class Regressor(RegressorMixin, Predictor):
         matrix = self._open_like_fit(X)
         truth, weights = as_numbers(y, matrix, several=True), score_weights(sample_weight, matrix)
         return float(r2_score(truth, in_memory(self._prediction(matrix)), sample_weight=weights))
+
+
+class PredictsInInputPrecision:
+    """For a regressor whose `_prediction` is more precise than users need. List it before other bases."""
+
+    def predict(self, X: Any) -> Any:
+        """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory.
+
+        They are float32 if `X` is. A linear model reads only the chunks that hold a non-zero coefficient.
+        """
+        matrix = self._open_like_fit(X)  # type: ignore[attr-defined]
+        return super().predict(matrix).astype(result_dtype(matrix.dtype))  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, Predictor):

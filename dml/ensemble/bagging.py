@@ -15,7 +15,7 @@ from dml.base.estimator import Fitted, output
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
-from dml.base.predictor import ProbabilisticClassifier, Regressor
+from dml.base.predictor import PredictsInInputPrecision, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
 from dml.base.transformer import numbered_names
 from dml.engine.bootstrap import Bootstrap
@@ -261,7 +261,7 @@ class BaggingClassifier(_Bagging, ProbabilisticClassifier):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-class BaggingRegressor(_Bagging, Regressor):
+class BaggingRegressor(PredictsInInputPrecision, _Bagging, Regressor):
     """The mean of copies of one regressor, by default `dml.tree.DecisionTreeRegressor()`, for one target.
 
     Its passes, memory and parameters are those of `BaggingClassifier`, without the classes. Out of bag,
@@ -289,8 +289,3 @@ class BaggingRegressor(_Bagging, Regressor):
 
     def _prediction(self, X: Matrix) -> Matrix:
         return self._mean(X)
-
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_samples,): lazy, unless `X` is in memory."""
-        matrix = self._open_like_fit(X)
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))

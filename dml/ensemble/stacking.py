@@ -13,7 +13,7 @@ from dml.base.estimator import Fitted
 from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_choice, check_flag
-from dml.base.predictor import Classifier, Regressor
+from dml.base.predictor import Classifier, PredictsInInputPrecision, Regressor
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
@@ -226,7 +226,7 @@ class StackingClassifier(_Stacking, Classifier):
         return super().predict_proba(matrix).astype(result_dtype(matrix.dtype))
 
 
-class StackingRegressor(_Stacking, Regressor):
+class StackingRegressor(PredictsInInputPrecision, _Stacking, Regressor):
     """A final regressor, by default `RidgeCV()`, fitted to the members' out-of-fold predictions.
 
     Its passes, parameters and attributes are those of `StackingClassifier`, without the classes.
@@ -239,8 +239,3 @@ class StackingRegressor(_Stacking, Regressor):
         self.final_estimator = final_estimator
         self.cv = cv
         self.passthrough = passthrough
-
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_samples,): lazy, unless `X` is in memory."""
-        matrix = self._open_like_fit(X)
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))

@@ -9,7 +9,7 @@ from dml.base.estimator import Fitted, output
 from dml.base.foreign import Foreign
 from dml.base.inputs import as_weights
 from dml.base.parameters import check_choice, check_flag
-from dml.base.predictor import Classifier, Regressor
+from dml.base.predictor import Classifier, PredictsInInputPrecision, Regressor
 from dml.base.targets import Labels
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -128,7 +128,7 @@ class VotingClassifier(_Voting, Classifier):
         return np.array(self._column_names([width] * len(self.estimators_)), dtype=object)
 
 
-class VotingRegressor(_Voting, Regressor):
+class VotingRegressor(PredictsInInputPrecision, _Voting, Regressor):
     """The weighted mean of different regressors. `transform` gives their predictions side by side.
 
     Its passes, `estimators`, `weights` and attributes are those of `VotingClassifier`.
@@ -140,11 +140,6 @@ class VotingRegressor(_Voting, Regressor):
 
     def _prediction(self, X: Matrix) -> Matrix:
         return average(X, self._answers(X, "predict"), self._weights())
-
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_samples,): lazy, unless `X` is in memory."""
-        matrix = self._open_like_fit(X)
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))
 
     def _view(self, X: Matrix) -> Matrix:
         return side_by_side(X, self._answers(X, "predict"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dml.base.predictor import Regressor
+from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
@@ -15,7 +15,7 @@ from dml.solvers.held_out_moments import trusted_errors, with_held_out
 from dml.transforms.linear_combination import LinearCombination
 
 
-class LinearRegressor(Regressor):
+class LinearRegressor(PredictsInInputPrecision, Regressor):
     """`_solve` ends with `_set_coefficients`. For several targets, add scikit-learn's `MultiOutputMixin`."""
 
     coef_: Array
@@ -52,11 +52,3 @@ class LinearRegressor(Regressor):
 
     def _predicts_vector(self, prediction: Matrix) -> bool:
         return self.coef_.ndim == 1
-
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory.
-
-        Computing them reads only the chunks that hold a column with a non-zero coefficient.
-        """
-        matrix = self._open_like_fit(X)
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))
