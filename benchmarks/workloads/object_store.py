@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import reference
 from benchmarks.data import write_low_rank
 from benchmarks.definitions import Benchmark, Results, Side
 from benchmarks.meter import Meter
 from benchmarks.stores import Dataset, Store
+from benchmarks.workloads.pca import TOLERANCE, K, variance_error
 
-K = 20
 DELAY = 0.05
 DATA = Dataset("small-chunks", (200_000, 1_000), (250, None), write_low_rank)
 # No credentials are looked for.
@@ -68,11 +67,6 @@ def _fit(protocol: str, delay: float, on_workers: bool, store: Store, meter: Met
     return {"variances": pca.explained_variance_}
 
 
-def _error(store: Store, results: Results) -> float:
-    truth = store.cached(f"variances-{K}", lambda: reference.principal_variances(store.X, K))
-    return float(np.max(np.abs(results["variances"] / truth - 1)))
-
-
 def _benchmark(name: str, protocol: str, on_workers: bool = False) -> Benchmark:
     sides = [
         Side(side, partial(_fit, protocol, delay, on_workers), is_dml=True, environment=ENVIRONMENT)
@@ -80,7 +74,7 @@ def _benchmark(name: str, protocol: str, on_workers: bool = False) -> Benchmark:
     ]
     where = ", on two workers" if on_workers else ""
     about = f"Opening and PCA (k={K}, one pass) over 1 MB chunks at an {protocol}:// URL{where}"
-    return Benchmark(name, about, sides, DATA, _error, 1e-4)
+    return Benchmark(name, about, sides, DATA, variance_error, TOLERANCE)
 
 
 BENCHMARKS = [

@@ -30,7 +30,7 @@ def fit_variances(pca: Any, X: Any, y: Any) -> Results:
     return {"variances": pca.fit(X).explained_variance_}
 
 
-def _variance_error(store: Store, results: Results) -> float:
+def variance_error(store: Store, results: Results) -> float:
     """The largest relative error among the variances."""
     truth = store.cached(f"variances-{K}", lambda: reference.principal_variances(store.X, K))
     return float(np.max(np.abs(results["variances"] / truth - 1)))
@@ -74,7 +74,7 @@ def _variance_and_score_error(store: Store, results: Results) -> float:
         "centred-rows", lambda: X.oindex[_checked_rows(X.shape[0])] - reference.column_means(X)
     )
     errors = np.abs(results["scores"] - centred @ results["components"].T) / np.sqrt(results["variances"])
-    return float(np.max([_variance_error(store, results), errors.max()]))
+    return float(np.max([variance_error(store, results), errors.max()]))
 
 
 def _capped(name: str, shape: tuple[int, int], chunks: tuple[int | None, int | None]) -> Side:
@@ -88,7 +88,7 @@ _tall = Workload(
     TALL,
     _estimator,
     fit_variances,
-    _variance_error,
+    variance_error,
     TOLERANCE,
     scikit_learn=partial(peers.scikit_learn, K),
     peers=[

@@ -12,6 +12,7 @@ Values: TypeAlias = Any
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+EPS64 = float(np.finfo(FLOAT64).eps)
 
 
 def result_dtype(dtype: DTypeLike) -> np.dtype:

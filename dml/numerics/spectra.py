@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import EPS64, Array
 from dml.numerics.krylov import PROBES, BlockKrylov
 
-_EPS = float(np.finfo(np.float64).eps)
 # "Within float64 rounding of the largest", as a share of it.
 _ROUNDING_OF_LARGEST = 1e-13
 # The order of a Gram whose full decomposition is worth avoiding, and the steps to try instead.
@@ -67,7 +66,7 @@ def gram_spectrum(
             if (krylov.errors <= 1e-8 * krylov.values).all():
                 break
         values, vectors, errors = krylov.values, krylov.vectors(), krylov.errors
-    errors = errors + rounding * (energy @ np.square(vectors) + values) + 16 * _EPS * values[0]
+    errors = errors + rounding * (energy @ np.square(vectors) + values) + 16 * EPS64 * values[0]
     return Spectrum(values, vectors, errors)
 
 
@@ -84,7 +83,7 @@ def _iterated_pairs(gram: Array, count: int, rounding: float) -> tuple[Array, Ar
         if (krylov.errors <= 1e-12 * values).all():
             vectors = krylov.vectors()
             residuals = np.linalg.norm((gram @ vectors - vectors * values) / (values[0] or 1.0), axis=0)
-            if (residuals * values[0] <= rounding / 32 * values + 16 * _EPS * values[0]).all():
+            if (residuals * values[0] <= rounding / 32 * values + 16 * EPS64 * values[0]).all():
                 return values, vectors
         # The errors of a flat spectrum fall too slowly.
         elif step >= 2 and (krylov.errors > 10.0 ** (-12 * (step - 1) / steps) * values).any():
@@ -96,7 +95,7 @@ def factor_spectrum(factor: Array, count: int) -> Spectrum:
     """The spectrum of `factor.T @ factor`. Singular values, not their squares, carry the rounding."""
     missing_rows = max(count - len(factor), 0)
     _, singular, rows = np.linalg.svd(np.pad(factor, ((0, missing_rows), (0, 0))), full_matrices=False)
-    singular, slip = singular[:count], 32 * _EPS * singular[0]
+    singular, slip = singular[:count], 32 * EPS64 * singular[0]
     return Spectrum(singular**2, rows[:count].T, slip * (2 * singular + slip))
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dml.engine.solver import Request, Solver
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array
+from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array
 from dml.numerics.gram import gram_rounding
 from dml.numerics.summaries import Gram, Triangle
 from dml.reductions.moments import Moments
@@ -51,7 +51,7 @@ class CrossProduct:
     def rounding(self) -> float:
         """For a Gram: as in `gram_rounding`. For a factor: the relative error of its columns."""
         if self.precision is Precision.TSQR:
-            return 32 * float(np.finfo(FLOAT64).eps)
+            return 32 * EPS64
         return gram_rounding(self.values, np.maximum(self.energy, np.diag(self.values)), self.precision.dtype)
 
     def magnified(self, condition: float) -> float:

@@ -12,7 +12,7 @@ from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.arrays import EPS64, Array
 from dml.numerics.definite import cholesky, magnification, solve_factored
 from dml.numerics.summaries import Summary
 from dml.reductions.standardising import Standardising
@@ -22,7 +22,6 @@ from dml.solvers.sides import FeatureSide
 
 Result = TypeVar("Result")
 
-_EPS = float(np.finfo(FLOAT64).eps)
 # The bounds that are good enough. Real errors are some tens of times smaller.
 TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
 
@@ -124,7 +123,9 @@ class RegressionMoments:
         if self.centred or self.factor is not None:
             return self.product.energy
         # The means are put back in float64, whatever the type of the products.
-        return moments.energy + moments.weight * moments.mean**2 * (_EPS / np.finfo(self.precision.dtype).eps)
+        return moments.energy + moments.weight * moments.mean**2 * (
+            EPS64 / np.finfo(self.precision.dtype).eps
+        )
 
     @property
     def rounding(self) -> float:

@@ -10,7 +10,7 @@ from dml.storage.appending import Appender
 from dml.storage.drafts import Draft
 from dml.storage.written import TEXT
 
-_CHUNK_ENTRIES = 1 << 19
+CHUNK_ENTRIES = 1 << 19
 
 
 def encoded(kind: str, version: str, **more: Any) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def write_sparse(
     """`panels` are consecutive rows if `kind` is "csr", and columns if "csc". Absent names count from 0."""
     index_type = np.dtype(np.int32 if max(shape) < 2**31 else np.int64)
     types = {"data": dtype, "indices": index_type, "indptr": np.dtype(np.int64)}
-    vectors = {name: Appender(draft / "X" / name, types[name], [_CHUNK_ENTRIES]) for name in types}
+    vectors = {name: Appender(draft / "X" / name, types[name], [CHUNK_ENTRIES]) for name in types}
     vectors["indptr"].append(np.zeros(1, np.int64))
     for panel in panels:
         panel = panel.asformat(kind)
@@ -44,8 +44,8 @@ def write_sparse(
     describe_group(draft / "X", encoded(f"{kind}_matrix", "0.1.0", shape=list(map(int, shape))))
     for table, labels, length in zip(("obs", "var"), names, shape, strict=True):
         index = Appender(draft / table / "_index", TEXT)
-        for start in range(0, length, _CHUNK_ENTRIES):
-            stop = min(start + _CHUNK_ENTRIES, length)
+        for start in range(0, length, CHUNK_ENTRIES):
+            stop = min(start + CHUNK_ENTRIES, length)
             index.append(np.arange(start, stop).astype(TEXT) if labels is None else labels[start:stop])
         index.close(attributes=encoded("string-array", "0.2.0"))
         describe_group(draft / table, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": []})

@@ -218,3 +218,8 @@ def _holds(outer: str, inner: str) -> bool:
     return os.path.exists(outer) and any(
         os.path.exists(ancestor) and os.path.samefile(ancestor, outer) for ancestor in ancestors
     )
+
+
+def path_text(source: Any) -> str:
+    """A path or URL as text. A remote UPath has a text, but no file system path."""
+    return str(source) if hasattr(source, "protocol") else os.fsdecode(source)

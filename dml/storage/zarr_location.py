@@ -16,7 +16,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from dml.storage.redaction import failure
 from dml.storage.remote import Remote, adopted, connect
-from dml.storage.targets import Target
+from dml.storage.targets import Target, path_text
 from dml.storage.url_store import UrlStore
 
 Node: TypeAlias = zarr.Array | zarr.Group
@@ -102,8 +102,7 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
     if isinstance(source, Target):
         return locate(source.path) if source.is_local else Place(UrlStore(source.fs, source.path))
     if not isinstance(source, Store):
-        # A remote UPath has a text, but no file system path.
-        text = str(source) if hasattr(source, "protocol") else os.fsdecode(source)
+        text = path_text(source)
         if not text:
             raise ValueError("The path is empty.")
         if "://" in text and not text.startswith("file://"):

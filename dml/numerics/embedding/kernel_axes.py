@@ -7,10 +7,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
-from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.arrays import EPS64, FLOAT64, Array
 from dml.numerics.spectra import component_signs, leading_eigenpairs
 
-_EPS = float(np.finfo(FLOAT64).eps)
 # Lanczos beats a full decomposition on a matrix with this many rows, and this many for each pair.
 _LANCZOS_ROWS, _ROWS_A_PAIR = 200, 25
 
@@ -44,7 +43,7 @@ def kernel_axes(
     roots = np.ones(size) if weights is None else np.sqrt(weights)
     shares = roots**2 / (roots @ roots)
     means = kernel @ shares.astype(dtype)
-    noise = max(8, size**0.5) * _EPS * (roots @ roots) * np.abs(means).max()
+    noise = max(8, size**0.5) * EPS64 * (roots @ roots) * np.abs(means).max()
     kernel -= means
     kernel -= (means - shares @ means).astype(dtype)[:, None]
     if weights is not None:

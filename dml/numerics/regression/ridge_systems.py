@@ -8,10 +8,9 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import EPS64, Array
 from dml.numerics.definite import cholesky, magnification, solve_factored
 
-_EPS = float(np.finfo(np.float64).eps)
 # A tridiagonal form mixes the columns' units, so it serves only while the plain condition is below this.
 _TRIDIAGONAL_CONDITION = 1e7
 # The share of a solution's length, on unit-length columns, that a Krylov space may miss.
@@ -138,7 +137,7 @@ class _Krylov:
                 shares = np.linalg.solve(np.eye(steps) + shifted[:-1], np.eye(steps)[0])
                 values = shares @ self._basis[:steps]
                 # No eigenvalue of `I + d M` is below one, so the residual bounds the error.
-                error = abs(shifted[-1, -1] * shares[-1]) + steps * _EPS * np.abs(shifted).max(initial=1.0)
+                error = abs(shifted[-1, -1] * shares[-1]) + steps * EPS64 * np.abs(shifted).max(initial=1.0)
                 if error <= _KRYLOV_ERROR * np.linalg.norm(self._lengths / self._lengths.max() * values):
                     return self._norm * values[:, None]
             if not self._grow():
@@ -219,7 +218,7 @@ class FactorSystem(RidgeSystem):
             return RidgeSolution(values, 0.0), 0
         left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths, full_matrices=False)
         as_stored = np.linalg.norm(rows * (self._offsets[live] / lengths), axis=1)
-        noise = _EPS * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
+        noise = EPS64 * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
         # A column whose spread is down at the last bits of its mean still counts, if it stands apart.
         kept = singular > np.minimum(noise, 1e-4)
         condition = float(singular[kept].min() ** -2)
@@ -239,7 +238,7 @@ class SingularSystem(RidgeSystem):
 
     def __init__(self, factor: Array, right: Array) -> None:
         _, self._singular, rows = np.linalg.svd(factor, full_matrices=False)
-        self._rows = rows[self._singular > _EPS * max(len(rows), 32) * self._singular[0]]
+        self._rows = rows[self._singular > EPS64 * max(len(rows), 32) * self._singular[0]]
         self._right = self._rows @ right
 
     def solve(self, penalty: float) -> RidgeSolution:

@@ -11,7 +11,7 @@ import numpy as np
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver, ask
-from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
+from dml.numerics.arrays import EPS64, FLOAT64, Array, Values, as_dense
 from dml.numerics.regression.column_scores import centred_targets
 from dml.numerics.regression.greedy_path import Path
 from dml.numerics.regression.greedy_walks import GramWalk
@@ -55,7 +55,7 @@ def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     products = yield from ask(X, ColumnProducts(target.values, problem.sample))
     (cross,), squares = products.about(centre)
     means, path = products.moments.mean, Path(problem.rule, target.means[0], target.squares[0])
-    walk = GramWalk(path, cross, squares, means * centre, float(np.finfo(FLOAT64).eps))
+    walk = GramWalk(path, cross, squares, means * centre, EPS64)
     walk.advance(problem.stop)
     while walk.wanted is not None:
         columns = np.union1d(np.argsort(-walk.scores(), kind="stable")[: batch - 1], [walk.wanted])

@@ -13,14 +13,12 @@ import numpy as np
 
 from dml.engine.matrix import Matrix
 from dml.engine.signature import signature
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
 from dml.numerics.embedding.kernel_functions import KernelFunction
 from dml.solvers.kernels.landmarks import Landmarks
 from dml.solvers.precision import Precision
 from dml.solvers.sides import FeatureSide
 from dml.transforms.kernel_map import KernelMap
-
-_EPS = float(np.finfo(FLOAT64).eps)
 
 
 class RawValues(NamedTuple):
@@ -87,9 +85,9 @@ class LandmarkBasis:
             view = X.then(KernelMap(self.kernel, self.rows, dtype=working, working=working, checked=False))
             rounding = count**0.5 * float(np.finfo(precision.dtype).eps)
             # Products are taken about the means, which are put back in float64.
-            noise = rounding * variance + (not centred) * count**0.5 * _EPS * squared_mean
+            noise = rounding * variance + (not centred) * count**0.5 * EPS64 * squared_mean
             yield RawValues(view, precision, rounding, (count * noise) ** 0.5)
 
 
 def _above_rounding(eigenvalues: Array) -> Array:
-    return np.abs(eigenvalues) > 8 * _EPS * np.abs(eigenvalues).max()
+    return np.abs(eigenvalues) > 8 * EPS64 * np.abs(eigenvalues).max()

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
 from dml.numerics.definite import cholesky, solve_factored
 from dml.numerics.embedding.kernel_functions import KernelFunction
 from dml.numerics.regression.ridge_systems import GramSystem
@@ -19,7 +19,6 @@ from dml.solvers.kernels.landmark_basis import LandmarkBasis, RawValues
 from dml.solvers.precision import Precision
 from dml.solvers.regression_moments import RegressionMoments, RegressionSide, from_moments
 
-_EPS = float(np.finfo(FLOAT64).eps)
 _GOOD_CONDITION = 1e8
 # What float32 may do to an exact fit's predictions, as a share of the residuals.
 _FLOAT32_ERROR = 1e-4
@@ -75,12 +74,12 @@ class DualSystem:
         system = self._system or GramSystem(self._matrix, self._right, diagonal, _GOOD_CONDITION)
         self._system = system if reuse else None
         values, condition = system.solve(alpha)
-        if condition < 1 / _EPS:
+        if condition < 1 / EPS64:
             return values
         del system
         shifted = self._matrix.copy()
         shifted.flat[:: len(shifted) + 1] += alpha
-        return scipy.linalg.lstsq(shifted.T, self._right, len(shifted) * _EPS, overwrite_a=True)[0]
+        return scipy.linalg.lstsq(shifted.T, self._right, len(shifted) * EPS64, overwrite_a=True)[0]
 
 
 def from_raw_values(

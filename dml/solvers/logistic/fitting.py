@@ -38,7 +38,7 @@ def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Sol
     if wide_plan(X, problem) is not None:
         if not problem.l1:
             return (yield from by_row_products(X, problem))
-        solution, finished = yield from by_working_set(X, problem, start)
+        solution, finished = yield from by_working_set(X, problem)
         if finished:
             return solution
         start = solution.model

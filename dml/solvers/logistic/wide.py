@@ -134,7 +134,7 @@ def _pool_bytes(problem: Problem) -> int:
     return min(problem.memory_limit // 3, 256_000_000)
 
 
-def by_working_set(X: Matrix, problem: Problem, start: Model | None) -> Solver[tuple[Solution, bool]]:
+def by_working_set(X: Matrix, problem: Problem) -> Solver[tuple[Solution, bool]]:
     """Fit the columns in hand, then scan for others that would improve the fit, until there is none.
 
     The flag is False if the model's columns outgrew memory first.

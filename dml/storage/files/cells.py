@@ -1,6 +1,7 @@
 """From the text of cells to numbers."""
 
 import warnings
+from functools import partial
 from typing import Any
 from unicodedata import normalize
 
@@ -32,11 +33,11 @@ def is_number(cells: Any, decimals: str = ".,") -> Array:
 
 def to_numbers(cells: Any, decimal: str) -> Array:
     """float64, with NaN for missing cells. Raises `BadCell` for the first that is neither."""
-    for prepare in (None, _without_missing, _tidied):
-        if decimal != "." and prepare is not _tidied:
-            continue
+    # The cheaper ways go first. They would misread a point that separates thousands.
+    cheaper: list[Any] = [None, _without_missing] if decimal == "." else []
+    for prepare in (*cheaper, partial(_tidied, decimal=decimal)):
         try:
-            plain = cells if prepare is None else prepare(cells, decimal)
+            plain = cells if prepare is None else prepare(cells)
             # A cast goes on to the end after a failure, slowly, so a few cells go first.
             pc.cast(plain[:1000], pa.float64())
             return pc.cast(plain, pa.float64()).to_numpy(zero_copy_only=False)
@@ -51,12 +52,12 @@ class BadCell(Exception):
         self.position = position
 
 
-def _without_missing(cells: Any, decimal: str) -> Any:
+def _without_missing(cells: Any) -> Any:
     return pc.if_else(is_in(cells, MISSING), pa.scalar(None, cells.type), cells)
 
 
 def _tidied(cells: Any, decimal: str) -> Any:
-    cells = pc.replace_substring(_without_missing(pc.utf8_trim_whitespace(cells), decimal), "\u2212", "-")
+    cells = pc.replace_substring(_without_missing(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
     if decimal != ".":
         # A point may then separate thousands, so it must fail.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), decimal, ".")

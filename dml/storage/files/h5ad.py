@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import Values
-from dml.storage.anndata_writing import describe_group, write_sparse
+from dml.storage.anndata_writing import CHUNK_ENTRIES, describe_group, write_sparse
 from dml.storage.appending import Appender, chunk_shape
 from dml.storage.drafts import Draft
 from dml.storage.files.arrays import open_hdf5
@@ -19,7 +19,6 @@ from dml.storage.files.locating import File
 from dml.storage.names import as_names
 from dml.storage.written import TEXT, create_array, is_plain
 
-_CHUNK_ENTRIES = 1 << 19
 _RESERVED = "..", "zarr.json"
 _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"
 
@@ -54,7 +53,7 @@ def write_single_cell(file: File, draft: Draft, limit: int, threads: int) -> Non
 def _tenx_panels(matrix: Any, genes: int) -> Iterator[Values]:
     """The file has a column for each cell, which is a row of the result."""
     starts = matrix["indptr"][()].astype(np.int64)
-    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ENTRIES))
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], CHUNK_ENTRIES))
     for first, last in pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist()):
         entries = slice(starts[first], starts[last])
         parts = matrix["data"][entries], matrix["indices"][entries], starts[first : last + 1] - starts[first]
@@ -91,7 +90,7 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
     if node.ndim == 2 and not is_text:
         chunks: tuple[int, ...] = chunk_shape(node.shape[1], dtype, limit // 6)
     else:
-        chunks = max(_CHUNK_ENTRIES // math.prod(node.shape[1:]), 1), *node.shape[1:]
+        chunks = max(CHUNK_ENTRIES // math.prod(node.shape[1:]), 1), *node.shape[1:]
     rows = Appender(draft, dtype, chunks, pool=pool)
     for start in range(0, len(node), chunks[0]):
         rows.append(values[start : start + chunks[0]])

@@ -17,6 +17,7 @@ from dml.storage.extras import require
 from dml.storage.fingerprints import listed_stamp, local_stamp
 from dml.storage.redaction import without_secrets
 from dml.storage.remote import connect
+from dml.storage.targets import path_text
 
 _FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "text"),
@@ -108,7 +109,7 @@ def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> 
     """The file that a path or URL names or leads into; None for Zarr and for anything that is no path."""
     if not isinstance(source, str | os.PathLike):
         return None
-    text = str(source) if hasattr(source, "protocol") else os.fsdecode(source)
+    text = path_text(source)
     is_url = "://" in text
     path, mark, query = text.partition("?") if text.startswith(("http://", "https://")) else (text, "", "")
     parts = (path if is_url else path.replace(os.sep, "/")).split("/")
