@@ -17,7 +17,7 @@ import zarr
 from dml.storage.discarding import discard
 from dml.storage.drafts import Stage
 from dml.storage.publish import staging_folder
-from dml.storage.targets import UNFINISHED, Target, overlaps
+from dml.storage.targets import UNFINISHED, Target, needs_overwrite, overlaps
 
 
 def check_additions(
@@ -37,7 +37,7 @@ def check_additions(
         if any(overlaps(place, location) for location in inputs):
             raise ValueError(f"Cannot write {place}: it is the input.")
         if os.path.lexists(place.path) and not overwrite:
-            raise FileExistsError(f"{place} exists. Replace it with overwrite=True (--overwrite).")
+            raise needs_overwrite(place)
     return root
 
 

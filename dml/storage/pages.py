@@ -5,7 +5,7 @@ import os
 import secrets
 
 from dml.storage.drafts import naming_path_in_errors
-from dml.storage.targets import MANIFEST, Target, nearest_folder
+from dml.storage.targets import MANIFEST, Target, nearest_folder, needs_overwrite
 
 GENERATOR = '<meta name="generator" content="dml">'
 
@@ -26,7 +26,7 @@ def check_page(target: str | os.PathLike[str], *, overwrite: bool) -> None:
     if GENERATOR.encode() not in head:
         raise FileExistsError(f"{place} exists and is not a report, so dml will not replace it.")
     if not overwrite:
-        raise FileExistsError(f"{place} exists. Replace it with overwrite=True (--overwrite).")
+        raise needs_overwrite(place)
 
 
 def put_page(target: str | os.PathLike[str], page: str) -> None:

@@ -108,7 +108,7 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
             "of a Zarr store or an earlier output, so dml will not replace it. Choose another output."
         )
     if not overwrite:
-        raise FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")
+        raise needs_overwrite(target)
 
 
 def inside(folder: str, name: str) -> str:
@@ -218,6 +218,10 @@ def _holds(outer: str, inner: str) -> bool:
     return os.path.exists(outer) and any(
         os.path.exists(ancestor) and os.path.samefile(ancestor, outer) for ancestor in ancestors
     )
+
+
+def needs_overwrite(target: Target) -> FileExistsError:
+    return FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")
 
 
 def path_text(source: Any) -> str:
