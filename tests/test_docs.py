@@ -1,12 +1,15 @@
 """The manual's examples run, its links lead somewhere, and its reference is whole and agrees with plans."""
 
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+from sklearn.utils.estimator_checks import check_estimator
 
 import dml
 from tests.contract.registry import CASES
@@ -32,6 +35,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
             # The blank lines make a traceback point at the page's own line.
             source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
             exec(compile(source, str(page), "exec"), namespace)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_example_estimator_passes_scikit_learns_checks(monkeypatch):
+    # In a module, because the checks pickle it.
+    monkeypatch.setitem(sys.modules, "centre", module := ModuleType("centre"))
+    exec(PYTHON_BLOCK.search((ROOT / "docs/architecture.md").read_text("utf-8"))[1], vars(module))
+    check_estimator(module.Centre(), on_skip=None)
 
 
 def test_links_lead_to_a_file_and_a_heading():
