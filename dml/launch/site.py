@@ -64,8 +64,10 @@ class Site:
         lines = list(filter(str.strip, self.log.read_text(errors="replace").splitlines()))
         if not lines:
             return f"They left no log in {self.folder}. If they cannot see it, set dml.scratch (--scratch)."
-        notable = [line for line in lines if " - INFO - " not in line]
-        return "Their log ends:\n" + "\n".join(notable[-_LOG_LINES:] or lines[-1:])
+        # Slurm says why it ended a job, and the tracebacks of the dying worker then follow.
+        by_slurm = [line for line in lines if "*** JOB " in line or "*** STEP " in line]
+        notable = [line for line in lines if " - INFO - " not in line and line not in by_slurm]
+        return "Their log ends:\n" + "\n".join(notable[-_LOG_LINES:] + by_slurm[-1:] or lines[-1:])
 
 
 @contextmanager

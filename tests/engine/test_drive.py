@@ -182,7 +182,10 @@ def test_the_active_cluster_does_the_reading(client):
         assert_right(PCA(2).fit(blocks.persist()), X)
 
 
-def test_ctrl_c_stops_the_tasks_and_cleans_up(tmp_path):
+def test_ctrl_c_stops_the_tasks_and_cleans_up(tmp_path, request):
+    # A shell makes its background jobs, which these tests may be, ignore Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     seen, interrupted = [], threading.Event()
 
     def interrupt(block):

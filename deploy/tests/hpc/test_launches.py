@@ -86,8 +86,9 @@ def test_a_forest_on_submitted_jobs_that_strangers_cannot_use(slurm, work, wait_
         "local_directory": "it's; $SLURM_JOB_ID",
         "job_directives_skip": "#SBATCH -t",
     }
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     with dml.start_cluster("slurm", 2, cores=1, memory="2GB", **options) as client:
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.getsignal(signal.SIGINT) is on_ctrl_c
         forest.fit("x.zarr", work / "classes.zarr")
         assert client.cluster.scheduler.n_tasks > 12
         assert_allclose(forest.predict_proba("x.zarr"), expected)
