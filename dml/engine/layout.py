@@ -17,8 +17,8 @@ from dml.storage.mosaic import Region
 from dml.storage.source import Source
 from dml.storage.wrappers import tile_bytes
 
-# Small tiles are read in groups of this size, so that Python's overhead vanishes.
-REGION_BYTES = 16_000_000
+# Small tiles are read in groups of up to this size, so that Python's overhead vanishes.
+REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000
 # About 100 ms of work, against the 2 ms that a task costs.
 _TASK_BYTES = 48_000_000
 # Enough for a thread to take 600 MB a second from a store that answers in 50 ms.
@@ -61,11 +61,13 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
     slab_bytes = max(np.clip(16 * fixed, *_SLAB_BYTES), 4 * max(swept))
     held += _held_by_transforms(works)
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
+    # A small store is still cut into enough regions to share among threads.
+    grouped = np.clip(works[0].view.forms[0].nbytes / _FEWEST_TASKS, _LEAST_REGION_BYTES, REGION_BYTES)
     wanted = _wanted_tiles(works)
     needed = 0
     rounds = (True, False) if budget.on_cluster else (False,)
     for keeps_tasks, (threads, squeeze) in product(rounds, _concessions(budget.threads)):
-        region_bytes = min(max(REGION_BYTES, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
+        region_bytes = min(max(grouped, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
         spans = group_tiles(source, wanted, whole_axis, region_bytes / cell_bytes)
         regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
         extent = [max(map(len, spans[axis])) for axis in (0, 1)]

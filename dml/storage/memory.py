@@ -13,6 +13,7 @@ from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import as_scipy, canonical, dense_tile, is_sparse, part_of
 
 TILE_BYTES = 16 * 2**20
+_WORTH_A_THREAD = 6 * 2**20
 
 
 class MemorySource(Source):
@@ -36,7 +37,9 @@ class MemorySource(Source):
                 values = np.asarray(values)
             if values.ndim != 2 and _flattens_in_place(values, shape):
                 values = values.reshape(shape)
-            step = max(TILE_BYTES // max(shape[1 - self._axis] * self.dtype.itemsize, 1), 1)
+            # A smaller array is still cut in two, for a second thread.
+            tile_bytes = min(TILE_BYTES, max(values.nbytes * 9 // 16, _WORTH_A_THREAD))
+            step = max(tile_bytes // max(shape[1 - self._axis] * self.dtype.itemsize, 1), 1)
             cuts = np.array([*range(0, shape[self._axis], step), shape[self._axis]])
         else:
             values = canonical(values)

@@ -30,7 +30,7 @@ class Costly(Transform):
 
 
 def layout(*steps, budget=ROOMY):
-    matrix = dml.open(np.broadcast_to(0.0, (20_000, 100)))
+    matrix = dml.open(np.broadcast_to(0.0, (40_000, 100)))
     return lay_out([Request(matrix.then(step), ColumnMoments()).work for step in steps], budget)
 
 
