@@ -14,6 +14,7 @@ from benchmarks.__main__ import main
 from benchmarks.data import TALL
 from benchmarks.definitions import Benchmark, Side, Threads
 from benchmarks.process import Measurement, RunError, environment
+from tests.support.faults import slow
 
 DML = Side("dml", None, is_dml=True)
 PEER = Side("peer", None, [Threads(1, 2), Threads(2, 1)])
@@ -89,6 +90,7 @@ def test_a_store_made_for_one_run_is_deleted_after_a_failure(monkeypatch, tmp_pa
 
 
 @linux_only
+@slow
 def test_a_run_reports_its_error_its_passes_and_its_own_memory(tmp_path):
     ballast = np.ones(50_000_000)
     arguments = [

@@ -1,5 +1,3 @@
-import os
-
 import dask
 import dask.array as da
 import numpy as np
@@ -13,6 +11,7 @@ from dml.engine.bootstrap import Bootstrap
 from dml.ensemble import RandomForestClassifier, RandomForestRegressor
 from dml.tree import DecisionTreeClassifier
 from tests.support import counted, run_capped, to_zarr
+from tests.support.faults import slow
 from tests.support.trees import assert_same_trees, mixed_data
 
 FORESTS = {
@@ -81,7 +80,7 @@ print(forest.feature_importances_[::25].sum())
 """
 
 
-@pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="takes up to a minute; set DML_SLOW_TESTS=1")
+@slow
 def test_a_forest_trains_under_a_hard_cap_smaller_than_its_codes(tmp_path):
     # Compile first: the compiler's memory is not the subject.
     X, _, labels = mixed_data(100)

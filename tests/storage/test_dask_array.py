@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 import dml
 from tests.storage.reading import read
 from tests.support import to_zarr
+from tests.support.faults import slow
 
 VALUES = np.arange(60.0).reshape(10, 6) % 7
 
@@ -155,6 +156,7 @@ def test_lazy_results_compute_combine_and_are_written(tmp_path):
     np.testing.assert_allclose(zarr.open_array(tmp_path / "back")[...], X, atol=1e-12)
 
 
+@slow
 def test_with_array_expressions():
     """Dask reads this setting at import, so the other tests of this file run again in a new process."""
     script = "import pytest, dask.array; assert dask.array.array_expr_enabled(); exit(pytest.main())"
