@@ -16,13 +16,13 @@ from distributed import Client
 from benchmarks.cluster import local_cluster
 from benchmarks.report import table
 from dml.engine.budget import Budget
+from dml.engine.checkpoint.resume import Pass
 from dml.engine.drive import drive
-from dml.engine.job import Job
-from dml.engine.layout import lay_out
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Panels, Reduction, Work
-from dml.engine.resuming import Pass
 from dml.engine.solver import ask
+from dml.engine.tasks.job import Job
+from dml.engine.tasks.planner import lay_out
 from dml.engine.view import Form, View
 from dml.storage.block import Block
 from dml.storage.source import Reading, Source, Tile

@@ -11,10 +11,10 @@ _HOMES = {
     "Plan": "dml.engine.report",
     "Report": "dml.engine.report",
     "convert": "dml.io.converting",
-    "load": "dml.io.models",
+    "load": "dml.io.models.save_load",
     "open": "dml.io.opening",
     "plan": "dml.base.estimator",
-    "save": "dml.io.models",
+    "save": "dml.io.models.save_load",
     "start_cluster": "dml.launch.starting",
     "write": "dml.io.writing",
 }

@@ -9,7 +9,7 @@ from dml.base.inputs import as_matrix
 from dml.io.fields import Field
 from dml.numerics.arrays import Array
 from dml.pipeline.axes import input_axes
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 
 if TYPE_CHECKING:
     import xarray

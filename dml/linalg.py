@@ -9,6 +9,8 @@ import scipy.linalg
 from dml.base.estimator import output
 from dml.base.inputs import as_matrix, as_sample, as_seed
 from dml.base.parameters import check_number
+from dml.decomposition._svd.goal import Goal
+from dml.decomposition._svd.principal_axes import AxesProblem
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS
@@ -20,8 +22,6 @@ from dml.numerics.spectra import component_signs
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
 from dml.solvers.sides import FeatureSide
-from dml.solvers.spectrum.goal import Goal
-from dml.solvers.spectrum.principal_axes import AxesProblem
 from dml.storage.block import Block
 from dml.transforms.offset import Offset
 from dml.transforms.product import Product

@@ -29,7 +29,7 @@ import dml
 from benchmarks.cluster import local_cluster
 from dml.decomposition import PCA
 from dml.ensemble import RandomForestClassifier
-from dml.storage.pages import GENERATOR, check_page, put_page
+from dml.storage.output.report_file import GENERATOR, check_page, put_page
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 # Without storage options, a client finds no keys, and an endpoint where nothing listens.
@@ -280,7 +280,7 @@ def test_retries_do_not_nest(upload, bucket, files, proxy, tmp_path, monkeypatch
     """Each attempt at a silent server takes 15 s."""
     upload("X.zarr", VALUES, (6000, 40))
     files.put(shutil.make_archive(tmp_path / "X.zarr", "zip", tmp_path / "X.zarr"), f"{bucket}/X.zarr.zip")
-    monkeypatch.setattr("dml.storage.retrying._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("dml.storage.fs.retrying._PATIENCE_SECONDS", 0)
     proxy.fault = lambda method, path: "drop" if method == "GET" and path.endswith((".zip", "/0")) else None
     options = proxy.options | {"config_kwargs": {"retries": {"total_max_attempts": 2}}}
     with pytest.raises(OSError, match="Connection was closed"):

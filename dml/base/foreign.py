@@ -15,12 +15,12 @@ from dml.base.inputs import as_matrix
 from dml.base.predictor import labels_at
 from dml.base.targets import Labels, as_labels, as_numbers, read_vector
 from dml.engine.budget import Budget
-from dml.engine.gathered import OnGatheredRows, place_gathering
 from dml.engine.matrix import Matrix
+from dml.engine.passes.staging import Stage
 from dml.engine.report import Plan
+from dml.engine.requests.gathered import OnGatheredRows, place_gathering
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver
-from dml.engine.staging import Stage
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.transforms.foreign_method import ForeignMethod, ReplaceRows, as_columns, as_foreign_input

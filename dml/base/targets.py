@@ -18,12 +18,12 @@ from dml.io.files import is_streamed, scratch_copy
 from dml.io.matching import check_order, obs_column, positions, stored_row_names, table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
-from dml.storage.anndata_layout import is_coded_column, read_column
+from dml.storage.conventions.anndata import is_coded_column, read_column
+from dml.storage.conventions.find_matrix import find_matrix
 from dml.storage.files.arrays import map_npy
 from dml.storage.files.locating import find_file
 from dml.storage.files.tables import TableOptions
-from dml.storage.zarr_groups import find_matrix
-from dml.storage.zarr_location import locate
+from dml.storage.zarr.location import locate
 
 
 @dataclass(frozen=True, eq=False)

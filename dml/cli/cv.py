@@ -66,7 +66,7 @@ def cv(
         cv=_splitter(estimator, groups is not None, **splitting),
     )
 
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
 
     data = open_data(search, source, opening, target, sample_weight=weights, groups=groups)

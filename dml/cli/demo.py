@@ -32,8 +32,8 @@ def demo(samples: int, features: int, output: str | None, overwrite: bool, dry_r
     from dml.decomposition import PCA
     from dml.engine import settings
     from dml.io.example import example_matrix, planted_variances
-    from dml.storage.discarding import discard
-    from dml.storage.targets import Target
+    from dml.storage.fs.targets import Target
+    from dml.storage.output.discarding import discard
 
     data, model = example_matrix(samples, features), PCA(_COMPONENTS)
     if output:

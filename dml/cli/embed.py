@@ -60,7 +60,7 @@ def embed(
     if distances and given.setdefault("metric", "precomputed") != "precomputed":
         raise click.UsageError("--metric is for features, and does not go with --distances.")
 
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
     from dml.io.writing import NamedArray
 

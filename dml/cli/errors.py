@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from dml.cli.printing import printable
-from dml.storage.redaction import without_secrets
+from dml.storage.fs.redaction import without_secrets
 
 _BAD_INPUT = (ValueError, TypeError, OSError, MemoryError, ImportError)
 

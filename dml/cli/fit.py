@@ -67,7 +67,7 @@ def fit(
     """
     estimator = build_model(model, settings)
 
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
 
     data = open_data(estimator, source, opening, target, sample_weight=weights)

@@ -27,9 +27,9 @@ def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
 
 
 def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
-    from dml.io.models import model_header
+    from dml.io.models.save_load import model_header
     from dml.io.results import read_manifest
-    from dml.storage.targets import Target, inside
+    from dml.storage.fs.targets import Target, inside
 
     # A chained URL can only be a matrix.
     if "::" not in path:

@@ -97,7 +97,7 @@ def run_pca(
     **fit_parameters: Any,
 ) -> dict[str, Any]:
     """Fit, and publish the model, the scores and the variances together."""
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
 
     with publish_results(output, "pca", overwrite=overwrite, inputs=inputs) as results:

@@ -31,9 +31,9 @@ def predict(
     MODEL is the output of `dml fit`, `dml cv` or `dml select`, or of dml.save in Python. OUTPUT becomes a
     Zarr store with the row names of X.
     """
-    from dml.io.models import model_folder
+    from dml.io.models.save_load import model_folder
     from dml.io.writing import NamedArray
-    from dml.storage.publish import publish
+    from dml.storage.output.publish import publish
 
     estimator = dml.load(model)
     name, method = type(estimator).__name__, "predict_proba" if probabilities else "predict"

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dml.engine.display import cell_text
-from dml.storage.redaction import without_secrets
+from dml.storage.fs.redaction import without_secrets
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:

@@ -47,7 +47,7 @@ def project(
     OUTPUT becomes a folder that holds model.zarr and scores.zarr.
     """
     from dml import random_projection
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
 
     if parameters["n_components"] and parameters["eps"] and not parameters["verify"]:

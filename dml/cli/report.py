@@ -54,9 +54,9 @@ def report_option(command: Command) -> Command:
     def run(path: str | None, **options: Any) -> Any:
         title = ""
         if path is not None:
-            from dml.storage.extras import require
-            from dml.storage.pages import check_page
-            from dml.storage.redaction import without_secrets
+            from dml.storage.fs.extras import require
+            from dml.storage.fs.redaction import without_secrets
+            from dml.storage.output.report_file import check_page
 
             require("matplotlib", "--report")
             check_page(path, overwrite=options["overwrite"])

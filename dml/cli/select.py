@@ -72,7 +72,7 @@ def select(
 
     from sklearn.model_selection import StratifiedKFold
 
-    from dml.io.models import FlatModel
+    from dml.io.models.save_load import FlatModel
     from dml.io.results import MODEL, publish_results
 
     matrix, y, _, inputs = open_with_vectors(source, opening, target)

@@ -24,8 +24,8 @@ def transform(
     MODEL is the output of `dml pca`, or of dml.save in Python. OUTPUT becomes a Zarr store with row and
     column names.
     """
-    from dml.io.models import model_folder
-    from dml.storage.publish import publish
+    from dml.io.models.save_load import model_folder
+    from dml.storage.output.publish import publish
 
     estimator = dml.load(model)
     name = type(estimator).__name__

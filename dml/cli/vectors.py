@@ -37,7 +37,7 @@ def target_options(command: Command) -> Command:
 def _column_path(holder: str, column: str) -> str:
     """In a table, or in AnnData's `obs`."""
     from dml.storage.files.locating import find_file
-    from dml.storage.targets import inside
+    from dml.storage.fs.targets import inside
 
     file = find_file(holder)
     return inside(holder, column if file and file.is_table else f"obs/{column}")

@@ -4,29 +4,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from dml.base.estimator import Fitted
-from dml.base.kernels import (
+from dml._kernels.kernel_axes import KernelAxes, kernel_axes
+from dml._kernels.kernel_map import KernelMap
+from dml._kernels.landmark_basis import LandmarkBasis
+from dml._kernels.landmarks import Landmarks
+from dml._kernels.parameters import (
     TakesPrecomputedKernel,
     count_landmarks,
     kernel_of,
     plan_cross_product,
     plan_landmarks,
 )
+from dml.base.estimator import Fitted
 from dml.base.parameters import check_flag, check_number
 from dml.base.transformer import Transformer, numbered_names
+from dml.decomposition._kernel_components import exact_axes, landmark_axes, widened
 from dml.decomposition.pca import PCA
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.embedding.kernel_axes import KernelAxes, kernel_axes
-from dml.solvers.kernels.components import exact_axes, landmark_axes, widened
-from dml.solvers.kernels.landmark_basis import LandmarkBasis
-from dml.solvers.kernels.landmarks import Landmarks
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
-from dml.transforms.kernel_map import KernelMap
 from dml.transforms.product import Product
 
 

@@ -10,12 +10,12 @@ from dml.base.estimator import output
 from dml.base.inputs import as_matrix, as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.transformer import Transformer, numbered_names
+from dml.decomposition._svd.goal import Goal
+from dml.decomposition._svd.principal_axes import SOLVERS, AxesProblem
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.numerics.arrays import Array
-from dml.solvers.spectrum.goal import Goal
-from dml.solvers.spectrum.principal_axes import SOLVERS, AxesProblem
 
 
 class LinearAxes(Transformer):

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_weights, in_memory
 from dml.base.parameters import check_flag, check_number
+from dml.decomposition._svd.principal_axes import Axes, AxesProblem
 from dml.decomposition.likelihood import LogLikelihood
 from dml.decomposition.linear_axes import LinearAxes, narrowed
 from dml.engine.matrix import Matrix
@@ -15,7 +16,6 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.reductions.standardising import Standardising
-from dml.solvers.spectrum.principal_axes import Axes, AxesProblem
 from dml.transforms.offset import Offset
 from dml.transforms.product import Product
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from dml.base.estimator import Fitted
+from dml.decomposition._svd.principal_axes import Axes, AxesProblem
 from dml.decomposition.linear_axes import LinearAxes, narrowed
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
@@ -13,7 +14,6 @@ from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.summaries import GramTimes
 from dml.reductions.standardising import Standardising
 from dml.solvers.sides import FeatureSide
-from dml.solvers.spectrum.principal_axes import Axes, AxesProblem
 from dml.transforms.product import Product
 
 # The relative error that `explained_variance_` may have before a further pass measures it.

@@ -15,7 +15,7 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from dml.engine import settings
-from dml.engine.vetting import workers_of
+from dml.engine.cluster.worker_checks import workers_of
 from dml.storage.source import Source
 
 # The interpreter and its libraries. A constant, so that plans and results repeat.

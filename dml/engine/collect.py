@@ -10,7 +10,7 @@ from dml.engine.view import Form, View
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
 from dml.storage.memory import MemorySource
-from dml.storage.mosaic import join_sparse
+from dml.storage.region import join_sparse
 
 Pieces = dict[tuple[int, int], Values]
 

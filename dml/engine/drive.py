@@ -8,18 +8,18 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.checkpoint import checkpointed
-from dml.engine.gathered import OnGatheredRows, call_on_gathered
-from dml.engine.layout import Layout, lay_out
+from dml.engine.checkpoint.folder import checkpointed
+from dml.engine.lockstep.sharing import share
+from dml.engine.lockstep.stacking import stack
 from dml.engine.matrix import Matrix
+from dml.engine.passes.scan import scan
+from dml.engine.passes.staging import Stage
 from dml.engine.reduction import Failure, Panels, Work, merge_states
 from dml.engine.report import Meter
-from dml.engine.scan import scan
-from dml.engine.sharing import share
+from dml.engine.requests.calls import Calls, run_calls
+from dml.engine.requests.gathered import OnGatheredRows, call_on_gathered
 from dml.engine.solver import Request, Solver
-from dml.engine.spread import Calls, run_calls
-from dml.engine.stacking import stack
-from dml.engine.staging import Stage
+from dml.engine.tasks.planner import Layout, lay_out
 from dml.storage.block import NonFiniteError
 
 Result = TypeVar("Result")

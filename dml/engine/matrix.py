@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from dml.engine.display import facts_html
-from dml.engine.lazy import to_dask
+from dml.engine.passes.to_dask import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
 from dml.storage.source import Source

@@ -19,15 +19,15 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample, Weights
 from dml.engine.solver import Solver
+from dml.ensemble._boosted import SammeScores, WeightedMedian
+from dml.ensemble._branches import side_by_side
 from dml.ensemble.members import Ensemble, answer
 from dml.ensemble.rounds import ROW_BYTES, Rounds, TreeRounds
 from dml.numerics.arrays import Array, result_dtype
-from dml.solvers.trees.binning import scratch_folder
 from dml.transforms.best_column import BestColumn
-from dml.transforms.boosted import SammeScores, WeightedMedian
-from dml.transforms.branches import side_by_side
 from dml.transforms.softmax import Softmax
-from dml.transforms.tree_outputs import TreePredictions
+from dml.tree._grow.binning import scratch_folder
+from dml.tree._grow.tree_outputs import TreePredictions
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import plan_trees
 

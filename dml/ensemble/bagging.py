@@ -24,15 +24,15 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.ensemble._branches import side_by_side
+from dml.ensemble._votes import Average, AverageOutOfBag
 from dml.ensemble.bags import draw_columns, gathering_plan, refusing_large_bags, share_of
 from dml.ensemble.members import Ensemble, answer, average, in_lockstep, lockstep_plan
 from dml.ensemble.out_of_bag import Bagged
 from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.transforms.branches import side_by_side
 from dml.transforms.columns import select_columns
-from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage
-from dml.transforms.votes import Average, AverageOutOfBag
+from dml.tree._grow.tree_outputs import OutOfBagAverage, TreeAverage
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees
 

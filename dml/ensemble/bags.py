@@ -12,12 +12,12 @@ from dml.base.parameters import check_number
 from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.gathered import OnGatheredRows, place_gathering
 from dml.engine.kept_rows import rows_of
+from dml.engine.passes.staging import Stage
 from dml.engine.report import Plan
+from dml.engine.requests.gathered import OnGatheredRows, place_gathering
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import Request, Solver
-from dml.engine.staging import Stage
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 

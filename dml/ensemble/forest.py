@@ -22,8 +22,8 @@ from dml.engine.solver import Solver
 from dml.ensemble.bags import share_of
 from dml.ensemble.out_of_bag import Bagged
 from dml.numerics.arrays import Array
-from dml.numerics.trees.tree import Tree
-from dml.transforms.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
+from dml.tree._grow.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
+from dml.tree._kernels.tree import Tree
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees, training_rows
 from dml.tree.parameters import GROWTH_PARAMETERS

@@ -10,20 +10,20 @@ from sklearn.utils import Tags, get_tags
 from dml.base.delegation import innermost
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.predictor import Predictor
-from dml.engine.admission import within_memory
 from dml.engine.budget import Budget
+from dml.engine.lockstep.admission import within_memory
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.ensemble._branches import side_by_side
+from dml.ensemble._votes import Average, Lookup
 from dml.metrics.held_out import response_view
 from dml.model_selection.evaluation import fresh
 from dml.numerics.arrays import FLOAT64, Array
 from dml.pipeline.pipeline import adopt
-from dml.transforms.branches import side_by_side
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.missing import FillLeftOut
-from dml.transforms.votes import Average, Lookup
 
 
 class Ensemble(Predictor):

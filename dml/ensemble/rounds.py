@@ -16,11 +16,11 @@ from dml.engine.solver import Solver, ask
 from dml.ensemble.members import answer, answerable
 from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import Array
-from dml.solvers.trees.binning import Binned, binned
-from dml.solvers.trees.growth import grow_trees
-from dml.solvers.trees.room import make_room
-from dml.storage.scratch import ScratchFolder
-from dml.transforms.tree_outputs import CodedPrediction
+from dml.storage.scratch.folder import ScratchFolder
+from dml.tree._grow.binning import Binned, binned
+from dml.tree._grow.growth import grow_trees
+from dml.tree._grow.room import make_room
+from dml.tree._grow.tree_outputs import CodedPrediction
 from dml.tree.decision_tree import DecisionTree
 from dml.tree.fitting import TreeMember, seeds_of, solver_name, training_rows
 

@@ -21,6 +21,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
+from dml.ensemble._branches import Given, side_by_side
 from dml.ensemble.members import answer, answerable, in_lockstep, lockstep_plan
 from dml.ensemble.named import NamedMembers
 from dml.linear_model import LogisticRegression, RidgeCV
@@ -29,7 +30,6 @@ from dml.model_selection.out_of_fold import out_of_fold
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.pipeline.pipeline import adopt
 from dml.storage.memory import MemorySource
-from dml.transforms.branches import Given, side_by_side
 from dml.transforms.columns import select_columns
 
 _METHODS = "predict_proba", "decision_function", "predict"

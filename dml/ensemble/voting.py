@@ -15,12 +15,12 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.ensemble._branches import side_by_side
 from dml.ensemble.members import answer, average, in_lockstep, lockstep_plan
 from dml.ensemble.named import NamedMembers, is_dropped
 from dml.model_selection.evaluation import fit_any
 from dml.numerics.arrays import Array, result_dtype
 from dml.pipeline.steps import SharedSteps
-from dml.transforms.branches import side_by_side
 
 
 class _Voting(NamedMembers):

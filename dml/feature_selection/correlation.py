@@ -14,10 +14,10 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Report
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
+from dml.feature_selection._correlations import Strongest, StrongestCorrelations, correlations, strongest
+from dml.linear_model._shared.column_products import ColumnProducts
+from dml.linear_model._shared.column_scores import centred_targets
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.regression.column_scores import centred_targets
-from dml.reductions.column_products import ColumnProducts
-from dml.reductions.correlations import Strongest, StrongestCorrelations, correlations, strongest
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,11 @@ from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Groups, Sample, are_counts
 from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._shared.column_products import ColumnProducts
+from dml.linear_model._shared.column_scores import centred_targets
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.distributions import discrete_information, neighbours_within
 from dml.numerics.hashing import random_uniform
-from dml.numerics.regression.column_scores import centred_targets
-from dml.reductions.column_products import ColumnProducts
 from dml.reductions.moments import ColumnMoments
 from dml.reductions.whole_columns import WholeColumns
 

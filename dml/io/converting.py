@@ -9,20 +9,20 @@ import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.engine.rechunk import rechunk
-from dml.engine.tiling import fits_tiling
+from dml.engine.passes.rechunk import rechunk
+from dml.engine.requests.write import fits_tiling
 from dml.io.files import is_streamed, table_options, write_file
 from dml.io.opening import open as open_matrix
 from dml.io.writing import NamedArray, inputs_of
 from dml.numerics.arrays import Values
-from dml.storage.anndata_writing import write_sparse
-from dml.storage.appending import chunk_shape
-from dml.storage.drafts import Draft
 from dml.storage.files.locating import find_file
 from dml.storage.files.tables import TableOptions
-from dml.storage.publish import publish
+from dml.storage.fs.targets import Target
+from dml.storage.output.anndata_writing import write_sparse
+from dml.storage.output.appending import chunk_shape
+from dml.storage.output.drafts import Draft
+from dml.storage.output.publish import publish
 from dml.storage.source import Reading, Source, regular_edges
-from dml.storage.targets import Target
 
 _TABLE_OPTIONS = vars(TableOptions())
 

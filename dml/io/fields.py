@@ -9,10 +9,10 @@ import numpy as np
 import zarr
 
 from dml.engine.matrix import Matrix
-from dml.storage.extras import require
+from dml.storage.conventions.xarray import dimension_names
+from dml.storage.fs.extras import require
 from dml.storage.source import Source
-from dml.storage.zarr_location import Place
-from dml.storage.zarr_names import dimension_names
+from dml.storage.zarr.location import Place
 
 
 class Field(Matrix):

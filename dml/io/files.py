@@ -9,14 +9,14 @@ from tqdm.auto import tqdm
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.storage.drafts import Draft
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
 from dml.storage.files.locating import File
 from dml.storage.files.tables import TableOptions, open_table
-from dml.storage.fingerprints import Fingerprint, note_origin
-from dml.storage.publish import publish
-from dml.storage.scratch import ScratchFolder
-from dml.storage.targets import Target
+from dml.storage.fs.targets import Target
+from dml.storage.output.drafts import Draft
+from dml.storage.output.publish import publish
+from dml.storage.scratch.folder import ScratchFolder
+from dml.storage.zarr.fingerprints import Fingerprint, note_origin
 
 
 @dataclass(frozen=True)

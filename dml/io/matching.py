@@ -11,13 +11,13 @@ from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.io.files import options_if_read_from
 from dml.numerics.arrays import Array
-from dml.storage.anndata_layout import enclosing_anndata, read_index
+from dml.storage.conventions.anndata import enclosing_anndata, read_index
+from dml.storage.conventions.find_matrix import find_matrix
+from dml.storage.conventions.xarray import label_loaders
 from dml.storage.files.locating import File
 from dml.storage.files.tables import Table, TableOptions, is_identifier, listing, open_table
-from dml.storage.zarr_array import written_by_dml
-from dml.storage.zarr_groups import find_matrix
-from dml.storage.zarr_location import locate
-from dml.storage.zarr_names import label_loaders
+from dml.storage.zarr.array import written_by_dml
+from dml.storage.zarr.location import locate
 
 _MOST_KEYS = 8
 

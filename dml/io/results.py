@@ -11,9 +11,9 @@ from typing import Any
 from zarr.storage import MemoryStore
 
 import dml
-from dml.storage.drafts import Draft
-from dml.storage.publish import publish
-from dml.storage.targets import MANIFEST, Target
+from dml.storage.fs.targets import MANIFEST, Target
+from dml.storage.output.drafts import Draft
+from dml.storage.output.publish import publish
 
 FORMAT = 1
 MODEL = "model.zarr"

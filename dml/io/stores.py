@@ -14,19 +14,19 @@ from dml.io.fields import stored_variable
 from dml.io.files import fingerprint_of
 from dml.io.objects import is_instance, open_array_like
 from dml.io.opened import Opened
-from dml.storage.anndata_layout import anndata_names, is_coded_column, read_column
 from dml.storage.checks import row_axis
+from dml.storage.conventions.anndata import anndata_names, is_coded_column, read_column
+from dml.storage.conventions.find_matrix import find_matrix
+from dml.storage.conventions.vcf import dosage_source, is_genotypes, vcf_names
+from dml.storage.conventions.xarray import dimension_names, label_loaders
 from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.files.arrays import open_array
 from dml.storage.files.locating import File
 from dml.storage.names import as_names, flattened_names
-from dml.storage.vcf_layout import dosage_source, is_genotypes, vcf_names
-from dml.storage.zarr_array import written_by_dml, zarr_source
-from dml.storage.zarr_groups import find_matrix
-from dml.storage.zarr_location import Place, locate
-from dml.storage.zarr_names import dimension_names, label_loaders
-from dml.storage.zarr_sparse import SparseSource
+from dml.storage.zarr.array import written_by_dml, zarr_source
+from dml.storage.zarr.location import Place, locate
+from dml.storage.zarr.sparse import SparseSource
 
 
 def is_zarr(source: Any) -> bool:

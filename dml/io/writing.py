@@ -11,15 +11,14 @@ import numpy as np
 import zarr
 
 from dml.engine.matrix import Matrix
-from dml.engine.tiling import for_each_tile, natural_chunks
+from dml.engine.requests.write import for_each_tile, natural_chunks
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
-from dml.storage.drafts import Draft
 from dml.storage.names import as_names, given_names
-from dml.storage.publish import publish
-from dml.storage.source import regular_edges
-from dml.storage.written import (
+from dml.storage.output.drafts import Draft
+from dml.storage.output.publish import publish
+from dml.storage.output.zarr_writer import (
     DIMENSIONS,
     FORMAT,
     TEXT,
@@ -29,6 +28,7 @@ from dml.storage.written import (
     is_plain,
     put_array,
 )
+from dml.storage.source import regular_edges
 
 
 def write(

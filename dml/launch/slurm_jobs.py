@@ -15,7 +15,7 @@ import dask
 
 from dml.launch.launchers import NO_DASHBOARD, Launcher, require_program
 from dml.launch.site import Site
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 
 _LISTS = "worker_extra_args", "job_extra_directives", "job_directives_skip", "job_script_prologue"
 # The share of its time after which a job's successor is submitted, and after which it hands over regardless.

@@ -13,7 +13,7 @@ from dask.utils import parse_bytes
 from distributed import Client, Future, Scheduler, Security, SpecCluster
 from fsspec.core import split_protocol, strip_protocol
 
-from dml.engine.vetting import WorkerError
+from dml.engine.cluster.worker_checks import WorkerError
 from dml.launch.launchers import Launcher, Local, Mpi, Srun
 from dml.launch.site import HTTP_ADDRESS, Site, private_site
 from dml.launch.slurm_jobs import SlurmJobs

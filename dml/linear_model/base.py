@@ -10,8 +10,8 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.linear_model._shared.held_out_moments import trusted_errors, with_held_out
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.solvers.held_out_moments import trusted_errors, with_held_out
 from dml.transforms.linear_combination import LinearCombination
 
 

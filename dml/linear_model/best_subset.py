@@ -9,13 +9,13 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._greedy.greedy_path import Stop
+from dml.linear_model._greedy.subsets import best_subsets, path_through
+from dml.linear_model._greedy.tall import from_factor
+from dml.linear_model._shared.regression_moments import RegressionSide
 from dml.linear_model.selecting import SelectingRegressor, column_names
 from dml.numerics.arrays import Array
-from dml.numerics.regression.greedy_path import Stop
-from dml.numerics.regression.subsets import best_subsets, path_through
-from dml.solvers.greedy.tall import from_factor
 from dml.solvers.precision import Precision
-from dml.solvers.regression_moments import RegressionSide
 
 MOST_COLUMNS = 40
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dml.base.parameters import check_number
+from dml.linear_model._lasso.column_groups import ColumnGroups
 from dml.linear_model.penalised import check_numbers
 from dml.linear_model.sparse_penalty import OneSparsePenalty, SparseRegressor, ValidatedSparsePenalty
 from dml.numerics.arrays import Array
-from dml.numerics.regression.column_groups import ColumnGroups
 
 
 class _Grouped(SparseRegressor):

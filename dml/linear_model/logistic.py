@@ -17,11 +17,11 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import Solver, ask
+from dml.linear_model._logistic.fitting import fit_logistic, plan_logistic
+from dml.linear_model._logistic.loss_kernels import score_count
+from dml.linear_model._logistic.problem import Model, Problem, Solution
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.regression.log_loss import score_count
 from dml.reductions.moments import ColumnMoments
-from dml.solvers.logistic.fitting import fit_logistic, plan_logistic
-from dml.solvers.logistic.problem import Model, Problem, Solution
 from dml.transforms.best_column import IsPositive
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.softmax import Softmax

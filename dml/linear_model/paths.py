@@ -9,13 +9,13 @@ from dml.base.parameters import check_flag, check_number
 from dml.base.targets import as_numbers
 from dml.engine.drive import drive
 from dml.engine.solver import Solver
+from dml.linear_model._choice import choose, lasso_routes
+from dml.linear_model._lasso.column_groups import ColumnGroups
+from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._shared.route import Models
 from dml.linear_model.penalised import check_iteration, warn_not_converged
 from dml.linear_model.sparse_penalty import alpha_grid, grid_size, net_penalties
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.regression.column_groups import ColumnGroups
-from dml.numerics.regression.sparse_fit import Descent
-from dml.solvers.linear.choice import choose, lasso_routes
-from dml.solvers.linear.route import Models
 
 
 def enet_path(

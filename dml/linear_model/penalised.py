@@ -14,11 +14,11 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._choice import Choice, choose
+from dml.linear_model._shared.route import Models, Penalties, Route
+from dml.linear_model._validation import Validation
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
-from dml.solvers.linear.choice import Choice, choose
-from dml.solvers.linear.route import Models, Penalties, Route
-from dml.solvers.linear.validation import Validation
 
 
 class PenalisedRegressor(LinearRegressor):

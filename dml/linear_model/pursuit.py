@@ -15,11 +15,11 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._greedy.greedy_path import Path, Rule, Stop
+from dml.linear_model._greedy.plan import GreedyPlan
+from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model.selecting import SelectingRegressor, reported
 from dml.numerics.arrays import Array
-from dml.numerics.regression.greedy_path import Path, Rule, Stop
-from dml.solvers.greedy.plan import GreedyPlan
-from dml.solvers.greedy.problem import GreedyProblem
 
 _STEPS_PER_COLUMN = 10
 

@@ -12,12 +12,12 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._greedy.greedy_path import Rule, Stop
+from dml.linear_model._greedy.plan import GreedyPlan
+from dml.linear_model._greedy.problem import GreedyProblem
+from dml.linear_model._greedy.tall import select_tall
 from dml.linear_model.selecting import SelectingRegressor, observations, reported, sparse_size
 from dml.numerics.arrays import Array
-from dml.numerics.regression.greedy_path import Rule, Stop
-from dml.solvers.greedy.plan import GreedyPlan
-from dml.solvers.greedy.problem import GreedyProblem
-from dml.solvers.greedy.tall import select_tall
 
 
 class OrthogonalMatchingPursuitCV(SelectingRegressor):

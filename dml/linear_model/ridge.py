@@ -10,6 +10,11 @@ from dml.base.parameters import check_choice, check_flag
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.linear_model._choice import lasso_routes, ridge_routes
+from dml.linear_model._lasso.column_groups import ColumnGroups
+from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._shared.route import Models, Penalties, Route
+from dml.linear_model._validation import Validation
 from dml.linear_model.penalised import (
     OnePenalty,
     ValidatedPenalty,
@@ -18,11 +23,6 @@ from dml.linear_model.penalised import (
     held_out_weights,
 )
 from dml.numerics.arrays import Array, result_dtype
-from dml.numerics.regression.column_groups import ColumnGroups
-from dml.numerics.regression.sparse_fit import Descent
-from dml.solvers.linear.choice import lasso_routes, ridge_routes
-from dml.solvers.linear.route import Models, Penalties, Route
-from dml.solvers.linear.validation import Validation
 
 _MAX_ITER = 1000
 _SCORINGS = None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error"

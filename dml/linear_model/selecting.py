@@ -12,10 +12,10 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample, are_counts
+from dml.linear_model._greedy.greedy_path import Criterion, Path, Stop
+from dml.linear_model._greedy.problem import Selection
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
-from dml.numerics.regression.greedy_path import Criterion, Path, Stop
-from dml.solvers.greedy.problem import Selection
 from dml.transforms.checked_columns import CheckedColumns
 from dml.transforms.columns import select_columns
 

@@ -11,6 +11,12 @@ from dml.base.parameters import check_flag, check_number
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.linear_model._choice import lasso_routes, ridge_routes
+from dml.linear_model._lasso.column_groups import ColumnGroups
+from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._lasso.tall import SparseRoute
+from dml.linear_model._shared.route import Models, Penalties, Route
+from dml.linear_model._validation import Validation
 from dml.linear_model.penalised import (
     OnePenalty,
     PenalisedRegressor,
@@ -20,12 +26,6 @@ from dml.linear_model.penalised import (
     held_out_weights,
 )
 from dml.numerics.arrays import Array
-from dml.numerics.regression.column_groups import ColumnGroups
-from dml.numerics.regression.sparse_fit import Descent
-from dml.solvers.linear.choice import lasso_routes, ridge_routes
-from dml.solvers.linear.lasso_tall import SparseRoute
-from dml.solvers.linear.route import Models, Penalties, Route
-from dml.solvers.linear.validation import Validation
 
 
 class SparseRegressor(PenalisedRegressor):

@@ -11,13 +11,13 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._greedy.greedy_path import Path, Rule
+from dml.linear_model._greedy.plan import GreedyPlan
+from dml.linear_model._greedy.problem import GreedyProblem
+from dml.linear_model._greedy.subsets import backward_order, path_through
+from dml.linear_model._greedy.tall import from_factor
 from dml.linear_model.selecting import SelectingRegressor, observations, reported
 from dml.numerics.arrays import Array
-from dml.numerics.regression.greedy_path import Path, Rule
-from dml.numerics.regression.subsets import backward_order, path_through
-from dml.solvers.greedy.plan import GreedyPlan
-from dml.solvers.greedy.problem import GreedyProblem
-from dml.solvers.greedy.tall import from_factor
 from dml.solvers.precision import Precision
 
 # The cross-product, its factor, and the copies that the elimination works on.

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from dml._kernels.landmarks import count_rows, draw_landmarks
 from dml.base.estimator import Fitted
 from dml.decomposition import PCA
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
+from dml.manifold._numerics.classical_scaling import classical_scaling
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.placing import Triangulated
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
-from dml.numerics.embedding.classical_scaling import classical_scaling
 from dml.numerics.spectra import component_signs
-from dml.solvers.kernels.landmarks import count_rows, draw_landmarks
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.product import Product

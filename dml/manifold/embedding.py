@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 from sklearn.utils import Tags
 
+from dml._kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_number
@@ -21,7 +22,6 @@ from dml.manifold.metric import Metric
 from dml.manifold.placing import Placing
 from dml.manifold.table import read_table, require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype
-from dml.solvers.kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
 from dml.transforms.checked_columns import checked_selection
 
 _ANCHORS_AN_AXIS = 16

@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.parameters import check_number
 from dml.engine.budget import Budget
+from dml.manifold._numerics.classical_scaling import classical_scaling
+from dml.manifold._numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.metric import Linker, Metric
 from dml.manifold.placing import AlongGraph
 from dml.numerics.arrays import Array
-from dml.numerics.embedding.classical_scaling import classical_scaling
-from dml.numerics.embedding.geodesics import Edges, bridges, graph_parts, shortest_paths
 from dml.numerics.spectra import component_signs
 
 _MOST_PARTS = 500

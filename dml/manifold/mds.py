@@ -9,11 +9,11 @@ from sklearn.utils import check_array
 
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
+from dml.manifold._numerics.classical_scaling import classical_scaling
+from dml.manifold._numerics.smacof import Ranking, smacof
 from dml.manifold.embedding import Drawn, Embedding
 from dml.manifold.placing import LeastStress
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.embedding.classical_scaling import classical_scaling
-from dml.numerics.embedding.smacof import Ranking, smacof
 
 
 class MDS(Embedding):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
+from dml.manifold._numerics.geodesics import Edges
+from dml.neighbors._search.nearest import RowSearch
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.distances import as_operand, squared_distances
-from dml.numerics.embedding.geodesics import Edges
-from dml.numerics.neighbors.nearest import RowSearch
 
 _TAKE_SPARSE = ("cityblock", "cosine", "l1", "manhattan")
 

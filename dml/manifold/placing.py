@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.engine.view import Form, Reach, Transform
+from dml.manifold._numerics.geodesics import extend_paths
+from dml.manifold._numerics.smacof import place_by_stress
 from dml.manifold.metric import Linker, Metric
 from dml.manifold.table import ROUNDING
 from dml.numerics.arrays import Array, Values, result_dtype
-from dml.numerics.embedding.geodesics import extend_paths
-from dml.numerics.embedding.smacof import place_by_stress
 from dml.storage.block import Block
 
 # Rows are placed some at a time, because each needs a distance to every reference row.

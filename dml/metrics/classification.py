@@ -9,9 +9,9 @@ from dml.base.targets import Labels, as_labels, labels_of, read_vector
 from dml.engine.drive import drive
 from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
+from dml.metrics._totals import LogLossTotal
 from dml.metrics.regression import row_weights
 from dml.numerics.arrays import Array
-from dml.reductions.prediction_totals import LogLossTotal
 
 
 def accuracy_score(y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None) -> float:

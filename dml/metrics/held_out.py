@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 
 from dml.base.foreign import targets_at, weights_at
 from dml.base.targets import Labels
-from dml.engine.admission import catching
 from dml.engine.collect import Collect
 from dml.engine.kept_rows import KeepRows, rows_of
+from dml.engine.lockstep.admission import catching
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.sample import Sample

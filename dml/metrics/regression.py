@@ -12,8 +12,8 @@ from dml.base.targets import as_numbers
 from dml.engine.drive import drive
 from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
+from dml.metrics._totals import ErrorTotals
 from dml.numerics.arrays import Array
-from dml.reductions.prediction_totals import ErrorTotals
 
 
 def r2_score(

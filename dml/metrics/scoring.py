@@ -16,14 +16,14 @@ from dml.base.predictor import Classifier, Regressor
 from dml.base.targets import read_vector
 from dml.engine.budget import Budget
 from dml.engine.drive import drive
-from dml.engine.gathered import OnGatheredRows
 from dml.engine.matrix import Matrix
+from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.solver import Solver, ask, together
+from dml.metrics._totals import Confusion, ErrorTotals, LogLossTotal, ValueTotal
 from dml.metrics.held_out import HeldOut
 from dml.metrics.regression import explained
 from dml.metrics.replay import can_replay, replay, wanted_method
 from dml.numerics.arrays import Array, Values
-from dml.reductions.prediction_totals import Confusion, ErrorTotals, LogLossTotal, ValueTotal
 from dml.transforms.foreign_method import as_foreign_input
 from dml.transforms.rows import select_rows
 

@@ -12,8 +12,8 @@ from sklearn.exceptions import FitFailedWarning
 
 from dml.base.folds import Folds, Split
 from dml.base.foreign import unwrapped
-from dml.engine.admission import catching, within_memory
 from dml.engine.budget import Budget
+from dml.engine.lockstep.admission import catching, within_memory
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Sample

@@ -9,8 +9,8 @@ from sklearn.base import is_classifier
 from dml.base.delegation import innermost
 from dml.base.folds import Folds, Split
 from dml.base.parameters import check_choice
-from dml.engine.admission import catching, within_memory
 from dml.engine.budget import Budget
+from dml.engine.lockstep.admission import catching, within_memory
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Sample

@@ -20,9 +20,9 @@ from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Regressor
+from dml.engine.lockstep.early_refit import with_riders
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
-from dml.engine.riders import with_riders
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.metrics.scoring import Scorer, follows_from_squares, named_scorings, resolved, score_of, targets_for

@@ -17,13 +17,13 @@ from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.signature import signature
 from dml.engine.solver import Request, Solver
+from dml.neighbors._search.nearest_rows import NearestRows, NeighbourGraph, WithoutOwnRow
+from dml.neighbors._search.row_copy import CopyRows, copy_bytes
+from dml.neighbors._search.stored_rows import StoredRows, StoredRowsSource
 from dml.numerics.arrays import Array, result_dtype
 from dml.reductions.finite import RequireFinite
-from dml.reductions.row_copy import CopyRows, copy_bytes
-from dml.storage.kept_array import SHARE_IN_MEMORY
-from dml.storage.scratch import ScratchFolder
-from dml.transforms.nearest_rows import NearestRows, NeighbourGraph, WithoutOwnRow
-from dml.transforms.stored_rows import StoredRows, StoredRowsSource
+from dml.storage.scratch.folder import ScratchFolder
+from dml.storage.scratch.kept_array import SHARE_IN_MEMORY
 
 _METRICS = "minkowski", "euclidean", "l2", "cosine"
 _PANEL_BYTES = 8_000_000

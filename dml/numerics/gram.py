@@ -7,8 +7,8 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.intrinsics import prefetch
 from dml.numerics.jit import kernel
-from dml.numerics.trees.machine import prefetch
 
 # About as many entries as stay in cache while the kernel goes through their columns.
 _SLAB_ENTRIES = 200_000

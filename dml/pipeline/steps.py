@@ -12,7 +12,7 @@ from dml.base.estimator import Fitted
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import as_matrix, as_sample
 from dml.base.transformer import Transformer
-from dml.engine.admission import Shared
+from dml.engine.lockstep.admission import Shared
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample

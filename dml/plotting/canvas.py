@@ -8,7 +8,7 @@ import numpy as np
 
 from dml.base.parameters import check_number
 from dml.numerics.arrays import Array
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9730d", "#6b6b6b"
 SIZE = 6.4, 4.4

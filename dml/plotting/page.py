@@ -18,8 +18,8 @@ from dml.engine.display import facts_html, table_html
 from dml.engine.report import Report
 from dml.plotting import components, points, selection
 from dml.plotting.canvas import SIZE, find
-from dml.storage.extras import require
-from dml.storage.pages import GENERATOR, check_page, put_page
+from dml.storage.fs.extras import require
+from dml.storage.output.report_file import GENERATOR, check_page, put_page
 
 _MOST_TABLE_ROWS = 200
 _STYLE = """

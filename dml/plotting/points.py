@@ -10,7 +10,7 @@ from dml.base.targets import read_vector
 from dml.numerics.arrays import Array, as_dense
 from dml.plotting.canvas import BLUE, axes, find, label, palette, position
 from dml.plotting.components import component_title
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 from dml.transforms.columns import select_columns
 
 _MOST_DOTS = 20_000

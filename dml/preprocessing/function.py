@@ -18,10 +18,10 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Form, Transform
 from dml.numerics.arrays import Array
+from dml.preprocessing._blocks.function import EachRow, EachValue, Finite
 from dml.reductions.chosen_rows import ChosenRows
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
-from dml.transforms.function import EachRow, EachValue, Finite
 
 _CHECKED_ROWS = 16
 

@@ -16,9 +16,9 @@ from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array
+from dml.preprocessing._blocks.distinct import DistinctValues
+from dml.preprocessing._blocks.one_hot import HotColumns, OneHot
 from dml.preprocessing.categories import INFREQUENT, TextTable, infrequent, positions_in
-from dml.reductions.distinct import DistinctValues
-from dml.transforms.one_hot import HotColumns, OneHot
 
 _BYTES_PER_CATEGORY = 512
 

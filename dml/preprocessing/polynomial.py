@@ -16,7 +16,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
-from dml.transforms.polynomial import Polynomial
+from dml.preprocessing._blocks.polynomial import Polynomial
 
 
 class PolynomialFeatures(Step):

@@ -16,10 +16,10 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.distributions import quantiles
-from dml.numerics.splines import EXTRAPOLATIONS, extended_knots
+from dml.preprocessing._blocks.spline import Splines
+from dml.preprocessing._blocks.splines import EXTRAPOLATIONS, extended_knots
 from dml.reductions.observed import ObservedMoments
 from dml.reductions.whole_columns import EachColumn, WholeColumns
-from dml.transforms.spline import Splines
 
 
 class SplineTransformer(WeightedStep):

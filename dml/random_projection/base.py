@@ -22,8 +22,8 @@ from dml.engine.solver import Solver
 from dml.engine.view import Transform
 from dml.numerics.arrays import FLOAT64, Array, as_dense, result_dtype
 from dml.numerics.hashing import random_bits
+from dml.random_projection._sampled_pairs import RowPairs, compare_distances
 from dml.reductions.chosen_rows import ChosenRows
-from dml.solvers.sampled_pairs import RowPairs, compare_distances
 from dml.transforms.product import Product
 
 MOST_DRAWS = 20

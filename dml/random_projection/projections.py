@@ -10,10 +10,10 @@ from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.view import Transform
 from dml.numerics.arrays import FLOAT64, Array
-from dml.numerics.random_maps import normal_rows
+from dml.random_projection._random_maps import normal_rows
+from dml.random_projection._seeded_product import GaussianProduct, SignProduct
 from dml.random_projection.base import RandomProjection
 from dml.transforms.product import Product
-from dml.transforms.seeded_product import GaussianProduct, SignProduct
 
 _LARGEST_KEPT = 128_000_000
 _USUAL_ENTRIES = 8

@@ -7,8 +7,8 @@ from dml.base.parameters import check_number
 from dml.engine.drive import drive
 from dml.engine.solver import together
 from dml.numerics.arrays import FLOAT64
+from dml.random_projection._sampled_pairs import PAIRS, Distortion, RowPairs, compare_distances
 from dml.random_projection.base import RandomProjection
-from dml.solvers.sampled_pairs import PAIRS, Distortion, RowPairs, compare_distances
 
 
 def distortion(X: Any, projection: Any, *, n_pairs: int = PAIRS, random_state: Any = 0) -> Distortion:

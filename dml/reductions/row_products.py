@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from dml.engine.lockstep.stacking import Stackable
 from dml.engine.reduction import Panels, Reduction
 from dml.engine.sample import ALL_ROWS, Sample
-from dml.engine.stacking import Stackable
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Summary

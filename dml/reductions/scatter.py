@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dml.engine.layout import most_tasks
 from dml.engine.reduction import Panels, Reduction, merge_states
 from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.tasks.planner import most_tasks
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64
 from dml.numerics.summaries import Summary

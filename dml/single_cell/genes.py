@@ -16,7 +16,7 @@ from dml.engine.solver import Solver, ask
 from dml.feature_selection.selector import Selector
 from dml.numerics.arrays import Array
 from dml.reductions.moments import ColumnMoments
-from dml.transforms.log_counts import Unlogged
+from dml.single_cell._log_counts import Unlogged
 
 _BINS = 20
 

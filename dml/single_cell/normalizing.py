@@ -11,7 +11,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.reductions.finite import RequireFinite
-from dml.transforms.log_counts import Counts, LogCounts
+from dml.single_cell._log_counts import Counts, LogCounts
 
 
 class LogNormalizer(StatelessStep):

@@ -10,15 +10,15 @@ import zarr
 
 from dml.base.inputs import as_matrix
 from dml.engine.matrix import Matrix
-from dml.engine.tiling import for_each_tile, natural_chunks
+from dml.engine.requests.write import for_each_tile, natural_chunks
 from dml.pipeline.axes import InputAxes, input_axes
-from dml.storage.additions import add_members, check_additions
-from dml.storage.anndata_layout import is_anndata, read_index
 from dml.storage.block import Block
-from dml.storage.drafts import Stage
-from dml.storage.extras import require
+from dml.storage.conventions.anndata import is_anndata, read_index
+from dml.storage.fs.extras import require
+from dml.storage.output.additions import add_members, check_additions
+from dml.storage.output.drafts import Stage
 from dml.storage.source import regular_edges
-from dml.storage.zarr_location import locate
+from dml.storage.zarr.location import locate
 
 _GROUPS = ("uns", "varm", "obsm")
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}

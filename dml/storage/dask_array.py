@@ -162,7 +162,7 @@ class _StoreFinder(cloudpickle.Pickler):
     def __init__(self, sink: Any) -> None:
         import zarr
 
-        from dml.storage.zarr_location import location_of
+        from dml.storage.zarr.location import location_of
 
         super().__init__(sink)
         self.found: set[str] = set()

@@ -13,9 +13,9 @@ from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
-from dml.numerics.trees.nodes import Rules
-from dml.numerics.trees.tree import Tree
-from dml.transforms.tree_outputs import TreeAverage, TreeLeaves
+from dml.tree._grow.tree_outputs import TreeAverage, TreeLeaves
+from dml.tree._kernels.nodes import Rules
+from dml.tree._kernels.tree import Tree
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees
 
 

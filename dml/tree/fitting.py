@@ -20,11 +20,11 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
-from dml.reductions.tree_rows import TreeRows, class_totals
-from dml.solvers.trees.binning import binned, scratch_folder, survey
-from dml.solvers.trees.growth import SHALLOW, SORTED_COPIES, grow_trees
-from dml.solvers.trees.room import Room, make_room
-from dml.solvers.trees.sapling import Seed
+from dml.tree._grow.binning import binned, scratch_folder, survey
+from dml.tree._grow.growing_tree import Seed
+from dml.tree._grow.growth import SHALLOW, SORTED_COPIES, grow_trees
+from dml.tree._grow.room import Room, make_room
+from dml.tree._grow.tree_rows import TreeRows, class_totals
 from dml.tree.parameters import rules_of
 
 if TYPE_CHECKING:

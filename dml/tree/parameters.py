@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from dml.base.parameters import check_choice, check_number
-from dml.numerics.trees.nodes import ENTROPY, GINI, SQUARED_ERROR, UNLIMITED, Rules
+from dml.tree._kernels.nodes import ENTROPY, GINI, SQUARED_ERROR, UNLIMITED, Rules
 
 # What a forest hands to each of its trees.
 GROWTH_PARAMETERS = (

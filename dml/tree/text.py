@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.parameters import check_number
-from dml.numerics.trees.nodes import LEAF
+from dml.tree._kernels.nodes import LEAF
 from dml.tree.decision_tree import DecisionTree
 
 

@@ -83,7 +83,7 @@ def test_any_chunking_works_in_little_memory(shape, chunks, kind, tmp_path):
 
 @pytest.mark.parametrize("transpose", [False, True])
 def test_a_copy_of_too_many_small_pieces_is_made_in_rounds(transpose, tmp_path, monkeypatch):
-    monkeypatch.setattr("dml.engine.rechunk._MANY_PIECES", 200)
+    monkeypatch.setattr("dml.engine.passes.rechunk._MANY_PIECES", 200)
     X = low_rank(12_000, 40)
     stored = dml.open(to_zarr(tmp_path / "x.zarr", X, (12_000, 1)), transpose=transpose)
     X = X.T if transpose else X
@@ -205,7 +205,7 @@ def test_ctrl_c_stops_the_tasks_and_cleans_up(tmp_path, request):
 
 
 def test_progress_is_drawn_only_when_asked(capsys, monkeypatch):
-    monkeypatch.setattr("dml.engine.execute._QUIET_SECONDS", 0)
+    monkeypatch.setattr("dml.engine.tasks.execute._QUIET_SECONDS", 0)
     blocks = da.from_array(low_rank(300, 8), chunks=100)
     PCA(2).fit(blocks)
     assert capsys.readouterr().err == ""

@@ -10,11 +10,11 @@ from dask.sizeof import sizeof
 from benchmarks.phantom import CountRows, Phantom, bytes_moved, count_rows, graph_sizes, pass_over
 from dml.engine import drive
 from dml.engine.budget import Budget
-from dml.engine.cells import Tiling
-from dml.engine.job import Partial
-from dml.engine.layout import lay_out
+from dml.engine.passes.tile_writer import Tiling
 from dml.engine.reduction import Work
 from dml.engine.report import Reads
+from dml.engine.tasks.job import Partial
+from dml.engine.tasks.planner import lay_out
 from dml.engine.view import View
 from dml.reductions.moments import Moments
 from tests.support.faults import slow

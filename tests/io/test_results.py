@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dml.io.results import publish_results, read_manifest, table_as_csv
-from dml.storage.targets import Target
+from dml.storage.fs.targets import Target
 
 
 def test_names_stay_text_and_numbers_stay_numbers():

@@ -16,7 +16,7 @@ import xarray as xr
 import zarr
 
 import dml
-from dml.storage import written
+from dml.storage.output import zarr_writer as written
 
 VALUES = np.random.default_rng(0).normal(size=(23, 7))
 ROWS = [f"cell {number}" for number in range(23)]

@@ -3,7 +3,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 from dml.linear_model import GroupLasso, GroupLassoCV
-from dml.solvers.linear import lasso_wide
+from dml.linear_model._lasso import wide as lasso_wide
 from tests.support import as_storage
 from tests.support.regression import counts, regression
 

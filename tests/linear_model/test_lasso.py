@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import dml
 from dml.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
-from dml.solvers.linear import lasso_wide
+from dml.linear_model._lasso import wide as lasso_wide
 from tests.support import as_storage, counted, to_zarr
 from tests.support.regression import counts, iterate_only, regression
 

@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dml
 from dml.linear_model import LogisticRegression
+from dml.linear_model._logistic import curvature as logistic_curvature
+from dml.linear_model._logistic import fitting as logistic
+from dml.linear_model._logistic import wide as logistic_wide
 from dml.model_selection import cross_validate
-from dml.solvers.logistic import curvature as logistic_curvature
-from dml.solvers.logistic import fitting as logistic
-from dml.solvers.logistic import wide as logistic_wide
 from tests.support import as_storage, counted, to_zarr
 
 pytestmark = pytest.mark.filterwarnings(

@@ -9,8 +9,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 
 import dml
 from dml.linear_model import Ridge, RidgeCV
-from dml.numerics.regression.ridge_systems import GramSystem
-from dml.solvers.linear import choice as linear_choice
+from dml.linear_model import _choice as linear_choice
+from dml.linear_model._ridge.systems import GramSystem
 from tests.support import as_storage, counted, to_zarr
 from tests.support.regression import counts, iterate_only, regression
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dml.linear_model import BestSubsetRegression, OrthogonalMatchingPursuit, StepwiseRegression
-from dml.numerics.regression import subsets
+from dml.linear_model._greedy import subsets
 from tests.support import counted, to_zarr
 from tests.support.selection import greedy_order, hitters, least_squares, sparse_problem
 

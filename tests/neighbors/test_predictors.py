@@ -4,7 +4,7 @@ from sklearn import model_selection, neighbors
 
 import dml
 from dml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestCentroid
-from dml.transforms.nearest_rows import NearestRows
+from dml.neighbors._search.nearest_rows import NearestRows
 
 RNG = np.random.default_rng(0)
 X, Q = RNG.normal(size=(150, 5)), RNG.normal(size=(40, 5))

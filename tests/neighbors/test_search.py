@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 import dml
 from dml.neighbors import NearestNeighbors
-from dml.storage.kept_array import pickled_for_workers
-from dml.transforms import nearest_rows
+from dml.neighbors._search import nearest_rows
+from dml.storage.scratch.kept_array import pickled_for_workers
 from tests.support import as_storage, to_zarr
 
 

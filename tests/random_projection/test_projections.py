@@ -11,14 +11,14 @@ import scipy.stats
 from scipy.spatial.distance import pdist
 
 import dml
-from dml.numerics.random_maps import normal_rows, sign_rows
 from dml.random_projection import (
     GaussianRandomProjection,
     OrthogonalRandomProjection,
     SparseRandomProjection,
     distortion,
 )
-from dml.transforms import seeded_product
+from dml.random_projection import _seeded_product as seeded_product
+from dml.random_projection._random_maps import normal_rows, sign_rows
 from tests.support import as_storage, counted, to_zarr
 from tests.support.parity import dense
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dml.storage import retrying
+from dml.storage.fs import retrying
 from tests.support.web import serving
 
 

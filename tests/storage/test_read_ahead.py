@@ -10,10 +10,10 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dml
-from dml.engine import layout
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.reduction import Work
+from dml.engine.tasks import planner as layout
 from dml.engine.view import View
 from dml.preprocessing import FunctionTransformer, StandardScaler
 from dml.storage.read_ahead import ReadAhead

@@ -14,9 +14,9 @@ from unittest import mock
 import dask
 import pytest
 
-from dml.engine import layout
-from dml.engine.checkpoint import CheckpointWarning
-from dml.storage.mosaic import Mosaic
+from dml.engine.checkpoint.folder import CheckpointWarning
+from dml.engine.tasks import planner as layout
+from dml.storage.region import Mosaic
 from dml.tree import fitting
 from tests.support.counting import METADATA_NAMES, CountingStore
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dml.linear_model import penalised
-from dml.solvers.linear.lasso_wide import WideLasso
-from dml.solvers.linear.ridge_large import LargeRidge
+from dml.linear_model._lasso.wide import WideLasso
+from dml.linear_model._ridge.iterative import LargeRidge
 
 
 def regression(rows, columns, seed=0, targets=None):

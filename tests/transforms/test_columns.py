@@ -5,12 +5,12 @@ import scipy.sparse as sp
 import dml
 from dml.base.inputs import in_memory
 from dml.decomposition import PCA
+from dml.random_projection._seeded_product import GaussianProduct, SignProduct
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.columns import SelectColumns, select_columns
 from dml.transforms.product import Product
 from dml.transforms.rescale import ScaleColumns
-from dml.transforms.seeded_product import GaussianProduct, SignProduct
 from tests.support import as_storage, counted, to_zarr
 
 VALUES = np.random.default_rng(0).poisson(0.7, (30, 40)).astype(float)

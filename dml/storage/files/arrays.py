@@ -11,9 +11,9 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.checks import real_dtype
-from dml.storage.extras import require
 from dml.storage.files.locating import File
 from dml.storage.files.tables import listing
+from dml.storage.fs.extras import require
 from dml.storage.names import as_names
 
 _TILE_BYTES = 16 << 20

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 
 pa, pc = (require(module, "Reading a table") for module in ("pyarrow", "pyarrow.compute"))
 

@@ -11,13 +11,13 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import Values
-from dml.storage.anndata_writing import CHUNK_ENTRIES, describe_group, write_sparse
-from dml.storage.appending import Appender, chunk_shape
-from dml.storage.drafts import Draft
 from dml.storage.files.arrays import open_hdf5
 from dml.storage.files.locating import File
 from dml.storage.names import as_names
-from dml.storage.written import TEXT, create_array, is_plain
+from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_group, write_sparse
+from dml.storage.output.appending import Appender, chunk_shape
+from dml.storage.output.drafts import Draft
+from dml.storage.output.zarr_writer import TEXT, create_array, is_plain
 
 _RESERVED = "..", "zarr.json"
 _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"

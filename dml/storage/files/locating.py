@@ -13,11 +13,11 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dml.storage.extras import require
-from dml.storage.fingerprints import listed_stamp, local_stamp
-from dml.storage.redaction import without_secrets
-from dml.storage.remote import connect
-from dml.storage.targets import path_text
+from dml.storage.fs.extras import require
+from dml.storage.fs.redaction import without_secrets
+from dml.storage.fs.remote import connect
+from dml.storage.fs.targets import path_text
+from dml.storage.zarr.fingerprints import listed_stamp, local_stamp
 
 _FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "text"),

@@ -9,14 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.storage.anndata_writing import write_sparse
-from dml.storage.appending import Appender, chunk_shape
-from dml.storage.drafts import Draft
 from dml.storage.files.locating import File, find_file
 from dml.storage.files.text_layout import Layout, read_line
 from dml.storage.files.text_table import TextTable
-from dml.storage.scratch import ScratchFolder, create_file, open_file
-from dml.storage.written import DIMENSIONS
+from dml.storage.output.anndata_writing import write_sparse
+from dml.storage.output.appending import Appender, chunk_shape
+from dml.storage.output.drafts import Draft
+from dml.storage.output.zarr_writer import DIMENSIONS
+from dml.storage.scratch.folder import ScratchFolder, create_file, open_file
 
 _BANNER = re.compile(
     r"%%?matrixmarket matrix (coordinate|array) (real|double|integer|pattern) "

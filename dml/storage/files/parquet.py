@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, exact_dtype
-from dml.storage.extras import require
 from dml.storage.files.locating import File
 from dml.storage.files.tables import Batch, Table
+from dml.storage.fs.extras import require
 
 pa, pq = (require(module, "Reading Parquet") for module in ("pyarrow", "pyarrow.parquet"))
 

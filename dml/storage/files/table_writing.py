@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.appending import Appender, chunk_shape
-from dml.storage.drafts import Draft
 from dml.storage.files.cells import pa, to_names, to_target
 from dml.storage.files.tables import Roles, Table
-from dml.storage.written import DIMENSIONS, FORMAT, TEXT, create_group, put_array
+from dml.storage.output.appending import Appender, chunk_shape
+from dml.storage.output.drafts import Draft
+from dml.storage.output.zarr_writer import DIMENSIONS, FORMAT, TEXT, create_group, put_array
 
 
 def write_table(

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.extras import require
 from dml.storage.files.cells import MISSING, BadCell, pa, pc, to_numbers
 from dml.storage.files.locating import File
 from dml.storage.files.tables import Batch, Table, TableOptions, is_varied
 from dml.storage.files.text_layout import Layout, Record, find_layout, read_line, records
+from dml.storage.fs.extras import require
 
 arrow_csv = require("pyarrow.csv", "Reading a table")
 

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dml
-from dml.storage.extras import require
+from dml.storage.fs.extras import require
 
 CLEAN = "id,height,mass,age\nann,1.5,-20.25,3\nbo b,1.75,NA,40\nNA,2.0,3000.5,5\n"
 VALUES = [[1.5, -20.25, 3], [1.75, np.nan, 40], [2, 3000.5, 5]]

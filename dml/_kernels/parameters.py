@@ -1,0 +1,109 @@
+"""What the kernel estimators share: their parameters, and the choice between all rows and landmarks."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics.pairwise import kernel_metrics
+from sklearn.utils import Tags
+
+from dml._kernels.kernel_functions import KernelFunction
+from dml._kernels.kernel_map import KernelMap
+from dml._kernels.landmarks import Landmarks, count_rows, draw_landmarks, draw_rows, landmark_request
+from dml.base.inputs import as_seed
+from dml.base.parameters import check_choice, check_number
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.solver import Request, Solver
+from dml.numerics.arrays import Array
+from dml.numerics.summaries import Gram
+from dml.reductions.scatter import Scatter
+from dml.transforms.checked_columns import checked_selection
+
+_MOST_EXACT_ROWS, _LANDMARKS = 5000, 1000
+_TAKES_GAMMA = "rbf", "laplacian", "chi2", "poly", "sigmoid"
+
+
+class TakesPrecomputedKernel:
+    """For estimators whose `X` may hold the kernel values against the fitted rows."""
+
+    kernel: Any
+    random_state: Any
+
+    def _draw(self, X: Matrix, sample: Sample, count: int, exact: bool) -> Solver[tuple[Matrix, Landmarks]]:
+        """`X` as the kernel takes it, and the landmarks."""
+        seed = 0 if exact else as_seed(self.random_state)
+        if self.kernel == "precomputed":
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(
+                    f"A precomputed kernel must be a square matrix, but X is {X.shape[0]:,} x {X.shape[1]:,}"
+                )
+            X = self._against(X, np.sort(draw_rows(X.shape[0], sample, count, seed)))
+        return X, (yield from draw_landmarks(X, sample, count, seed))
+
+    def _memory_of(self, X: Matrix, count: int, squares: float) -> int:
+        return landmark_bytes(self._against(X, np.arange(min(count, X.shape[1]))), count, squares)
+
+    def _against(self, X: Matrix, rows: Array) -> Matrix:
+        """`X` as the kernel takes it, if those rows are the landmarks."""
+        return checked_selection(X, rows) if self.kernel == "precomputed" else X
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+def kernel_of(model: Any, n_features: int) -> KernelFunction:
+    """From `kernel`, `gamma`, `degree`, `coef0` and `kernel_params`. None stands for the kernel's default."""
+    given = dict(model.kernel_params or {})
+    if callable(model.kernel):
+        return KernelFunction(model.kernel, tuple(given.items()))
+    names = [*kernel_metrics(), *["precomputed"] * isinstance(model, TakesPrecomputedKernel)]
+    check_choice(model.kernel, "kernel, unless it is a function,", sorted(names))
+    metric, defaults = "poly" if model.kernel == "polynomial" else model.kernel, {}
+    if metric in _TAKES_GAMMA:
+        defaults["gamma"] = 1.0 if metric == "chi2" else 1 / n_features
+    defaults |= {"poly": {"degree": 3, "coef0": 1}, "sigmoid": {"coef0": 1}}.get(metric, {})
+    options = {}
+    for name, default in defaults.items():
+        value = given.get(name, default) if getattr(model, name) is None else getattr(model, name)
+        check_number(value, name, least=-np.inf if name == "coef0" else 0, most=np.finfo(float).max)
+        options[name] = float(value)
+    return KernelFunction(metric, tuple(options.items()))
+
+
+def count_landmarks(n_landmarks: Any, X: Matrix, sample: Sample) -> tuple[int, bool]:
+    """How many rows to draw, and whether those are all the rows."""
+    rows = count_rows(X, sample)
+    if n_landmarks is None:
+        return (rows, True) if rows <= _MOST_EXACT_ROWS else (_LANDMARKS, False)
+    check_number(n_landmarks, "n_landmarks", least=1, integer=True)
+    return min(int(n_landmarks), rows), n_landmarks >= rows
+
+
+def landmark_bytes(X: Matrix, count: int, squares: float, parameter: str = "n_landmarks") -> int:
+    """The memory for the landmarks' copies and for `squares` kernel matrices among them; or a refusal."""
+    needed = int(
+        count * (8 * squares * count + X.shape[1] * (X.form.cell_bytes + 16 * (X.form.density or 1)))
+    )
+    Budget.here().require(needed, f"A kernel among {count:,} rows (set a lower {parameter})")
+    return needed
+
+
+def plan_landmarks(solver: str, X: Matrix, count: int, memory: int) -> Plan:
+    """For the pass that draws the landmarks, and `memory` afterwards."""
+    copies, reading = estimate(landmark_request(X, ALL_ROWS, count), Budget.of(X.source))
+    return Plan(solver, 1 + copies, max(reading, memory))
+
+
+def plan_cross_product(X: Matrix, count: int, memory: int) -> Plan:
+    """For that pass, and one for the cross-product of the kernel values."""
+    # The planner asks only for the landmarks' shape and size.
+    stand_in = np.broadcast_to(0.0, (count, max(int(X.shape[1] * (X.form.density or 1)), 1)))
+    view = X.then(KernelMap(KernelFunction("linear"), stand_in))
+    copies, reading = estimate(Request(view, Scatter(Gram())), Budget.of(X.source))
+    first = plan_landmarks("landmarks", X, count, max(reading, memory))
+    return Plan(first.solver, first.passes + 1 + copies, first.memory)

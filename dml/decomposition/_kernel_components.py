@@ -1,0 +1,71 @@
+"""The principal axes of rows under a kernel: exact, or within the span of landmarks."""
+
+import numpy as np
+
+from dml._kernels.kernel_axes import KernelAxes, greatest_eigenpairs, kernel_axes
+from dml._kernels.kernel_functions import KernelFunction
+from dml._kernels.landmark_basis import LandmarkBasis
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.spectra import component_signs
+from dml.numerics.summaries import Gram
+from dml.reductions.scatter import Scatter
+
+# Directions may be left out whose variance is below this share of the first one that is not wanted.
+_NEGLIGIBLE = 1e-4
+# Float32 is tried for at most this many axes, and may move their eigenvalues by this share.
+_FEW_AXES, _FLOAT32_ERROR = 20, 1e-5
+
+
+def exact_axes(kernel: KernelFunction, rows: Values, count: int, weights: Array | None) -> KernelAxes:
+    if kernel.worth_float32(rows) and count <= _FEW_AXES and weights is None:
+        axes = kernel_axes(kernel(rows, rows, FLOAT32), count, dtype=FLOAT32)
+        if (
+            np.finfo(FLOAT32).eps * (rows.shape[0] ** 0.5 + axes.values[0])
+            <= _FLOAT32_ERROR * axes.values[-1]
+        ):
+            return axes
+    return kernel_axes(kernel(rows, rows), count, weights)
+
+
+def landmark_axes(basis: LandmarkBasis, X: Matrix, sample: Sample, count: int) -> Solver[KernelAxes]:
+    """In one pass. `vectors` has the landmarks' entries only, and the largest of those is positive."""
+    values, whitening = basis.spectrum
+    # Centring can take away one direction.
+    unwanted = values[-count - 2] if count + 2 <= len(values) else 0.0
+    for raw in basis.raw_values(X, centred=True):
+        kept = np.abs(values) > raw.resolution
+        if (kept.all() and len(values) == len(whitening)) or raw.resolution <= _NEGLIGIBLE * unwanted:
+            summed = yield from ask(raw.view, Scatter(Gram(), raw.precision.dtype, sample))
+            values, whitening = values[kept], whitening[:, kept]
+            scatter, mean = whitening.T @ (summed.total @ whitening), summed.moments.mean @ whitening
+            break
+    else:
+        summed = yield from ask(basis.features(X), Scatter(Gram(), FLOAT64, sample))
+        scatter, mean = summed.total, summed.moments.mean
+    squares, directions = _signed_eigenpairs(scatter, np.sign(values), count)
+    noise = summed.moments.weight * np.finfo(FLOAT64).eps ** 1.5 * (mean @ mean)
+    live = squares > max(1e-12 * squares[0], noise)
+    squares, directions = widened(squares * live, count), widened(directions * live, count)
+    projection, offset = whitening @ directions, -mean @ directions
+    embedding = basis.matrix() @ projection + offset
+    signs = component_signs(embedding.T)
+    vectors = embedding * signs / np.sqrt(np.where(squares > 0, squares, 1.0))
+    return KernelAxes(squares, vectors, projection * signs, offset * signs)
+
+
+def _signed_eigenpairs(scatter: Array, signs: Array, count: int) -> tuple[Array, Array]:
+    """For the kernel `features * signs @ features.T`: its eigenvalues, and the maps to their scores."""
+    if signs.min() > 0:
+        return greatest_eigenpairs(scatter, count)
+    values, vectors = np.linalg.eigh(scatter)
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    squares, inner = greatest_eigenpairs((root.T * signs) @ root, count)
+    return squares, signs[:, None] * (root @ inner) / np.sqrt(np.where(squares > 0, squares, 1.0))
+
+
+def widened(values: Array, count: int) -> Array:
+    """With zeros for the axes past the kernel's rank."""
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, count - values.shape[-1])])

@@ -1,0 +1,184 @@
+"""Choose the side and the method for a spectrum, by cost, among those that fit in memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dml.decomposition._svd.goal import Goal
+from dml.decomposition._svd.krylov import Extras, block_width, pilot_lines, pilot_request, step_request
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.drive import estimate
+from dml.engine.report import whole_passes
+from dml.engine.solver import Request
+from dml.numerics.arrays import FLOAT64
+from dml.reductions.row_products import RowCombinations
+from dml.solvers.precision import Precision, ladder
+from dml.solvers.sides import Side
+
+# Rough seconds on one core. Only their ratios matter.
+_READ_BYTE, _COPY_BYTE = 1.2e-9, 0.3e-9
+_FLOP_PER_BYTE_OF_PRECISION = 2.8e-12
+_SPARSE_FLOP = 3e-10
+_EIGH_CUBE = 1.2e-10
+_STEP = 5e-3
+_DENSE_STEPS, _SPARSE_STEPS = 4, 8
+# An iteration's cost is a guess, so it must promise to be clearly cheaper.
+_ITERATION_RISK = 1.5
+# What an exact answer in one pass over stored data is worth.
+_ONE_PASS = 1.5
+_WIDTH_WORTH_A_PASS = 96
+_DEPTHS = (8, 4, 2)
+
+
+@dataclass(frozen=True)
+class SpectrumRoute:
+    """One way to a spectrum."""
+
+    side: Side
+    solver: str
+    seconds: float
+    passes: float
+    memory: int = 0
+    # For exact routes: the precisions to try. Memory is planned for the first.
+    precisions: tuple[Precision, ...] = ()
+    # For Krylov routes.
+    extras: Extras = field(default_factory=Extras)
+    step_seconds: float = 0.0
+
+    @property
+    def whole_passes(self) -> int:
+        return whole_passes(self.passes)
+
+
+def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget) -> SpectrumRoute:
+    """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". Reads nothing."""
+    best: SpectrumRoute | None = None
+    refusals = []
+    for route in sorted(_routes(sides, goal, solver), key=lambda route: route.seconds):
+        if best is not None and best.seconds <= route.seconds:
+            break
+        try:
+            route = _fitted(route, goal, budget)
+        except MemoryLimitError as refusal:
+            refusals.append(refusal)
+            continue
+        best = route if best is None or route.seconds < best.seconds else best
+    if best is None:
+        raise min(refusals, key=lambda refusal: refusal.needed)
+    return best
+
+
+def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[SpectrumRoute]:
+    for side in sides:
+        form, size = side.matrix.form, side.size
+        cells, read = form.shape[0] * form.shape[1], _read_seconds(side)
+        # The row side gives left vectors, and takes one more pass to turn them into components.
+        last = side.axis * (read + _product_seconds(side, 2 * goal.count))
+        if solver != "randomized":
+            precisions = [Precision.TSQR] if solver == "tsqr" else ladder(side)
+            precisions = precisions[:-1] if solver == "covariance_eigh" else precisions
+            gram = _product_seconds(side, size) * (form.density or 1.0)
+            products = 8 * cells * size * 8 * _FLOP_PER_BYTE_OF_PRECISION if solver == "tsqr" else gram
+            seconds = read + products + _EIGH_CUBE * size**3 * (1 if goal.count < size / 5 else 3) + last
+            name = "tsqr" if solver == "tsqr" else "covariance_eigh"
+            yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
+        width = block_width(side, _first_count(goal))
+        if solver == "randomized" or (solver == "auto" and width < size):
+            steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
+            steps = steps * (1 if goal.share is None else 3) if width < size else 1
+            step = (
+                _STEP
+                + read
+                + _product_seconds(side, 4 * width)
+                + 300 * size * width**2 * _FLOP_PER_BYTE_OF_PRECISION
+            )
+            passes = steps + side.axis + side.needs_moments
+            seconds = (
+                _ITERATION_RISK * steps * step + last + (0 if side.matrix.source.in_memory else _ONE_PASS)
+            )
+            yield SpectrumRoute(side, "randomized", seconds, passes, step_seconds=step)
+
+
+def _first_count(goal: Goal) -> int:
+    return goal.count if goal.share is None else min(goal.count, 24)
+
+
+def first_goal(route: SpectrumRoute, goal: Goal) -> Goal:
+    """Krylov does not know how many pairs a share of the variance takes, and starts with a few."""
+    return replace(goal, count=_first_count(goal)) if route.solver == "randomized" else goal
+
+
+def _read_seconds(side: Side) -> float:
+    return side.matrix.view.forms[0].nbytes * (_COPY_BYTE if side.matrix.source.in_memory else _READ_BYTE)
+
+
+def _product_seconds(side: Side, flops_per_cell: int) -> float:
+    form = side.matrix.form
+    dense_flop = _FLOP_PER_BYTE_OF_PRECISION * side.product_dtype(flops_per_cell).itemsize
+    return (
+        form.shape[0]
+        * form.shape[1]
+        * flops_per_cell
+        * (form.density * _SPARSE_FLOP if form.density else dense_flop)
+    )
+
+
+def _fitted(route: SpectrumRoute, goal: Goal, budget: Budget) -> SpectrumRoute:
+    """The route with its memory, and the cost of any scratch copy."""
+    side, count = route.side, _first_count(goal)
+    if route.solver == "randomized":
+        route, (copies, memory) = _fit_krylov(route, count, budget)
+    else:
+        copies, memory = exact_needs(side, route.precisions[0], goal.count, budget)
+    components = 8 * count * side.matrix.shape[1]
+    if side.axis == 1:
+        weights = _unallocated(side.size, count, side.product_dtype(side.size))
+        combinations = RowCombinations(weights, side.standardising, side.sample)
+        memory = max(memory, estimate(Request(side.matrix, combinations), budget)[1])
+        components = weights.itemsize * count * side.matrix.shape[1]
+    budget.require(2 * components, f"Holding {count:,} components of {side.matrix.shape[1]:,} columns")
+    seconds = route.seconds + 3 * copies * _read_seconds(side)
+    return replace(route, seconds=seconds, passes=route.passes + copies, memory=max(memory, 2 * components))
+
+
+def exact_needs(side: Side, precision: Precision, count: int, budget: Budget) -> tuple[int, int]:
+    """The scratch copies and the memory of one exact pass and its decomposition."""
+    squares = 8 if precision is Precision.TSQR else 4 if count < side.size / 5 else 6
+    solving = squares * 8 * side.size**2
+    budget.require(solving, f"Decomposing a cross-product of {side.size:,} x {side.size:,}")
+    copies, memory = estimate(precision.request(side), budget)
+    return copies, max(memory, solving)
+
+
+def _fit_krylov(route: SpectrumRoute, count: int, budget: Budget) -> tuple[SpectrumRoute, tuple[int, int]]:
+    side = route.side
+    width = block_width(side, count)
+    vectors = _unallocated(side.size, width, side.product_dtype(4 * width))
+    # A deep basis converges sooner, but must leave room for the blocks.
+    depth = next(
+        (depth for depth in _DEPTHS if 32 * depth * width * (side.size + 16 * depth * width) <= budget.limit),
+        _DEPTHS[-1],
+    )
+    extras = Extras(depth)
+    copies, memory = estimate(step_request(side, vectors, extras, True), budget)
+    with suppress(MemoryLimitError):
+        most_lines = min(budget.limit // (80 * side.size), int((budget.limit / 200) ** 0.5))
+        if pilot := pilot_lines(side, width)[:most_lines]:
+            memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
+            extras = replace(extras, pilot=pilot)
+        # The sketch helps only a fit that is nearly done after a pass or two, and must not cost it threads.
+        dense_rows = side.axis == 0 and side.matrix.form.density is None and side.standardising.centre
+        if extras.pilot and dense_rows and 2 * memory <= budget.limit:
+            memory = estimate(step_request(side, vectors, replace(extras, sketch=True), True), budget)[1]
+            extras = replace(extras, sketch=True)
+        if extras.sketch and 4 * memory <= budget.limit:
+            widest = _unallocated(side.size, width + _WIDTH_WORTH_A_PASS, vectors.dtype)
+            memory = estimate(step_request(side, widest, extras, True), budget)[1]
+            extras = replace(extras, widest=widest.shape[1])
+    return replace(route, extras=extras), (copies, memory)
+
+
+def _unallocated(rows: int, columns: int, dtype: np.dtype = FLOAT64) -> np.ndarray:
+    return np.broadcast_to(np.zeros((), dtype), (rows, columns))

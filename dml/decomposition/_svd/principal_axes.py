@@ -1,0 +1,163 @@
+"""The leading right singular vectors of a standardised matrix, by whichever route is cheapest."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+from sklearn.exceptions import ConvergenceWarning
+
+from dml.decomposition._svd.exact import exact_spectrum
+from dml.decomposition._svd.goal import Goal, Solved
+from dml.decomposition._svd.krylov import MOST_STEPS, krylov_spectrum
+from dml.decomposition._svd.plan import SpectrumRoute, choose_route, exact_needs, first_goal
+from dml.decomposition._svd.sketched import end_windows, sketched_spectrum
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.numerics.arrays import Array
+from dml.numerics.spectra import component_signs
+from dml.reductions.moments import Moments
+from dml.reductions.row_products import RowCombinations
+from dml.reductions.standardising import Standardising
+from dml.solvers.precision import Precision
+from dml.solvers.sides import FeatureSide, RowSide, Side
+
+SOLVERS = ("auto", "covariance_eigh", "tsqr", "full", "randomized")
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    # Squared singular values, and the orthonormal rows that go with them.
+    squares: Array
+    components: Array
+    moments: Moments
+    solver: str
+    # A bound on the relative error of each of `squares`, but for those within rounding of the largest.
+    error: float
+    # An absolute bound on the error of each of `squares`.
+    errors: Array
+
+
+class AxesProblem:
+    def __init__(
+        self, matrix: Matrix, sample: Sample, standardising: Standardising, goal: Goal, solver: str
+    ) -> None:
+        self.goal, self.solver = goal, "tsqr" if solver == "full" else solver
+        self.standardising, self.budget = standardising, Budget.of(matrix.source)
+        self.sides = [side(matrix, sample, standardising) for side in (FeatureSide, RowSide)]
+        if matrix.shape[0] >= 100 * matrix.shape[1] and matrix.shape[0] > 100_000:
+            del self.sides[1]  # Never the cheaper one, and it holds a vector of row weights.
+
+    def plan(self) -> Plan:
+        route = self._route(self.goal, self.solver)
+        return Plan(route.solver, route.whole_passes, route.memory)
+
+    def solve(self) -> Solver[Axes]:
+        route = self._route(self.goal, self.solver)
+        if route.solver == "randomized":
+            route, solved = yield from self._iterate(route)
+        else:
+            solved = yield from self._decompose(route)
+        error = solved.spectrum.relative_error(self.goal.tol)
+        if error > self.goal.tol:
+            warnings.warn(
+                f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their "
+                f"size, against tol={self.goal.tol:g}. Raise dml.memory-limit or tol, or change the solver.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        self._require_enough(solved.moments)
+        components = yield from _components(route.side, solved)
+        squares, _, errors = solved.spectrum.leading(len(components))
+        return Axes(squares, components, solved.moments, solved.solver, error, errors)
+
+    def _require_enough(self, moments: Moments) -> None:
+        """Zero weights and missing columns can leave fewer components than the shape promised."""
+        columns = int(np.count_nonzero(~moments.missing))
+        if columns == 0:
+            raise ValueError("Every value of X is NaN")
+        if min(moments.rows, columns) < self.goal.count < min(self.sides[0].matrix.shape):
+            raise ValueError(
+                f"n_components={self.goal.count} is too many: {moments.rows:,} rows have a weight, "
+                f"and {columns:,} columns are not missing"
+            )
+
+    def _route(self, goal: Goal, solver: str) -> SpectrumRoute:
+        return choose_route(self.sides, goal, solver, self.budget)
+
+    def _decompose(self, route: SpectrumRoute) -> Solver[Solved]:
+        side, precisions = route.side, self._affordable(route)
+        ends = end_windows(side, self.goal) if self.solver == "auto" else None
+        if ends is not None and isinstance(side, FeatureSide) and self.budget.limit > 80 * side.size**2:
+            return (yield from sketched_spectrum(side, self.goal, ends, list(precisions)))
+        return (yield from exact_spectrum(side, self.goal, precisions))
+
+    def _affordable(self, route: SpectrumRoute) -> Iterator[Precision]:
+        yield route.precisions[0]
+        for precision in route.precisions[1:]:
+            try:
+                exact_needs(route.side, precision, self.goal.count, self.budget)
+            except MemoryLimitError:
+                return
+            yield precision
+
+    def _iterate(self, route: SpectrumRoute) -> Solver[tuple[SpectrumRoute, Solved]]:
+        """Krylov, until it has cost as much as an exact route that fits would."""
+        exact, goal = self._exact_route(), first_goal(route, self.goal)
+        steps = (
+            MOST_STEPS if exact is None else int(np.clip(exact.seconds / route.step_seconds, 4, MOST_STEPS))
+        )
+        while True:
+            solved = yield from krylov_spectrum(route.side, goal, route.extras, steps)
+            more = self._count_for_share(solved, goal)
+            if exact is not None and solved.spectrum.relative_error(goal.tol) > goal.tol:
+                break
+            if more is None:
+                return route, solved
+            goal = replace(goal, count=more)
+            route = self._route(replace(goal, share=None), self.solver)
+            if route.solver != "randomized":
+                break
+        route = exact or route
+        return route, (yield from self._decompose(route))
+
+    def _exact_route(self) -> SpectrumRoute | None:
+        try:
+            return self._route(self.goal, "exact") if self.solver == "auto" else None
+        except MemoryLimitError:
+            return None
+
+    def _count_for_share(self, solved: Solved, goal: Goal) -> int | None:
+        """How many pairs to try next, if these fall short of the share."""
+        values = solved.spectrum.values
+        if goal.share is None or len(values) < goal.count or goal.count == self.goal.count or values[-1] == 0:
+            return None
+        short = goal.share * self.standardising.squares(solved.moments).sum() - values.sum()
+        return None if short < 0 else int(min(2 * (goal.count + short / values[-1]), self.goal.count))
+
+
+def _components(side: Side, solved: Solved) -> Solver[Array]:
+    """Orthonormal rows that are zero on missing columns, each with its largest entry positive."""
+    missing = solved.moments.missing
+    vectors = solved.spectrum.vectors[:, : min(np.count_nonzero(~missing), solved.moments.rows)]
+    if side.axis == 1:
+        weights = np.ascontiguousarray(side.adjust(vectors, solved.moments), solved.dtype)
+        vectors = (yield from ask(side.matrix, RowCombinations(weights, side.standardising, side.sample))).T
+    if missing.any():
+        present = _orthonormal(vectors[~missing])
+        vectors = np.zeros(vectors.shape, present.dtype, order="F")
+        vectors[~missing] = present
+    elif side.axis == 1:
+        vectors = _orthonormal(vectors)
+    components = np.ascontiguousarray(vectors.T)
+    components *= component_signs(components)[:, None]
+    return components
+
+
+def _orthonormal(vectors: Array) -> Array:
+    # Householder's QR also completes the set where the data has no variance left.
+    return scipy.linalg.qr(vectors, mode="economic", check_finite=False)[0]

@@ -1,0 +1,208 @@
+"""Run a pass so that a rerun can take it up: store parts of its merge tree, and start from those stored.
+
+The tree and the order of folding are those of a pass with no checkpoint, so the bits are the same.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dml.engine.budget import cluster_for
+from dml.engine.checkpoint.folder import active
+from dml.engine.checkpoint.record_store import Shelf
+from dml.engine.reduction import Failure
+from dml.engine.report import Reads
+from dml.engine.tasks.execute import execute
+from dml.engine.tasks.graph import Graph
+from dml.engine.tasks.job import Job, Partial, reads_of
+from dml.engine.tasks.workspaces import Workspaces
+from dml.engine.view import View
+from dml.storage.region import Region
+from dml.storage.source import Reading, Source
+from dml.storage.workspace import Workspace
+
+# A pass is stored in about this many steps for each thread, which bounds the work in flight that is lost.
+_STEPS_A_THREAD = 16
+# Beyond one thread's steps, a step reads at least this many times what it stores.
+_READ_PER_STORED = 8
+# Merged states are stored at every third level, where one replaces eight.
+_LEVELS = 3
+_SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`fold(job, workspaces, run, tiles)` for each run, and `merge(job, a, b)` of the results."""
+
+    source: Source
+    job: Any
+    fold: Callable[..., Any]
+    merge: Callable[..., Any]
+    runs: Sequence[Sequence[Region]]
+    threads: int
+    lent: list[Workspace] | None = None
+    state_bytes: int = 0
+    reads_ahead: bool = False
+
+    def empty_graph(self) -> Graph:
+        return Graph(self.source, self.job, self.threads, self.lent, reads_ahead=self.reads_ahead)
+
+    def graph(self) -> tuple[Graph, Any]:
+        graph = self.empty_graph()
+        return graph, graph.tree(self.merge, [graph.read(self.fold, run) for run in self.runs])
+
+
+def run_pass(plan: Pass, subject: Any, label: str) -> Any:
+    """The merged result, a `Partial` or `Reads`. With the runs, `subject` is all that decides it."""
+    checkpoint = active()
+    if checkpoint is None:
+        return execute(*plan.graph(), label)
+    spans = (span for run in plan.runs for region in run for span in region)
+    bounds = np.fromiter((bound for span in spans for bound in (span.start, span.stop)), np.int64)
+    found = checkpoint.shelf_for((subject, bounds, np.array([len(run) for run in plan.runs])))
+    if found is None:
+        checkpoint.restore_scratch()
+        return execute(*plan.graph(), label)
+    shelf, folders = found
+    root, stored = _name(range(len(plan.runs))), set(shelf.folder.names())
+
+    def refill() -> None:
+        for folder in folders:
+            folder.create()
+        again = execute(*plan.graph(), label)
+        checkpoint.read_again(again.reads if isinstance(again, Partial) else again)
+        shelf.save(_SCRATCH, [folder.contents() for folder in folders])
+
+    if root in stored and (result := shelf.get(root)) is not None:
+        if folders and shelf.get(_SCRATCH) != [folder.contents() for folder in folders]:
+            # Often the passes that read these files are stored too, and then nobody needs them.
+            checkpoint.owe(folders, refill)
+        return _as_resumed(result)
+    if not all(folder.contents() for folder in folders):
+        shelf.forget(stored)
+        stored = set()
+    for folder in folders:
+        folder.create()
+    checkpoint.restore_scratch()
+    tree = _Tree(plan, shelf, stored)
+    result = execute(tree.graph, tree.add(range(len(plan.runs)), 0)[0], label)
+    if root in (left := set(shelf.folder.names())):
+        shelf.forget(left - {root})
+    if folders:
+        shelf.save(_SCRATCH, [folder.contents() for folder in folders])
+    return result
+
+
+class _Tree:
+    """The graph of what is left of a pass."""
+
+    def __init__(self, plan: Pass, shelf: Shelf, stored: set[str]) -> None:
+        self.graph = plan.empty_graph()
+        self._plan, self._shelf, self._stored = plan, shelf, stored
+        client = cluster_for(plan.source)
+        threads = max(sum(client.nthreads().values()) if client else plan.threads, 2)
+        affordable = View(plan.source).form.nbytes // max(_READ_PER_STORED * plan.state_bytes, 1)
+        steps = max(min(_STEPS_A_THREAD * threads, affordable), _STEPS_A_THREAD)
+        self._tasks_a_step = max(len(plan.runs) // steps, 1)
+        self._steps_a_task = math.ceil(steps / len(plan.runs)) if isinstance(plan.job, Job) else 1
+
+    def add(self, tasks: range, depth: int, keep: bool = True) -> tuple[Any, list[str]]:
+        """The key of the merged result of `tasks`, and the records that it leaves in this run."""
+        plan, shelf, name = self._plan, self._shelf, _name(tasks)
+        if name in self._stored and shelf.is_intact(name):
+            # It stays until the pass ends: if its worker dies, it is loaded again.
+            return self.graph.call(_Load(shelf, name)), []
+        if len(tasks) == 1:
+            if not keep:
+                return self.graph.read(plan.fold, plan.runs[tasks.start]), []
+            fold = _Fold(plan.fold, shelf, name, self._steps_a_task, _begun(name) in self._stored)
+            return self.graph.read(fold, plan.runs[tasks.start]), [name]
+        is_step, half = len(tasks) <= self._tasks_a_step, len(tasks) // 2
+        (first, ours), (second, theirs) = (
+            self.add(part, depth + 1, keep and not is_step) for part in (tasks[:half], tasks[half:])
+        )
+        below = ours + theirs
+        if keep and (is_step or depth == 0 or (depth % _LEVELS == 0 and len(below) > 2)):
+            return self.graph.call(_Merge(plan.merge, shelf, name, below), first, second), [name]
+        return self.graph.call(plan.merge, first, second), below
+
+
+@dataclass
+class _Load:
+    shelf: Shelf
+    name: str
+    __name__ = "load"
+
+    def __call__(self, _: Any) -> Any:
+        return _as_resumed(self.shelf.load(self.name))
+
+
+@dataclass
+class _Merge:
+    merge: Callable[..., Any]
+    shelf: Shelf
+    name: str
+    covered: list[str]
+    __name__ = "merge"
+
+    def __call__(self, job: Any, first: Any, second: Any) -> Any:
+        return _keep(self.shelf, self.name, self.merge(job, first, second), self.covered)
+
+
+@dataclass
+class _Fold:
+    """A task that is a large share of its pass stores its open states on the way, in `steps`."""
+
+    fold: Callable[..., Any]
+    shelf: Shelf
+    name: str
+    steps: int
+    was_begun: bool
+
+    def __call__(
+        self, job: Any, workspaces: Workspaces, regions: Sequence[Region], tiles: dict[Hashable, Any]
+    ) -> Any:
+        begun = _begun(self.name)
+        if not self.was_begun and min(self.steps, len(regions)) == 1:
+            return _keep(self.shelf, self.name, self.fold(job, workspaces, regions, tiles), [])
+        nothing = 0, Partial([None] * len(job.works), Reads())
+        first, earlier = self.shelf.get(begun, nothing) if self.was_begun else nothing
+        states, before = _as_resumed(earlier)
+        step, left = max(len(regions) // self.steps, 1), regions[first:]
+
+        def store(done: int, reading: Reading) -> None:
+            if done % step == 0 and done < len(left):
+                so_far = Partial(states, before + reads_of(job.source, left[:done], reading))
+                if not _has_failed(so_far):
+                    self.shelf.save(begun, (first + done, so_far))
+
+        reads = job.fold_into(states, workspaces, left, tiles, store).reads
+        return _keep(self.shelf, self.name, Partial(states, before + reads), [begun])
+
+
+def _keep(shelf: Shelf, name: str, result: Any, covered: list[str]) -> Any:
+    if not _has_failed(result):
+        shelf.save(name, result, covered)
+    return result
+
+
+def _has_failed(result: Any) -> bool:
+    """A rerun tries a failed work again."""
+    return isinstance(result, Partial) and any(isinstance(state, Failure) for state in result.states)
+
+
+def _as_resumed(result: Any) -> Any:
+    if isinstance(result, Partial):
+        return result._replace(reads=_as_resumed(result.reads))
+    return replace(result, bytes_resumed=result.bytes_read)
+
+
+def _name(tasks: range) -> str:
+    return f"{tasks.start}-{tasks.stop}"
+
+
+def _begun(name: str) -> str:
+    return f"{name}-begun"

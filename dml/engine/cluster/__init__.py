@@ -1,0 +1,1 @@
+"""What dml asks of a Dask cluster before it sends work there."""

@@ -1,0 +1,53 @@
+"""Visit a `Matrix` on a grid of the caller's choice, as a writer must."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.matrix import Matrix
+from dml.engine.passes.tile_writer import Grid, Tiling
+from dml.engine.tasks.execute import execute
+from dml.engine.tasks.planner import REGION_BYTES
+from dml.storage.block import Block
+from dml.storage.dask_array import DaskSource
+from dml.storage.source import Source
+
+
+def for_each_tile(
+    matrix: Matrix, edges: Grid, action: Callable[[Block], None], label: str, waits: bool = False
+) -> None:
+    """One pass that calls the picklable `action` once for each cell of the grid `edges`.
+
+    `waits` says that the action waits for a network.
+    """
+    source = _plain_source(matrix)
+    execute(*Tiling(source, edges, action, waits or matrix.source.is_remote).graph(Budget.of(source)), label)
+
+
+def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:
+    """Whether the tiles that one task of `for_each_tile` loads for this grid fit in memory."""
+    return Tiling(source, edges, lambda _: None).task_bytes() <= budget.limit
+
+
+def natural_chunks(matrix: Matrix) -> tuple[int, int]:
+    """A regular chunk shape of a few megabytes that follows the matrix's own tiles."""
+    source = _plain_source(matrix)
+    cells = max(min(REGION_BYTES, Budget.of(source).limit // 32) // matrix.dtype.itemsize, 1)
+    shape = [int(np.diff(edges).max()) for edges in source.edges]
+    while shape[0] * shape[1] > cells:
+        longer = int(shape[1] > shape[0])
+        shape[longer] = _smaller_part(shape[longer])
+    for axis in (1, 0):
+        shape[axis] = min(shape[axis] * max(cells // 4 // (shape[0] * shape[1]), 1), matrix.shape[axis])
+    return shape[0], shape[1]
+
+
+def _smaller_part(length: int) -> int:
+    """A divisor if there is a near one, because chunks that straddle two tiles load both."""
+    return next((length // parts for parts in (2, 3, 5, 7) if length % parts == 0), math.ceil(length / 2))
+
+
+def _plain_source(matrix: Matrix) -> Source:
+    return DaskSource(matrix.to_dask()) if matrix.transforms else matrix.source

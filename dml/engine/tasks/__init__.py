@@ -1,0 +1,1 @@
+"""The tasks of a pass: their plan, their graph, and running them."""

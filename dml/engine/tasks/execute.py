@@ -1,0 +1,89 @@
+"""Run a graph on the active cluster or on threads, with progress and a clean stop."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+import dask.local
+import dask.threaded
+import distributed
+from dask.task_spec import Task, TaskRef
+from tqdm.auto import tqdm
+
+from dml.engine import settings
+from dml.engine.budget import cluster_for
+from dml.engine.cluster.worker_checks import vetted
+from dml.engine.tasks.blas import blas_shared_by
+from dml.engine.tasks.graph import Graph
+
+_MOST_TICKS = 100
+# A pass shorter than this draws no bar.
+_QUIET_SECONDS = 0.5
+
+
+def execute(graph: Graph, key: Any, label: str) -> Any:
+    """Compute `key`. After an error or Ctrl-C, no local task is still running."""
+    watched = graph.readers[:: -(-len(graph.readers) // _MOST_TICKS)] if settings.progress() else []
+    client = cluster_for(graph.source)
+    try:
+        with _progress_bar(len(watched), label) as bar:
+            if client is not None:
+                with vetted(client, graph.source) as guard:
+                    return _on_cluster(client, graph, key, watched, bar, guard)
+            return _on_threads(graph, key, set(watched), bar)
+    finally:
+        graph.workspaces.cancel()
+
+
+@contextmanager
+def _progress_bar(total: int, label: str) -> Iterator[Any]:
+    if not total:
+        yield None
+        return
+    style = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(total=total, desc=label, bar_format=style, leave=False, delay=_QUIET_SECONDS) as bar:
+        yield bar
+
+
+def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
+    def advance(finished: Any, *_: Any) -> None:
+        if finished in watched:
+            bar.update()
+
+    callbacks = [(None, None, None, advance, None)] if watched else None
+    if not graph.source.in_memory and dask.config.get("scheduler", None) is not None:
+        chosen = dask.base.get_scheduler()
+        if chosen is dask.local.get_sync:
+            return chosen(graph.tasks, key, callbacks=callbacks)
+    threads = graph.workspaces.count
+    with blas_shared_by(threads), ThreadPoolExecutor(graph.tasks_at_once, "dml") as pool:
+        try:
+            return dask.threaded.get(graph.tasks, key, pool=pool, callbacks=callbacks)
+        finally:
+            graph.workspaces.cancel()
+
+
+def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any, guard: Any) -> Any:
+    # A future of the reader itself would pin its state in memory.
+    ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
+    tasks = graph.tasks_for_cluster()
+    tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
+    # The job is large by design: scattered data would not survive the loss of a worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        futures = client.get(tasks, [key, *ticks], sync=False)
+    try:
+        guard(futures)
+        with blas_shared_by(graph.workspaces.count):
+            for future in distributed.as_completed(futures) if ticks else []:
+                if future is futures[0] or future.status != "finished":
+                    break
+                bar.update()
+            return futures[0].result()
+    finally:
+        client.cancel(futures)
+
+
+def _nothing(_: Any) -> None:
+    return None

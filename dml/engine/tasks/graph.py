@@ -1,0 +1,88 @@
+"""Build the Dask graph of one pass."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dml.engine.tasks.workspaces import READERS_AHEAD, Workspaces
+from dml.storage.region import Region, tiles_in
+from dml.storage.scratch.kept_array import pickled_for_workers
+from dml.storage.source import Source
+from dml.storage.workspace import Workspace
+
+
+class Graph:
+    """Tasks that call methods of one `job`, on top of the source's own tasks.
+
+    Keys are fresh each time, because a name says nothing of a store's contents.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        job: Any,
+        threads: int,
+        lent: list[Workspace] | None = None,
+        *,
+        reads_ahead: bool = False,
+    ) -> None:
+        self.source, self.workspaces = source, Workspaces(threads, lent)
+        self.tasks_at_once = threads * (READERS_AHEAD if reads_ahead else 1)
+        self.tasks: dict[Any, Any] = dict(source.graph())
+        # The tasks that read the source.
+        self.readers: list[Hashable] = []
+        self._token = uuid4().hex
+        self._job, self._workspaces = self._key("job"), self._key("workspaces")
+        self.tasks[self._job] = DataNode(self._job, job)
+        self.tasks[self._workspaces] = DataNode(self._workspaces, self.workspaces)
+
+    def renew_workspaces_each_run(self) -> None:
+        """For a graph that outlives its computation, and must not keep the buffers."""
+        self.tasks[self._workspaces] = Task(self._workspaces, Workspaces, self.workspaces.count)
+
+    def tasks_for_cluster(self) -> dict[Any, Any]:
+        """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
+        # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.
+        pickled = np.frombuffer(pickled_for_workers(self.tasks[self._job].value), np.uint8)
+        return self.tasks | {self._job: Task(self._job, cloudpickle.loads, pickled)}
+
+    def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:
+        """Add `method(job, workspaces, regions, delivered)`."""
+        tiles = (tile for region in regions for tile in tiles_in(self.source, region))
+        keys = {self.source.upstream(tile): None for tile in tiles} if self.source.graph() else {}
+        inputs: list[Any] = [upstream for upstream in keys if upstream is not None]
+        key = key or self._key("read")
+        refs = map(TaskRef, (self._job, self._workspaces, *inputs))
+        self.tasks[key] = Task(key, _Reader(method, regions, inputs), *refs)
+        self.readers.append(key)
+        return key
+
+    def call(self, method: Callable[..., Any], *inputs: Any, key: Any = None) -> Any:
+        """Add `method(job, *results of inputs)`."""
+        key = key or self._key(method.__name__)
+        self.tasks[key] = Task(key, method, *map(TaskRef, (self._job, *inputs)))
+        return key
+
+    def tree(self, method: Callable[..., Any], keys: Sequence[Any]) -> Any:
+        """Combine neighbours with `method(job, a, b)` in a fixed tree, so that rounding repeats."""
+        if len(keys) == 1:
+            return keys[0]
+        half = len(keys) // 2
+        return self.call(method, self.tree(method, keys[:half]), self.tree(method, keys[half:]))
+
+    def _key(self, name: str) -> tuple[str, int]:
+        return f"dml-{name}-{self._token}", len(self.tasks)
+
+
+class _Reader:
+    """Holds the keys of upstream tiles where Dask will not take them for references."""
+
+    def __init__(self, method: Callable[..., Any], regions: Sequence[Region], keys: list[Hashable]) -> None:
+        self.method, self.regions, self.keys = method, regions, keys
+
+    def __call__(self, job: Any, workspaces: Workspaces, *tiles: Any) -> Any:
+        return self.method(job, workspaces, self.regions, dict(zip(self.keys, tiles, strict=True)))

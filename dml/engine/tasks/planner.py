@@ -1,0 +1,211 @@
+"""The memory planner: cut one pass into regions, slabs and tasks that fit the budget."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.reduction import Panels, Work
+from dml.engine.signature import signature
+from dml.engine.tasks.workspaces import READERS_AHEAD
+from dml.engine.view import Form, Reach, View
+from dml.numerics.arrays import Array
+from dml.storage.region import Region
+from dml.storage.source import Source
+from dml.storage.wrappers import tile_bytes
+
+# Small tiles are read in groups of up to this size, so that Python's overhead vanishes.
+REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000
+# About 100 ms of work, against the 2 ms that a task costs.
+_TASK_BYTES = 48_000_000
+# Enough for a thread to take 600 MB a second from a store that answers in 50 ms.
+_AHEAD_BYTES = 32_000_000
+# Making, sending and merging a state costs as much as reading as many bytes.
+_READ_PER_STATE = 16
+# Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
+_SLAB_BYTES = 24_000_000, 128_000_000
+_FEWEST_TASKS, MOST_TASKS = 8, 4096
+
+
+@dataclass(frozen=True)
+class Layout:
+    """It follows from shapes and settings alone, so a rerun adds the same numbers in the same order."""
+
+    # A task loads the regions of one run in turn.
+    runs: list[list[Region]]
+    # A region is folded in slabs of at most `slab_lines` along `axis`.
+    axis: int
+    slab_lines: int
+    threads: int
+    memory: int
+    # The bytes that a task may fetch from a remote source before it needs them.
+    ahead: int = 0
+
+
+def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
+    """Plan one pass for `works`, which have one source and do not need both rows and columns.
+
+    Under pressure it gives up the number of tasks, then large slabs, then threads. A cluster gives up
+    its many tasks last, since workers would be idle.
+    """
+    source = works[0].view.source
+    whole_axis = next((1 - work.panels.value for work in works if work.panels.value is not None), None)
+    states = [work.reduction.state_bytes(work.view.form) for work in works]
+    held = sum(work.held_bytes + 2 * work.reduction.gathered_bytes(work.view.form) for work in works)
+    swept = [work.reduction.fold_bytes(work.view.form) for work in works]
+    steps = (pair for work in works for pair in zip(work.view.transforms, work.view.forms, strict=False))
+    fixed = sum(swept) + sum(step.apply_bytes(form) for step, form in steps)
+    slab_bytes = max(np.clip(16 * fixed, *_SLAB_BYTES), 4 * max(swept))
+    held += _held_by_transforms(works)
+    cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
+    # A small store is still cut into enough regions to share among threads.
+    grouped = np.clip(works[0].view.forms[0].nbytes / _FEWEST_TASKS, _LEAST_REGION_BYTES, REGION_BYTES)
+    wanted = _wanted_tiles(works)
+    needed = 0
+    rounds = (True, False) if budget.on_cluster else (False,)
+    for keeps_tasks, (threads, squeeze) in product(rounds, _concessions(budget.threads)):
+        region_bytes = min(max(grouped, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
+        spans = group_tiles(source, wanted, whole_axis, region_bytes / cell_bytes)
+        regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
+        extent = [max(map(len, spans[axis])) for axis in (0, 1)]
+        axis = _slab_axis(works, whole_axis, extent)
+        line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
+        slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
+        loaded = extent[0] * extent[1] * cell_bytes
+        ahead = _ahead_bytes(source, loaded, squeeze)
+        counts = _task_counts(source, len(regions), loaded, sum(states), threads)
+        if keeps_tasks and counts[0] > 8 * budget.threads:
+            counts = counts[:1] if squeeze <= 8 else []
+        for tasks in counts:
+            busy = min(threads, tasks)
+            # Dask may load the next tiles of a streamed source while a task works on these.
+            each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
+            started = min(tasks, busy * (READERS_AHEAD if ahead else 1))
+            waiting = min(tasks + (tasks > 1), started + math.ceil(math.log2(tasks)) + 1)
+            if budget.on_cluster and tasks > 8 * threads and waiting * sum(states) > budget.limit / 4:
+                # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
+                waiting = min(waiting, started + 2)
+            # Answers that are still arriving also take the connections' buffers.
+            fetched = started * ahead + min(started * ahead, _AHEAD_BYTES)
+            needed = int(held + busy * each + fetched + waiting * sum(states))
+            if needed <= budget.limit:
+                cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
+                runs = [regions[start:stop] for start, stop in pairwise(cuts)]
+                return Layout(runs, axis, slab_lines, busy, needed, ahead)
+    height, width = (int(np.diff(edges).max()) for edges in source.edges)
+    raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
+
+
+def _held_by_transforms(works: Sequence[Work]) -> int:
+    sizes: dict[object, int] = {}
+    for step in (step for work in works for step in work.view.transforms):
+        if size := step.held_bytes:
+            key = step.fusion_key() if step.nested else signature(step)
+            sizes[key] = max(size, sizes.get(key, 0))
+    return sum(sizes.values())
+
+
+def most_tasks(form: Form) -> int:
+    """About how many tasks a pass has at most."""
+    return int(np.clip(2 * form.nbytes / _TASK_BYTES, _FEWEST_TASKS, MOST_TASKS))
+
+
+def _ahead_bytes(source: Source, loaded: float, squeeze: int) -> int:
+    if not source.is_remote:
+        return 0
+    return math.ceil(min(2 * loaded, max(_AHEAD_BYTES, tile_bytes(source)) / squeeze))
+
+
+def _concessions(threads: int) -> Iterator[tuple[int, int]]:
+    """Threads, and the factor by which regions and slabs shrink, from the fastest to the leanest."""
+    while threads > 1:
+        yield from ((threads, squeeze) for squeeze in (1, 2, 3, 4, 8, 32))
+        threads = threads * 3 // 4
+    yield from ((1, squeeze) for squeeze in (1, 2, 4, 8, 32, 128, 1024))
+
+
+def _task_counts(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
+    """The best number of tasks, then one whose states take less memory."""
+    if source.streamed:
+        return [regions]
+    # On a worker, each task waits one round trip for its first chunks.
+    worthwhile = regions * loaded / max((1 + source.is_remote) * _TASK_BYTES, _READ_PER_STATE * states)
+    # A multiple of four keeps the usual numbers of threads busy to the end.
+    tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), MOST_TASKS)
+    tasks = regions if regions < 1.5 * tasks else tasks
+    return [tasks, min(tasks, threads)]
+
+
+def _slab_axis(works: Sequence[Work], whole_axis: int | None, extent: list[int]) -> int:
+    if whole_axis is not None:
+        return 1 - whole_axis
+    # Cutting across rows is free for C-ordered tiles, so only a thin strip is cut across its columns.
+    strip = extent[1] > 256 * extent[0]
+    return int(strip and not any(work.view.needs_whole_rows for work in works))
+
+
+def _line_bytes(work: Work, length: int) -> float:
+    total = 0.0
+    for step, (before, after) in zip(work.view.transforms, pairwise(work.view.forms), strict=True):
+        total += length * before.cell_bytes * max(8 / before.dtype.itemsize, 2)
+        length = length if step.reach is Reach.TILE else after.shape[1]
+        total += length * after.cell_bytes
+    return total + work.reduction.line_bytes(length, work.view.form)
+
+
+def _wanted_tiles(works: Sequence[Work]) -> list[Array]:
+    """For each axis, a mask of the tiles that some work looks at."""
+    edges = works[0].view.source.edges
+    rows, columns = (np.zeros(len(cuts) - 1, bool) for cuts in edges)
+    for work in works:
+        span = work.rows or range(edges[0][-1])
+        rows |= (edges[0][1:] > span.start) & (edges[0][:-1] < span.stop)
+        window = None if work.columns is None else np.arange(work.columns.start, work.columns.stop)
+        columns |= tiles_with_columns(work.view, window) | (work.panels is Panels.ROWS)
+    return [rows, columns]
+
+
+def tiles_with_columns(view: View, columns: Array | None = None) -> Array:
+    """A mask of the source's tile columns behind those columns of the view. One is always kept."""
+    edges, needed = view.source.edges[1], view.source_columns(columns)
+    mask = np.diff(edges if needed is None else np.searchsorted(needed, edges)) > 0
+    mask[np.argmax(np.diff(edges) > 0)] |= not mask.any()
+    return mask
+
+
+def group_tiles(
+    source: Source, wanted: list[Array], whole_axis: int | None, cells: float, first: int = 1
+) -> list[list[range]]:
+    """For each axis, spans of neighbouring wanted tiles, making regions of up to `cells` cells.
+
+    Regions grow along `whole_axis` or, if there is none, along `first`, before they grow along the other.
+    """
+    spans: list[list[range]] = [[], []]
+    first = first if whole_axis is None else whole_axis
+    if whole_axis is None:
+        spans[first] = _spans(
+            source.edges[first], wanted[first], cells / np.diff(source.edges[1 - first]).max()
+        )
+    else:
+        spans[first] = [range(source.shape[first])]
+    spans[1 - first] = _spans(source.edges[1 - first], wanted[1 - first], cells / max(map(len, spans[first])))
+    return spans
+
+
+def _spans(edges: Array, wanted: Array, length: float) -> list[range]:
+    spans: list[range] = []
+    for start, stop in zip(edges[:-1][wanted].tolist(), edges[1:][wanted].tolist(), strict=True):
+        if spans and spans[-1].stop == start and stop - spans[-1].start <= length:
+            spans[-1] = range(spans[-1].start, stop)
+        elif stop > start:
+            spans.append(range(start, stop))
+    return spans
+
+
+def even_parts(span: range, longest: int) -> list[range]:
+    """`span` cut into the fewest nearly equal parts of at most `longest`."""
+    count = math.ceil(len(span) / longest)
+    return [span[len(span) * part // count : len(span) * (part + 1) // count] for part in range(count)]

@@ -1,0 +1,1 @@
+"""Estimators saved as Zarr groups, without pickle."""

@@ -1,0 +1,130 @@
+"""The coefficients of kernel ridge regression: exact, or within the span of landmarks."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from dml._kernels.kernel_functions import KernelFunction
+from dml._kernels.landmark_basis import LandmarkBasis, RawValues
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver
+from dml.linear_model._ridge.systems import GramSystem
+from dml.linear_model._shared.held_out_moments import trusted_errors, with_held_out
+from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
+from dml.numerics.definite import cholesky, solve_factored
+from dml.solvers.precision import Precision
+
+_GOOD_CONDITION = 1e8
+# What float32 may do to an exact fit's predictions, as a share of the residuals.
+_FLOAT32_ERROR = 1e-4
+# What rounding may add to the sum of squared residuals, as a share of it.
+_TOLERANCE = 1e-5
+# The least eigenvalue, in units of the resolution, at which an attempt usually keeps to that.
+_MARGINS = {Precision.FLOAT32: 2.5, Precision.FLOAT64: 0.01}
+
+
+class DualSystem:
+    """`(K + alpha / weights) @ coef = y`, for many penalties."""
+
+    def __init__(self, kernel: KernelFunction, rows: Values, y: Array, weights: Array | None) -> None:
+        self._kernel, self._rows, self._weighted = kernel, rows, weights is not None
+        self._roots = np.ones((len(y), 1)) if weights is None else np.sqrt(weights)[:, None]
+        self._right = self._roots * y
+        self._system: GramSystem | None = None
+
+    def solve(self, alphas: Array, reuse: bool) -> Array:
+        """One penalty for each target. `reuse` keeps factors, and is for definite kernels only."""
+        coef = np.empty(self._right.shape)
+        for alpha in np.unique(alphas).tolist():
+            values = self._in_float32(alpha)
+            values = self._in_float64(alpha, reuse) if values is None else values
+            coef[:, alphas == alpha] = values[:, alphas == alpha]
+        return self._roots * coef
+
+    def _matrix_in(self, dtype: np.dtype) -> Array:
+        matrix = self._kernel(self._rows, self._rows, dtype)
+        if self._weighted:
+            matrix *= self._roots
+            matrix *= self._roots.T
+        return matrix
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return self._matrix_in(FLOAT64)
+
+    def _in_float32(self, alpha: float) -> Array | None:
+        """None unless the penalty dwarfs the rounding."""
+        rounding = float(np.finfo(FLOAT32).eps) * len(self._roots) ** 0.5 * self._roots.max() ** 2
+        if not (self._kernel.worth_float32(self._rows) and 1e-20 < rounding < _FLOAT32_ERROR * alpha < 1e20):
+            return None
+        matrix = self._matrix_in(FLOAT32)
+        matrix.flat[:: len(matrix) + 1] += alpha
+        # Unit targets neither overflow nor vanish.
+        scales = np.maximum(np.abs(self._right).max(axis=0), np.finfo(FLOAT64).tiny)
+        _, values, failed = lapack.sposv(matrix.T, self._right / scales, lower=True, overwrite_a=True)
+        return None if failed else values * scales
+
+    def _in_float64(self, alpha: float, reuse: bool) -> Array:
+        diagonal = np.maximum(np.abs(np.diag(self._matrix)), np.finfo(FLOAT64).tiny)
+        system = self._system or GramSystem(self._matrix, self._right, diagonal, _GOOD_CONDITION)
+        self._system = system if reuse else None
+        values, condition = system.solve(alpha)
+        if condition < 1 / EPS64:
+            return values
+        del system
+        shifted = self._matrix.copy()
+        shifted.flat[:: len(shifted) + 1] += alpha
+        return scipy.linalg.lstsq(shifted.T, self._right, len(shifted) * EPS64, overwrite_a=True)[0]
+
+
+def from_raw_values(
+    basis: LandmarkBasis, X: Matrix, y: Array, sample: Sample, alphas: Array, held_out: Sequence[Sample]
+) -> Solver[tuple[Array, list[Array | None]] | None]:
+    """Solve `(K'K + alpha * basis.matrix()) @ coef = K'y`; or None, if rounding would spoil that.
+
+    Also gives the squared errors on `held_out`, as `Regressor._fitting_with_errors` does.
+    """
+    values = basis.eigenvalues
+    # Where many directions are only rounding, the others are few enough to normalise row by row.
+    if values[0] < 0 or np.count_nonzero(values) < 0.9 * len(values):
+        return None
+    for raw in basis.raw_values(X, centred=False):
+        # The choice does not depend on the penalty, so the candidates of a search share their work.
+        if values[values > 0][0] < _MARGINS[raw.precision] * raw.resolution:
+            continue
+        side = RegressionSide.of(raw.view, y, sample, centre=False)
+        solver = from_moments(side, partial(_solve, basis, raw, alphas), [raw.precision])
+        (coef, _), moments = yield from with_held_out(solver, raw.view, y, held_out)
+        if coef is not None:
+            errors = (trusted_errors(each, coef[:, None], np.zeros((1, len(alphas)))) for each in moments)
+            return coef, [None if each is None else each[0] for each in errors]
+    return None
+
+
+def _solve(
+    basis: LandmarkBasis, raw: RawValues, alphas: Array, moments: RegressionMoments
+) -> tuple[Array | None, bool]:
+    # A ridge as large as the rounding keeps the system definite, and its effect measures that of rounding.
+    jitter = raw.rounding * moments.energy[: moments.n_features]
+    coef = np.empty(moments.cross.shape)
+    for alpha in np.unique(alphas).tolist():
+        targets = alphas == alpha
+        factor = cholesky(moments.gram + alpha * basis.matrix(), jitter)
+        if factor is None:
+            return None, False
+        cross = moments.cross[:, targets]
+        first = solve_factored(factor, cross)
+        pull = jitter[:, None] * first
+        correction = solve_factored(factor, pull)
+        residuals = moments.target_squares[targets] - np.sum(
+            first * (2 * cross - moments.gram @ first), axis=0
+        )
+        if not (np.sum(pull * correction, axis=0) <= _TOLERANCE * residuals).all():
+            return None, False
+        coef[:, targets] = first + correction
+    return coef, True

@@ -1,0 +1,158 @@
+"""Ridge regression with a kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin
+
+from dml._kernels.kernel_map import KernelMap
+from dml._kernels.landmark_basis import LandmarkBasis
+from dml._kernels.parameters import (
+    TakesPrecomputedKernel,
+    count_landmarks,
+    kernel_of,
+    plan_cross_product,
+    plan_landmarks,
+)
+from dml.base.estimator import Fitted
+from dml.base.predictor import PredictsInInputPrecision, Regressor
+from dml.engine.budget import Budget
+from dml.engine.matrix import Matrix
+from dml.engine.report import Meter, Plan
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.signature import signature
+from dml.engine.solver import Solver
+from dml.kernel_ridge._systems import DualSystem, from_raw_values
+from dml.linear_model.penalised import check_numbers
+from dml.linear_model.ridge import Ridge
+from dml.numerics.arrays import Array
+
+# Kernel matrices held at once: for an exact fit, for one that keeps its factors, and for landmarks.
+_EXACT_SQUARES, _REUSING_SQUARES, _LANDMARK_SQUARES = 2, 5, 8
+
+
+class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputMixin, Regressor):
+    """Ridge regression in the feature space of a kernel, with no intercept.
+
+    With no more rows than landmarks the fit is exact, in one pass and `16 * n_samples**2` bytes. Otherwise it
+    is the best model in the span of the landmarks, in two passes and `O(n_landmarks**2)` memory. The linear
+    kernel is exact at any size, with the passes and memory of `Ridge`.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_targets,)
+    kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
+        With "precomputed", `X` holds each row's kernel values against all the fitted rows.
+    n_landmarks : int or None
+        None means every row up to 5,000 rows, and 1,000 landmarks past that.
+    random_state : int, RandomState, Generator or None
+        Draws the landmarks.
+
+    Attributes
+    ----------
+    X_fit_ : ndarray or CSR array of shape (n_landmarks, n_features)
+    landmark_indices_ : ndarray of shape (n_landmarks,)
+    dual_coef_ : float64 ndarray of shape (n_landmarks,) or (n_landmarks, n_targets)
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        For the linear kernel, in place of the three above.
+    report_ : dml.Report
+        `solver` is "exact" or "landmarks"; for the linear kernel, that of `Ridge`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        n_landmarks: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+
+    def _ridge(self) -> Ridge:
+        return Ridge(self.alpha, fit_intercept=False)
+
+    def _fitting_with_errors(
+        self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]
+    ) -> Solver[Sequence[Array | None]]:
+        errors: list[Array | None] = [None] * len(held_out)
+        yield from self._fitting(X, y, sample, meter, held_out=held_out, errors=errors)
+        return errors
+
+    def _solve(self, X: Matrix, y: Array, sample: Sample, **options: Any) -> Solver[Fitted]:
+        held_out, errors = options.get("held_out", ()), options.get("errors", [])
+        alphas, targets = check_numbers(self.alpha, "alpha"), y.size // len(y)
+        if len(alphas) not in (1, targets):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {targets} target(s)")
+        alphas = np.broadcast_to(alphas, targets)
+        self._kernel, self._vector = kernel_of(self, X.shape[1]), y.ndim == 1
+        count, exact = count_landmarks(self.n_landmarks, X, sample)
+        for name in ("X_fit_", "landmark_indices_", "dual_coef_", "coef_", "_linear"):
+            self.__dict__.pop(name, None)
+        if self._kernel.metric == "linear":
+            self._linear = self._ridge()
+            errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)
+            self.coef_ = self._linear.coef_
+            return Fitted(self._linear.report_.solver, self._linear.report_.error_estimate)
+        self._memory_of(X, count, _EXACT_SQUARES if exact else _LANDMARK_SQUARES)
+        X, landmarks = yield from self._draw(X, sample, count, exact)
+        if exact:
+
+            def system() -> DualSystem:
+                own = y.reshape(len(y), -1)[landmarks.rows]
+                return DualSystem(self._kernel, landmarks.values, own, landmarks.weights(sample))
+
+            key = signature((self._kernel, y))
+            reuse = self._kernel.definite and 8 * _REUSING_SQUARES * count**2 <= Budget.here().limit
+            coef = landmarks.latest(key, system).solve(alphas, reuse)
+        else:
+            basis = LandmarkBasis.of(self._kernel, landmarks)
+            coef, errors[:] = yield from self._on_landmarks(basis, X, y, sample, alphas, held_out)
+        self.X_fit_, self.landmark_indices_ = landmarks.values, landmarks.rows
+        self.dual_coef_ = coef[:, 0] if y.ndim == 1 else coef
+        return Fitted("exact" if exact else "landmarks")
+
+    def _on_landmarks(
+        self,
+        basis: LandmarkBasis,
+        X: Matrix,
+        y: Array,
+        sample: Sample,
+        alphas: Array,
+        held_out: Sequence[Sample],
+    ) -> Solver[tuple[Array, Sequence[Array | None]]]:
+        if found := (yield from from_raw_values(basis, X, y, sample, alphas, held_out)):
+            return found
+        ridge = self._ridge()
+        errors = yield from ridge._fitting_with_errors(basis.features(X), y, sample, Meter(), held_out)
+        return basis.whitening @ np.atleast_2d(ridge.coef_).T, errors
+
+    def _plan(self, X: Matrix, y: Any) -> Plan:
+        count, exact = count_landmarks(self.n_landmarks, X, ALL_ROWS)
+        if kernel_of(self, X.shape[1]).metric == "linear":
+            return self._ridge()._plan(X, y)
+        if exact:
+            return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_SQUARES))
+        return plan_cross_product(X, count, self._memory_of(X, count, _LANDMARK_SQUARES))
+
+    def _prediction(self, X: Matrix) -> Matrix:
+        if self._kernel.metric == "linear":
+            return self._linear._prediction(X)
+        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        X = self._against(X, self.landmark_indices_)
+        return X.then(KernelMap(self._kernel, self.X_fit_, coef).suited_to(X.form))
+
+    def _predicts_vector(self, prediction: Matrix) -> bool:
+        return self._vector

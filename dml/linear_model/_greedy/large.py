@@ -1,0 +1,91 @@
+"""Select columns when neither the Gram nor the selected columns fit in memory.
+
+Each pass brings the Gram's rows for the best-scoring columns. With those, every column's score is known
+after each step, so steps go on until a column wins whose row is missing.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dml.engine.matrix import Matrix
+from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._greedy.greedy_path import Path
+from dml.linear_model._greedy.greedy_walks import GramWalk
+from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._greedy.tall import held_out_errors, select_tall
+from dml.linear_model._shared.column_products import ColumnProducts
+from dml.linear_model._shared.column_scores import centred_targets
+from dml.numerics.arrays import EPS64, FLOAT64, Array, Values, as_dense
+from dml.numerics.summaries import Summary, add_outer
+from dml.reductions.scatter import Scatter
+from dml.transforms.columns import select_columns
+
+SOLVER = "gram-rows"
+# Below this share of a column's, or the target's, squared length, a float64 Gram loses digits that matter.
+_WELL_CONDITIONED = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class GramRows(Summary):
+    """`X[:, columns].T @ X`."""
+
+    columns: Array
+
+    def of(self, values: Values, start: int) -> Array:
+        return as_dense(values[:, self.columns].T @ values)
+
+    def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
+        return add_outer(total, sign * row[self.columns], row)
+
+    def nbytes(self, width: int) -> int:
+        return 8 * len(self.columns) * width
+
+
+def rows_request(X: Matrix, columns: Array, steps: int, sample: Sample = ALL_ROWS) -> Request:
+    held = X.shape[1] * (12 * steps + 96) + 24 * X.shape[0]
+    return Request(X, Scatter(GramRows(columns), FLOAT64, sample), held_bytes=held)
+
+
+def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
+    """One pass for the correlations with `y`, then one for each `batch` rows of the Gram."""
+    X, centre = problem.X, problem.centre
+    target = centred_targets(problem.response, problem.weights, centre)
+    products = yield from ask(X, ColumnProducts(target.values, problem.sample))
+    (cross,), squares = products.about(centre)
+    means, path = products.moments.mean, Path(problem.rule, target.means[0], target.squares[0])
+    walk = GramWalk(path, cross, squares, means * centre, EPS64)
+    walk.advance(problem.stop)
+    while walk.wanted is not None:
+        columns = np.union1d(np.argsort(-walk.scores(), kind="stable")[: batch - 1], [walk.wanted])
+        walk.rows, walk.wanted = {}, None
+        (summed,) = yield [rows_request(X, columns, len(path), problem.sample)]
+        rows = summed.total
+        if not centre:
+            rows = add_outer(rows.copy(), summed.moments.weight * means[columns], means)
+        walk.rows = dict(zip(columns.tolist(), rows, strict=True))
+        del summed, rows
+        walk.advance(problem.stop)
+    del walk
+    chosen = np.sort(path.columns)
+    if not _well_conditioned(path):
+        return (yield from _again_among(problem, chosen))
+    if problem.held_out is None:
+        return Selection(path, SOLVER)
+    narrow = select_columns(X, chosen if len(chosen) else [0])
+    errors = yield from held_out_errors(path, narrow, problem.response, problem.held_out)
+    return Selection(path, SOLVER, held_out_errors=errors)
+
+
+def _well_conditioned(path: Path) -> bool:
+    shares = [step.overlaps[-1] ** 2 / (step.overlaps @ step.overlaps) for step in path.steps]
+    return not shares or min(*shares, path.last_rss / path.total) > _WELL_CONDITIONED
+
+
+def _again_among(problem: GreedyProblem, columns: Array) -> Solver[Selection]:
+    """The same selection from those columns alone, whose cross-product fits and can be taken exactly."""
+    narrow = replace(problem, X=select_columns(problem.X, columns))
+    selection = yield from select_tall(narrow, allow_float32=False)
+    steps = [step._replace(column=int(columns[step.column])) for step in selection.path.steps]
+    return selection._replace(path=selection.path.through(steps), solver=SOLVER)

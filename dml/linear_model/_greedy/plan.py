@@ -1,0 +1,113 @@
+"""Choose, from shapes and memory alone, how greedy selections will read the matrix."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.drive import estimate
+from dml.engine.report import Plan
+from dml.engine.solver import Solver, together
+from dml.linear_model._greedy import large as greedy_large
+from dml.linear_model._greedy import wide as greedy_wide
+from dml.linear_model._greedy.greedy_path import PATIENCE, Rule
+from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._greedy.tall import select_tall
+from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
+
+# More residuals than this cost a scan more than they save, since most come after a disagreement.
+_MOST_LOOKAHEAD = 128
+_LEAST_LOOKAHEAD = 8
+_MOST_GRAM_ROWS = 256
+# The cross-products that one tall problem holds: its own, and one of held-out rows.
+_SQUARES = 2
+# The dense `coef_`, and the float64 copy that it is made from.
+_COEFFICIENT_BYTES = 17
+
+
+@dataclass(frozen=True, eq=False)
+class GreedyPlan:
+    """For problems on one matrix that advance in lockstep."""
+
+    summary: Plan
+    # For wide data: the scan, and how many steps to verify at once and to hold at most.
+    search: ColumnSearch | None = None
+    lookahead: int = 0
+    most_steps: int = 0
+    # The number of problems, which share the memory.
+    crowd: int = 1
+
+    @staticmethod
+    def of(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
+        """Raises `MemoryLimitError` if no solver fits."""
+        X, targets = problems[0].X, len({problem.target for problem in problems})
+        model = _COEFFICIENT_BYTES * X.shape[1] * targets
+        Budget.of(X.source).require(model, f"Holding {targets:,} x {X.shape[1]:,} coefficients")
+        plan = GreedyPlan._of_passes(problems)
+        return replace(plan, summary=replace(plan.summary, memory=max(plan.summary.memory, model)))
+
+    @staticmethod
+    def _of_passes(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
+        problem, crowd = problems[-1], len(problems)
+        rows, width = problem.X.shape
+        if rows >= width:
+            with suppress(MemoryLimitError):
+                samples = len({id(problem.sample) for problem in problems})
+                copies, memory = problem.side.needs(2 + _SQUARES * samples)
+                return GreedyPlan(Plan("gram", 1 + copies, memory))
+        try:
+            wide = _wide_plan(problem, crowd)
+        except MemoryLimitError:
+            return GreedyPlan(_large_plan(problem, crowd)[1], crowd=crowd)
+        with suppress(MemoryLimitError):
+            if rows >= width and (large := _large_plan(problem, crowd)[1]).passes < wide.summary.passes:
+                return GreedyPlan(large, crowd=crowd)
+        return wide
+
+    def solve(self, problems: Sequence[GreedyProblem]) -> Solver[list[Selection]]:
+        return together(map(self._solve, problems))
+
+    def _solve(self, problem: GreedyProblem) -> Solver[Selection]:
+        if self.summary.solver == "gram":
+            return (yield from select_tall(problem))
+        if self.search is not None:
+            found = yield from greedy_wide.select_wide(problem, self.search, self.lookahead, self.most_steps)
+            if found is not None:
+                return found
+        return (yield from greedy_large.select_large(problem, _large_plan(problem, self.crowd)[0]))
+
+
+def _expected_steps(problem: GreedyProblem) -> int:
+    stop = problem.stop
+    open_ended = stop.criterion is not None or stop.rss > 0 or problem.rule is Rule.MATCHING
+    return max(min(stop.steps, 2 * PATIENCE) if open_ended else stop.steps, 1)
+
+
+def _wide_plan(problem: GreedyProblem, crowd: int) -> GreedyPlan:
+    X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
+    rows, width = X.shape
+    keep = candidate_count(X, budget)
+    lookahead = min(max(budget.limit // (256 * rows * crowd), _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD, steps + 1)
+    # Between scans, one problem at a time holds the candidates in float64, beside the stored ones.
+    between = 3 * 8 * rows * (keep + crowd * lookahead) // 2
+    held = crowd * greedy_wide.walk_bytes(rows, steps, lookahead)
+    budget.require(max(2 * held, held + between), f"Holding {steps:,} columns of {rows:,} rows")
+    vectors = lookahead + steps * (problem.rule is Rule.FORWARD)
+    search = ColumnSearch.planned(X, crowd * vectors, held, keep)
+    scans = 1 if keep == width else min(2 + math.ceil(steps / lookahead), steps)
+    summary = Plan(greedy_wide.SOLVER, search.passes(scans), max(search.memory, held + between))
+    most_steps = budget.limit // (2 * crowd * rows * greedy_wide.STEP_BYTES)
+    return GreedyPlan(summary, search, lookahead, most_steps, crowd)
+
+
+def _large_plan(problem: GreedyProblem, crowd: int) -> tuple[int, Plan]:
+    """How many rows of the Gram each pass brings, and the plan."""
+    X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
+    batch = int(np.clip(budget.limit // (192 * X.shape[1] * crowd), 1, min(_MOST_GRAM_ROWS, X.shape[1])))
+    copies, memory = estimate(greedy_large.rows_request(X, np.arange(batch), crowd * steps), budget)
+    return batch, Plan(
+        greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), min(crowd * memory, budget.limit)
+    )

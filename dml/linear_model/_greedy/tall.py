@@ -1,0 +1,116 @@
+"""Select columns from the cross-product of `[X y]`: one pass."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, together
+from dml.linear_model._greedy.greedy_path import Path
+from dml.linear_model._greedy.greedy_walks import ColumnWalk, GramWalk
+from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.numerics.arrays import Array
+from dml.numerics.definite import cholesky
+from dml.solvers.precision import Precision, ladder
+
+Result = TypeVar("Result")
+
+# The bounds on a sum of squared residuals that are good enough. Real errors are far smaller.
+_RSS_TOLERANCES = {Precision.FLOAT32: 3e-2, Precision.FLOAT64: 1e-5, Precision.TSQR: np.inf}
+# How far the error of a single product stays below the bound for a whole cross-product.
+_ONE_PRODUCT = 1 / 32
+EXACT_PRECISIONS = Precision.FLOAT64, Precision.TSQR
+
+
+def solver_name(precision: Precision) -> str:
+    return "tsqr" if precision is Precision.TSQR else "gram"
+
+
+def select_tall(problem: GreedyProblem, allow_float32: bool = True) -> Solver[Selection]:
+    """Rounding may call for more passes, in more exact arithmetic."""
+    precisions = ladder(problem.side) if allow_float32 else list(EXACT_PRECISIONS)
+    selecting = from_moments(problem.side, partial(_select, problem), precisions)
+    if problem.held_out is None:
+        return (yield from selecting)[0]
+    side = RegressionSide.of(problem.X, problem.y, problem.held_out)
+    reading = from_moments(side, lambda moments: (moments, True), precisions)
+    both: list[Solver[Any]] = [selecting, reading]
+    (selection, _), (moments, _) = yield from together(both)
+    score = partial(_mean_squared_errors, selection.path, selection.path.columns, problem.target)
+    errors, accurate = score(moments)
+    if not accurate:
+        errors, _ = yield from from_moments(side, score, precisions[1:])
+    return selection._replace(held_out_errors=errors)
+
+
+def held_out_errors(path: Path, X: Matrix, y: Array, held_out: Sample) -> Solver[Array]:
+    """Each model's mean squared error, where `X` has just the path's columns, in increasing order."""
+    score = partial(_mean_squared_errors, path, np.argsort(np.argsort(path.columns)), 0)
+    return (yield from from_moments(RegressionSide.of(X, y, held_out), score, EXACT_PRECISIONS))[0]
+
+
+def from_factor(
+    side: RegressionSide, solve: Callable[[Array, Array], Result]
+) -> Solver[tuple[Result, str, float | None]]:
+    """`solve(F, means)`, where `F'F` is the cross-product of `[X y]`; the solver's name; and its error."""
+
+    def factored(moments: RegressionMoments) -> tuple[tuple[Array | None, Array, float | None], bool]:
+        if moments.factor is not None:
+            return (moments.factor, moments.origin, None), True
+        varying = np.flatnonzero(np.diag(moments.whole))
+        triangle = cholesky(moments.whole[np.ix_(varying, varying)]) if len(varying) else None
+        # With `y` among the columns, this bounds the error of every subset's residual too.
+        error = np.inf if triangle is None else moments.coefficient_error(varying)
+        if error > moments.tolerance:
+            return (None, moments.origin, error), False
+        factor = np.zeros((len(varying), len(moments.whole)))
+        factor[:, varying] = triangle
+        return (factor, moments.origin, error), True
+
+    (factor, origin, error), precision = yield from from_moments(side, factored, EXACT_PRECISIONS)
+    assert factor is not None
+    return solve(factor, origin), solver_name(precision), error
+
+
+def _select(problem: GreedyProblem, moments: RegressionMoments) -> tuple[Selection, bool]:
+    width, origin, stop = moments.n_features, moments.origin, problem.stop
+    target = width + problem.target
+    if moments.factor is not None:
+        on_factor = ColumnWalk(problem.rule, moments.factor[:, target])
+        on_factor.offer(np.arange(width), moments.factor[:, :width].T)
+        on_factor.advance(stop)
+        steps = [step._replace(mean=origin[step.column]) for step in on_factor.path.steps]
+        return Selection(Path(problem.rule, origin[target], on_factor.path.total, steps), "tsqr"), True
+    squares, energy = np.diag(moments.whole), moments.energy
+    rounding = _ONE_PRODUCT * moments.rounding * np.max(energy / np.where(squares > 0, squares, np.inf))
+    path = Path(problem.rule, origin[target], squares[target])
+    walk = GramWalk(path, moments.cross[:, problem.target], squares[:width], origin, rounding)
+    walk.rows = moments.gram
+    walk.advance(stop)
+    kept = path.first(stop.chosen(path))
+    error, rss = moments.coefficient_error(kept.columns), path.rss
+    bounds = moments.rounding * (energy[path.columns] @ path.coefficients() ** 2 + energy[target] + rss)
+    lost = bounds > _RSS_TOLERANCES[moments.precision] * rss
+    # An exact fit with just the number of columns asked for decides nothing more.
+    lost[-1] &= len(path) < stop.steps or stop.criterion is not None or moments.precision is Precision.FLOAT32
+    # A path that ended early also chose not to go on.
+    choices = len(kept) + (stop.criterion is None and not stop.reached(path))
+    in_doubt = walk.sure_steps < choices and (problem.exact_order or walk.sure_steps == len(path))
+    accurate = error <= moments.tolerance and not lost.any() and not in_doubt
+    return Selection(path, "gram", error, walk.sure_steps), accurate
+
+
+def _mean_squared_errors(
+    path: Path, columns: Array, target: int, moments: RegressionMoments
+) -> tuple[Array, bool]:
+    coefficients, spread = path.coefficients(), np.zeros((moments.n_features, len(path) + 1))
+    spread[columns] = coefficients
+    errors, bounds = moments.squared_errors(spread, path.intercepts(coefficients), target)
+    exact = moments.factor is not None
+    return errors / moments.weight, exact or bool(
+        (bounds <= _RSS_TOLERANCES[moments.precision] * errors).all()
+    )

@@ -1,0 +1,63 @@
+"""The lasso and its relatives from the cross-product of `[X y]`."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.linear_model._lasso.column_groups import ColumnGroups
+from dml.linear_model._lasso.sparse_fit import Descent, SparseProblem
+from dml.linear_model._shared.regression_moments import RegressionMoments
+from dml.linear_model._shared.route import Models, MomentsRoute, Penalties, Route, solver_name
+from dml.numerics.arrays import Array
+from dml.solvers.precision import Precision
+
+
+@dataclass(eq=False)
+class SparseRoute(Route):
+    """Each model starts from the one before it, so penalties should fall."""
+
+    groups: ColumnGroups
+    how: Descent
+
+    @abstractmethod
+    def largest_l1(self) -> float:
+        """After `start`: the least `l1` at which every coefficient is zero."""
+
+
+@dataclass(eq=False)
+class TallLasso(SparseRoute, MomentsRoute):
+    def precisions(self) -> list[Precision]:
+        # Descent works on the Gram, so it would gain nothing from a factor.
+        return super().precisions()[:-1]
+
+    def largest_l1(self) -> float:
+        assert self._moments is not None
+        return float(self.groups.pulls(self._moments.cross.T, self.how.positive).max())
+
+    def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:
+        count, width = len(penalties.l1), moments.n_features
+        coef, shape = np.zeros((self.target_count, count, width)), (count, self.target_count)
+        sweeps, gaps, in_play, converged = np.zeros(shape, int), np.zeros(shape), np.zeros(width, bool), True
+        l2 = penalties.l2
+        for target, path in enumerate(coef):
+            problem, start = SparseProblem(moments.whole, target, self.groups, self.how), None
+            for model, l1 in enumerate(penalties.l1):
+                start, sweeps[model, target], done = problem.solve(l1, l2[model, target], start, count == 1)
+                path[model], converged = start, converged and done
+            gaps[:, target] = problem.gaps(path, penalties.l1, l2[:, target])
+            in_play |= path.any(axis=0) | self._nearly_in(moments, problem, path, penalties.l1, target)
+        error = moments.coefficient_error(np.flatnonzero(in_play), penalties.l2.min())
+        name, coef = solver_name(moments.precision), coef.transpose(2, 1, 0)
+        models = Models(np.arange(width), coef, moments.origin, name, error, sweeps, gaps, converged)
+        return models, error <= moments.tolerance
+
+    def _nearly_in(
+        self, moments: RegressionMoments, problem: SparseProblem, path: Array, l1: Array, target: int
+    ) -> Array:
+        """The columns that only rounding may have kept out of some model."""
+        energy, width = moments.energy, moments.n_features
+        reach = np.sqrt(path**2 @ energy[:width] + energy[width + target])
+        slack = moments.rounding * np.outer(reach, self.groups.pulls(np.sqrt(energy[:width]), False))
+        pulls = self.groups.pulls(problem.slopes(path), self.how.positive)
+        return (pulls + slack > l1[:, None]).any(axis=0)[self.groups.labels]

@@ -1,0 +1,148 @@
+"""The lasso and its relatives on a working set of columns, checked against all the others.
+
+Each round solves the next stretch of the path on the set. One scan then tests the optimality (KKT)
+conditions of all those models at once, and brings the columns that most want to enter.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.report import Plan
+from dml.engine.solver import Solver, together
+from dml.linear_model._lasso.sparse_fit import SparseFit, SparseProblem
+from dml.linear_model._lasso.tall import SparseRoute
+from dml.linear_model._lasso.working_sets import Scan, WorkingSet, working_set
+from dml.linear_model._shared.route import Models, Penalties
+from dml.numerics.arrays import Array
+
+SOLVER = "working_set"
+_LEAST_GROWTH = 512
+_MOST_AT_ONCE = 64
+_EXPECTED_ROUNDS = 3
+# The Grams of a working set that a solver holds at its peak.
+_SQUARES = 3
+
+
+class _Model(NamedTuple):
+    columns: Array
+    values: Array
+    means: Array
+    sweeps: int
+    gap: float
+    converged: bool
+
+
+@dataclass(eq=False)
+class WideLasso(SparseRoute):
+    # For each target: its working set, and the scan made with no coefficients.
+    _started: list[tuple[WorkingSet, Scan]] = field(default_factory=list, init=False)
+
+    def plan(self, models: int) -> Plan:
+        rounds = _EXPECTED_ROUNDS + models // 16
+        passes, memory = self._new_set().needs(rounds, min(models, self._at_once))
+        width = min(2 * _LEAST_GROWTH, self._most_columns, self.X.shape[1])
+        return Plan(SOLVER, passes, max(memory, _SQUARES * 8 * width**2))
+
+    def start(self) -> Solver[None]:
+        if not self._started:
+            sets = [self._new_set() for _ in range(self.target_count)]
+            pairs = zip(sets, self.targets.values, strict=True)
+            scans = yield from together(held.scan(target[None], None) for held, target in pairs)
+            self._started = list(zip(sets, scans, strict=True))
+
+    def largest_l1(self) -> float:
+        return max(float(scan.worst[0]) for _, scan in self._started)
+
+    def fit(self, penalties: Penalties) -> Solver[Models]:
+        yield from self.start()
+        l2 = penalties.l2
+        paths = yield from together(
+            self._path(target, Penalties(penalties.l1, l2[:, target])) for target in range(self.target_count)
+        )
+        columns = np.unique(np.concatenate([model.columns for path in paths for model in path]))
+        coef, means = np.zeros((len(columns), *l2.shape)), np.zeros(len(columns))
+        for target, path in enumerate(paths):
+            for number, model in enumerate(path):
+                places = np.searchsorted(columns, model.columns)
+                coef[places, number, target], means[places] = model.values, model.means
+        sweeps, gaps, converged = np.array([[model[3:] for model in path] for path in paths]).T
+        origin = np.concatenate([means, self.targets.means])
+        return Models(columns, coef, origin, SOLVER, None, sweeps.astype(int), gaps, bool(converged.all()))
+
+    def _path(self, target: int, penalties: Penalties) -> Solver[list[_Model]]:
+        held, scan = self._started[target]
+        # The last term is the size of a product with the residual that is only rounding.
+        limits = penalties.l1 * (1 + self.how.tol) + (1e-11 * scan.worst[0] or 1.0)
+        held, done, sweeps = replace(held), list[_Model](), 0
+        nothing = needed = tried = np.zeros(0, np.intp)
+        latest = _Model(nothing, np.zeros(0), np.zeros(0), 0, 0.0, True)
+        while len(done) < len(limits):
+            # Violators stay until their model is settled, so the search cannot cycle.
+            tried = np.union1d(tried, scan.violators)
+            yield from held.move_to(self._next_columns(scan.ranking, needed, tried))
+            found, residuals = yield from self._speculate(
+                held, target, penalties.at(slice(len(done), None)), latest
+            )
+            scan = yield from held.scan(residuals, limits[len(done) : len(done) + len(found)])
+            del residuals
+            found[0] = found[0]._replace(sweeps=found[0].sweeps + sweeps)
+            accepted = next((number for number, worst in enumerate(scan.worst) if worst > 1), len(found))
+            done += found[:accepted]
+            latest = found[min(accepted, len(found) - 1)]
+            sweeps, tried = latest.sweeps * (accepted < len(found)), nothing if accepted else tried
+            needed = np.concatenate([model.columns for model in (latest, *found[accepted:])])
+        return done
+
+    def _next_columns(self, ranking: Array, needed: Array, tried: Array) -> Array:
+        """Whole groups: those in use, and as many again of those that pull hardest."""
+        labels, budget = self.groups.labels, Budget.of(self.X.source)
+        chosen = np.zeros(len(self.groups.weights), bool)
+        chosen[labels[needed]] = chosen[tried] = True
+        size = int(self.groups.sizes[chosen].sum())
+        budget.require(_SQUARES * 8 * size**2, f"Solving for {size:,} non-zero coefficients")
+        others = ranking[~chosen[ranking]]
+        room = min(max(_LEAST_GROWTH, size), self._most_columns - size)
+        chosen[others[np.cumsum(self.groups.sizes[others]) <= room]] = True
+        return np.flatnonzero(chosen[labels])
+
+    def _speculate(
+        self, held: WorkingSet, target: int, penalties: Penalties, start: _Model
+    ) -> Solver[tuple[list[_Model], Array]]:
+        """Follow the path until the set seems too small. Returns the models and their weighted residuals."""
+        columns, y = held.columns, self.targets.values[target]
+        whole, means = yield from held.cross_product()
+        problem = SparseProblem(whole, target, self.groups.among(columns), self.how)
+        coef, fits = np.zeros(len(columns)), list[SparseFit]()
+        coef[np.searchsorted(columns, start.columns)] = start.values
+        for l1, l2 in zip(*penalties.at(slice(self._at_once)), strict=True):
+            fits.append(problem.solve(l1, l2, coef, polish=len(penalties.l1) == 1))
+            coef = fits[-1].coef
+            if len(columns) < self.X.shape[1] and 2 * np.count_nonzero(coef) > len(columns) + len(
+                start.columns
+            ):
+                break
+        path = np.array([fit.coef for fit in fits])
+        gaps = problem.gaps(path, *penalties.at(slice(len(fits))))
+        models = []
+        for fit, gap in zip(fits, gaps, strict=True):
+            kept = np.flatnonzero(fit.coef)
+            models.append(_Model(columns[kept], fit.coef[kept], means[kept], fit.sweeps, gap, fit.converged))
+        del whole, problem
+        return models, y - (yield from held.fitted(path))
+
+    def _new_set(self) -> WorkingSet:
+        return working_set(self, self.crowd * self.target_count, self._at_once)
+
+    @cached_property
+    def _at_once(self) -> int:
+        """How many models a scan checks."""
+        share = Budget.of(self.X.source).limit // (self.crowd * self.target_count)
+        return int(np.clip(share // (160 * max(self.X.shape)), 1, _MOST_AT_ONCE))
+
+    @cached_property
+    def _most_columns(self) -> int:
+        return int((Budget.of(self.X.source).limit / (2 * _SQUARES * 8)) ** 0.5)

@@ -1,0 +1,180 @@
+"""Hold some columns of a matrix, and find which of the others should join them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.collect import Collect
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._lasso.tall import SparseRoute
+from dml.linear_model._shared.column_products import ColumnProducts
+from dml.linear_model._shared.column_scores import Probe, centred
+from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
+from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide
+from dml.numerics.arrays import Array, Values
+from dml.solvers.precision import Precision
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+from dml.transforms.columns import select_columns
+from dml.transforms.linear_combination import LinearCombination
+
+# A scan that brings back fewer columns than this is not worth the pass that it saves.
+_FEWEST_CANDIDATES, _MOST_CANDIDATES = 256, 2048
+
+
+class Scan(NamedTuple):
+    """A group's pull on a residual is the least L1 penalty that holds it at zero, over the limit given."""
+
+    # For each residual, the hardest pull from outside the set. It is exact if it is above one.
+    worst: Array
+    # The groups behind those that are.
+    violators: Array
+    # Groups that can join, from inside the set or outside, hardest pull first.
+    ranking: Array
+
+
+@dataclass(eq=False)
+class WorkingSet(ABC):
+    route: SparseRoute
+    # How many sets share the memory.
+    crowd: int
+    columns: Array = field(default_factory=lambda: np.zeros(0, np.intp))
+    # `X[:, columns]` as stored; None if it is too large, and is read again when needed.
+    values: Values = None
+
+    @abstractmethod
+    def needs(self, rounds: int, residuals: int) -> tuple[int, int]:
+        """The passes and the memory."""
+
+    @abstractmethod
+    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
+        """With no `limits`, pulls are absolute and any that is above zero is exact."""
+
+    def move_to(self, columns: Array) -> Solver[None]:
+        self.columns, self.values = columns, None
+        if len(columns) and self._fits(len(columns)):
+            self.values = yield from ask(self._view(), Collect())
+
+    def cross_product(self) -> Solver[tuple[Array, Array]]:
+        """`[X y]'[X y]` for these columns, and its origin."""
+        route = self.route
+        if not len(self.columns):
+            return np.diag(route.targets.squares), route.targets.means
+        side = RegressionSide.of(self._view(), route.y, route.sample, route.centre)
+        request = Precision.FLOAT64.request(side)
+        if self.values is None:
+            (summed,) = yield [request]
+        else:
+            reduction = request.reduction
+            summed = reduction.finish(reduction.seal(reduction.fold(None, self._block())))
+        moments = RegressionMoments.of(side, summed, Precision.FLOAT64)
+        return moments.whole, moments.origin
+
+    def fitted(self, coefs: Array) -> Solver[Array]:
+        """For each row of `coefs`, its centred and weighted predictions."""
+        used = np.flatnonzero(coefs.any(axis=0))
+        if not len(used):
+            return np.zeros((len(coefs), self.route.X.shape[0]))
+        combination = LinearCombination(used, coefs[:, used].T, np.zeros(1), checked=False)
+        if self.values is None:
+            predictions = yield from ask(self._view().then(combination), Collect())
+        else:
+            predictions = combination.apply(self._block()).values
+        return centred(predictions.T, self.route.weights, self.route.centre).values
+
+    def _view(self) -> Matrix:
+        return select_columns(self.route.X, self.columns)
+
+    def _block(self) -> Block:
+        return Block.of(self.values, 0, 0, Workspace())
+
+    def _bytes(self, count: int) -> int:
+        """For that many columns: the crowd's values, and the float64 copies of the one that is solving."""
+        form = self.route.X.form
+        return int(count * form.shape[0] * (2 * self.crowd * form.cell_bytes + 16 * (form.density or 1)))
+
+    def _fits(self, count: int) -> bool:
+        return self._bytes(count) <= Budget.of(self.route.X.source).limit // 2
+
+    @property
+    def _held_bytes(self) -> int:
+        count = 0 if self.values is None else len(self.columns)
+        return int(count * self.route.X.shape[0] * self.route.X.form.cell_bytes)
+
+
+class _ByProducts(WorkingSet):
+    """One pass multiplies every column by the residuals, and another reads the chosen columns."""
+
+    def needs(self, rounds: int, residuals: int) -> tuple[int, int]:
+        X = self.route.X
+        request = self._request(np.broadcast_to(0.0, (self.crowd * residuals, X.shape[0])))
+        copies, memory = estimate(request, Budget.of(X.source))
+        return copies + 1 + (rounds - 1) * (2 if self._fits(_MOST_CANDIDATES // 2) else 3), memory
+
+    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
+        route = self.route
+        (products,) = yield [self._request(residuals)]
+        pulls = route.groups.pulls(products.about(route.centre)[0], route.how.positive)
+        pulls /= 1.0 if limits is None else limits[:, None]
+        merits = pulls.max(axis=0)
+        pulls[:, route.groups.labels[self.columns]] = 0.0
+        worst, ranking = pulls.max(axis=1), np.argsort(-merits, kind="stable")
+        return Scan(worst, pulls.argmax(axis=1)[worst > (limits is not None)], ranking[merits[ranking] > 0])
+
+    def _request(self, residuals: Array) -> Request:
+        X = self.route.X
+        reduction = ColumnProducts(residuals, self.route.sample, len(X.source.edges[0]) > 2)
+        return Request(X, reduction, held_bytes=self._held_bytes + 8 * len(residuals) * sum(X.shape))
+
+
+@dataclass(eq=False)
+class _ByBestColumns(WorkingSet):
+    """For the lasso on few rows: the scan brings the best columns with it, so a round is one pass."""
+
+    search: ColumnSearch = field(kw_only=True)
+    # The columns that the last scan ranked, and their values as rows.
+    pool: Any = None
+
+    def needs(self, rounds: int, residuals: int) -> tuple[int, int]:
+        return self.search.passes(rounds), max(self.search.memory, self._bytes(self.search.keep))
+
+    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
+        route, floor = self.route, float(limits is not None)
+        vectors = residuals if limits is None else residuals / limits[:, None]
+        probe = Probe(vectors, route.weights, route.centre, False, route.how.positive, floor, self.columns)
+        found = yield from self.search.find(probe, self._held_bytes + vectors.nbytes)
+        columns, values = found.columns, found.values
+        if self.values is not None:
+            columns, first = np.unique(np.concatenate([self.columns, columns]), return_index=True)
+            values = np.concatenate([self._block().dense().T, values])[first]
+        merits = np.zeros(len(columns))
+        for start in range(0, len(columns), _FEWEST_CANDIDATES):
+            part = slice(start, start + _FEWEST_CANDIDATES)
+            merits[part] = probe.exact_scores(centred(values[part], route.weights, route.centre)).max(axis=0)
+        self.pool = columns, values
+        return Scan(
+            found.scores, found.winners[found.winners >= 0], columns[np.argsort(-merits, kind="stable")]
+        )
+
+    def move_to(self, columns: Array) -> Solver[None]:
+        (known, values), self.pool = self.pool, None
+        if self._fits(len(columns)) and np.isin(columns, known).all():
+            self.columns, self.values = columns, values[np.searchsorted(known, columns)].T
+        else:
+            yield from super().move_to(columns)
+
+
+def working_set(route: SparseRoute, crowd: int, residuals: int) -> WorkingSet:
+    """An empty set, for scans of up to that many residuals."""
+    X = route.X
+    keep = min(candidate_count(X, Budget.of(X.source)), _MOST_CANDIDATES)
+    # A search brings dense columns, and knows nothing of groups.
+    if route.groups.plain and keep >= _FEWEST_CANDIDATES and X.form.density is None:
+        search = ColumnSearch.planned(X, crowd * residuals, keep=keep)
+        return _ByBestColumns(route, crowd, search=search)
+    return _ByProducts(route, crowd)

@@ -1,0 +1,47 @@
+"""With an L1 penalty, iterate on the columns that matter, so that Hessians stay as small as the model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dml.engine.solver import Solver
+from dml.linear_model._logistic.curvature import Costs
+from dml.linear_model._logistic.log_loss import LogLoss, Structure
+from dml.linear_model._logistic.newton import minimise
+from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._shared.coordinates import Columns
+
+# The fewest columns that a round may add: in memory, and where each round costs passes.
+_FEWEST_LOCALLY, _FEWEST_BY_PASSES = 128, 1024
+_ROUGH_TOL = 0.03
+
+
+def minimise_active(problem: Problem, rows: Rows, columns: Columns, start: Model | None) -> Solver[Solution]:
+    """Fit the model's columns and those that most want to join it, until no other does."""
+    width, costs = len(columns.centre), Costs(problem, rows.form, rows.stored)
+    if not problem.l1 or (width < problem.rows and costs.structure(0) is Structure.FULL):
+        return (yield from minimise(problem, rows, columns, start))
+    solution = Solution(start or problem.null_model(width), "newton", 1, 0.0, True)
+    # Whether the last fit was only rough, and the columns that it had.
+    rough, offered = start is not None, np.zeros(width, bool)
+    for number in range(1, problem.max_iter + 1):
+        model = solution.model
+        loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, model.point(columns))
+        evaluation = yield from rows.evaluate(loss, 4 * model.coef.nbytes)
+        excess = np.abs(evaluation.gradient[:, :width]).max(axis=0) - problem.entry * columns.multipliers
+        used = model.coef.any(axis=0)
+        wanting = np.flatnonzero((excess > 0) & ~(used if rough else offered))
+        if not (rough or (len(wanting) and solution.converged)):
+            return solution
+        # Accuracy is wasted while many columns have yet to join.
+        rough = len(wanting) > int(used.sum()) // 10
+        offered = used.copy()
+        count = max(used.sum(), _FEWEST_LOCALLY) if rows.cheap else max(3 * used.sum(), _FEWEST_BY_PASSES)
+        offered[wanting[np.argsort(-excess[wanting], kind="stable")[:count]]] = True
+        if not len(active := np.flatnonzero(offered)):
+            return solution._replace(model=problem.null_model(width), gap=0.0, converged=True)
+        part = replace(problem, tol=max(problem.tol, _ROUGH_TOL) if rough else problem.tol)
+        start = model._replace(coef=model.coef[:, active])
+        solution = yield from minimise(part, rows.select(active), columns.select(active), start)
+        solution = solution._replace(model=solution.model.widened(active, width), iterations=number)
+    return solution._replace(converged=False)

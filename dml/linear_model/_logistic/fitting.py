@@ -1,0 +1,152 @@
+"""Fit a logistic model by the route that suits the shape of the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.collect import Collect
+from dml.engine.drive import estimate
+from dml.engine.kept_rows import CollectRows
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Weights
+from dml.engine.solver import Request, Solver
+from dml.linear_model._logistic.active import minimise_active
+from dml.linear_model._logistic.curvature import Costs
+from dml.linear_model._logistic.log_loss import LogLoss, Structure
+from dml.linear_model._logistic.newton import minimise
+from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._logistic.wide import by_row_products, by_working_set, row_products_price, wide_plan
+from dml.linear_model._shared.coordinates import Columns, standard_columns
+from dml.numerics.arrays import Array, Values
+from dml.numerics.hashing import random_uniform
+from dml.reductions.moments import ColumnMoments
+
+# Rows drawn for the start take at most this many bytes, and this share of the memory limit.
+_DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
+# A matrix this small is kept whole, and fitted in one pass. So is a larger one that would be decoded anew.
+_SMALL_BYTES, _KEPT_BYTES = 4_000_000, 64_000_000
+_ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
+# Of the scores, in the prior that tames the start.
+_PRIOR_VARIANCE = 25
+# What finishing a slow fit may cost, for each iteration that `max_iter` allows.
+_PASSES_PER_ITERATION = 10
+
+
+def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Solver[Solution]:
+    if wide_plan(X, problem) is not None:
+        if not problem.l1:
+            return (yield from by_row_products(X, problem))
+        solution, finished = yield from by_working_set(X, problem)
+        if finished:
+            return solution
+        start = solution.model
+    if _second_resort(X, problem) is None:
+        return (yield from _by_iteration(X, problem, start))
+    patience = min(int(row_products_price(X, problem)), problem.max_iter)
+    solution = yield from _by_iteration(X, replace(problem, max_iter=patience, hessians=False), start)
+    return solution if solution.converged else (yield from by_row_products(X, problem))
+
+
+def _second_resort(X: Matrix, problem: Problem) -> Plan | None:
+    """Wide data's row products, once slow iterations have paid for them. They cost less than its Hessian."""
+    return None if problem.l1 else wide_plan(X, problem, _PASSES_PER_ITERATION * problem.max_iter)
+
+
+def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[Solution]:
+    chances = _chances(X, problem)
+    drawn = _draw(problem, chances) if start is None else np.zeros(0, np.intp)
+    moments, *values = yield _first_requests(X, problem, drawn)
+    columns = standard_columns(moments, problem.intercept, X.form.density is not None)
+    rows = Rows(values[0], sparing=X.form.nbytes > _SMALL_BYTES) if _is_kept(X, problem) else Rows(X)
+    if len(drawn):
+        sampled = values.pop()[drawn] if rows.local else values.pop()
+        start = yield from _start(problem, columns, sampled, drawn, chances)
+        del sampled
+    return (yield from minimise_active(problem, rows, columns, start))
+
+
+def plan_logistic(X: Matrix, problem: Problem) -> Plan:
+    if (plan := wide_plan(X, problem)) is not None:
+        return plan
+    if (later := _second_resort(X, problem)) is None:
+        return _iteration_plan(X, problem)
+    plan = _iteration_plan(X, replace(problem, hessians=False))
+    return replace(plan, memory=max(plan.memory, later.memory))
+
+
+def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
+    budget, drawn = Budget.of(X.source), _draw(problem, _chances(X, problem))
+    costs = Costs(problem, X.form, not (X.source.in_memory or _is_kept(X, problem)))
+    structure = costs.structure(0)
+    name, iterations = ("newton", 5) if structure is Structure.FULL else ("lbfgs", 25)
+    held = costs.held_bytes(structure)
+    memory = max(estimate(request, budget)[1] for request in _first_requests(X, problem, drawn))
+    if _is_kept(X, problem):
+        # The values, and those of them that an evaluation copies.
+        return Plan(name, 1, max(memory, 3 * X.form.nbytes) + held)
+    columns = Columns(np.zeros(X.shape[1]), np.ones(X.shape[1]), problem.intercept)
+    point, curvature = np.zeros((problem.scores, columns.width)), costs.curvature(structure, 1, 1, False)
+    loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, point, curvature)
+    copies, later = estimate(Request(X, loss, held_bytes=held), budget)
+    return Plan(name, 1 + copies + iterations, max(memory, later))
+
+
+def _first_requests(X: Matrix, problem: Problem, drawn: Array) -> list[Request]:
+    moments = Request(X, ColumnMoments(problem.sample))
+    if _is_kept(X, problem):
+        return [moments, Request(X, Collect())]
+    return [moments, Request(X, CollectRows(rows=drawn))] if len(drawn) else [moments]
+
+
+def _is_kept(X: Matrix, problem: Problem) -> bool:
+    # The size of a sparse Dask array is only a guess.
+    guessed = X.source.streamed and X.form.density is not None
+    most = _SMALL_BYTES if X.source.in_memory or guessed else _KEPT_BYTES
+    return X.form.nbytes <= min(most, problem.memory_limit * _DRAWN_SHARE)
+
+
+def _chances(X: Matrix, problem: Problem) -> Array:
+    """For each class, the chance that a row is drawn. Weights play no part, so that folds draw alike."""
+    (length, width), allowed = X.shape, problem.memory_limit * _DRAWN_SHARE
+    if X.form.nbytes <= min(_SMALL_BYTES, allowed):
+        return np.zeros(problem.classes)
+    wanted = min(max(_ROWS_PER_UNKNOWN * width * problem.scores, length / 32), length / 8)
+    wanted = min(wanted, min(_DRAWN_BYTES, allowed) * length / max(X.form.nbytes, 1))
+    if wanted < _FEWEST_PER_COLUMN * width:
+        return np.zeros(problem.classes)
+    # Half in proportion to the classes and half evenly, so that a rare class is seen.
+    counts = np.bincount(problem.codes, minlength=problem.classes)
+    return np.minimum(wanted / 2 * (1 / length + 1 / (problem.classes * counts)), 1.0)
+
+
+def _draw(problem: Problem, chances: Array) -> Array:
+    return np.flatnonzero(random_uniform(1, np.arange(len(problem.codes))) < chances[problem.codes])
+
+
+def _start(
+    problem: Problem, columns: Columns, values: Values, drawn: Array, chances: Array
+) -> Solver[Model | None]:
+    """The fit to the drawn rows, each standing for those that were not drawn."""
+    codes = problem.codes[drawn]
+    weights = problem.weights(drawn) / chances[codes]
+    totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
+    costs = Costs(problem, Rows(values).form._replace(shape=(problem.rows, values.shape[1])), stored=True)
+    # A start with too many columns in it would only enlarge the working set.
+    if not totals.all() or (problem.l1 and costs.structure(0) is not Structure.FULL):
+        return None
+    part = replace(
+        problem,
+        codes=codes,
+        class_weights=np.ones(problem.classes),
+        sample=Weights(weights),
+        totals=totals,
+        rows=rows,
+        l1=problem.l1 * np.sqrt(problem.rows / rows),
+        tol=0.1,
+        max_iter=min(problem.max_iter, 20),
+    )
+    # So few rows overfit, and Newton's method overshoots from a model that is too sure of itself.
+    ridge = totals.sum() / rows * columns.width / _PRIOR_VARIANCE
+    return (yield from minimise(part, Rows(values), columns, ridge=ridge)).model

@@ -1,0 +1,215 @@
+"""Proximal Newton for logistic regression: one evaluation an iteration, with as much curvature as pays.
+
+Losses and gradients are exact and in float64, so an approximate Hessian changes only the number of passes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dml.engine.solver import Solver
+from dml.linear_model._logistic.curvature import Costs, hessian_blocks
+from dml.linear_model._logistic.log_loss import Curvature, LogLoss, LossAt, Structure
+from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._logistic.quasi_newton import Quadratic
+from dml.linear_model._shared.coordinates import Columns
+from dml.numerics.arrays import Array
+
+# The objective's own rounding error, relative to it.
+_NOISE = 1e-14
+_MOST_HALVINGS = 25
+# The root mean square change of the scores that dates a Hessian, and that a last long step makes.
+_DRIFT, _NEAR = 0.15, 0.75
+
+
+class _Visit(NamedTuple):
+    point: Array
+    objective: float
+    # Of the loss and the L2 penalty.
+    gradient: Array
+    evaluation: LossAt
+    curvature: Curvature
+
+
+def minimise(
+    problem: Problem, rows: Rows, columns: Columns, start: Model | None = None, ridge: float = 0.0
+) -> Solver[Solution]:
+    """`ridge` is a further L2 penalty on the standardised coefficients."""
+    return _Newton(problem, rows, columns, ridge).run(start)
+
+
+class _Newton:
+    def __init__(self, problem: Problem, rows: Rows, columns: Columns, ridge: float) -> None:
+        self.problem, self.rows, self.columns = problem, rows, columns
+        self.costs = Costs(problem, rows.form, rows.stored)
+        free = np.zeros(int(columns.intercept))
+        self.l1 = np.append(problem.l1 * columns.multipliers, free)
+        self.l2 = np.append(problem.l2 * columns.multipliers**2 + ridge, free)
+        self.model = Quadratic()
+        self.structure = self.costs.structure(0)
+        # Whether Grams need float64, and whether the last one had the precision that it needed.
+        self.effort, self.precise, self.trusted = 1.0, False, True
+        # Since the last Hessian: iterations, and the distance covered.
+        self.age, self.drift = 0, 0.0
+        self.decrements: list[float] = []
+        # The share by which the last step should have been longer.
+        self.shortfall = 0.0
+
+    def run(self, start: Model | None) -> Solver[Solution]:
+        problem = self.problem
+        here = yield from self._first_visit(start)
+        gap, converged, separable, iteration = np.inf, False, False, 0
+        point = here.point
+        while iteration < problem.max_iter:
+            iteration += 1
+            here = self._absorb(here)
+            step, decrement = self._step(here)
+            self.decrements.append(decrement)
+            gap = self._gap(here)
+            separable |= _only_gains(here.evaluation)
+            if converged := self._is_close(here, gap):
+                # So short a step needs no pass to check it.
+                point = here.point + step
+                break
+            there = yield from self._search(here, step, decrement, self._next_curvature(here, iteration))
+            if there is None:
+                converged = gap <= max(problem.tol**2, 1e3 * _NOISE)
+                break
+            self.model.learn((there.point - here.point).ravel(), (there.gradient - here.gradient).ravel())
+            here, point = there, there.point
+            if here.evaluation.least_margin > 0 and here.objective < problem.tol * problem.totals.sum():
+                break
+        separable |= here.evaluation.least_margin > 0
+        name = "newton" if self.structure is Structure.FULL else "lbfgs"
+        return Solution(Model.at(point, self.columns), name, iteration, gap, converged, separable)
+
+    def _first_visit(self, start: Model | None) -> Solver[_Visit]:
+        problem, columns = self.problem, self.columns
+        null, weight = problem.null_model(len(columns.centre)).point(columns), problem.totals.sum()
+        shares = (
+            problem.totals / weight if problem.intercept else np.full(problem.classes, 1 / problem.classes)
+        )
+        variance = weight * (1 - shares @ shares)
+        if start is not None:
+            # A fitted model has less curvature than the null model.
+            curvature = self.costs.curvature(self.structure, variance / 2, 1, False)
+            visit = yield from self._visit(self._balanced(start.point(columns)), curvature)
+            if visit.objective <= -problem.totals @ np.log(shares) * (1 + 1e-9):
+                return visit
+        return (yield from self._visit(null, self.costs.curvature(self.structure, variance, 1, False)))
+
+    def _visit(self, point: Array, curvature: Curvature, step: Array | None = None) -> Solver[_Visit]:
+        problem = self.problem
+        watched = step if problem.unpenalised else None
+        loss = LogLoss(
+            problem.codes, problem.class_weights, problem.sample, self.columns, point, curvature, watched
+        )
+        evaluation = yield from self.rows.evaluate(loss, self.costs.held_bytes(self.structure))
+        objective = evaluation.loss + (np.abs(point) @ self.l1 + point**2 @ self.l2 / 2).sum()
+        return _Visit(point, objective, evaluation.gradient + self.l2 * point, evaluation, curvature)
+
+    def _absorb(self, here: _Visit) -> _Visit:
+        """Bring the quadratic model up to date. Returns the visit without its Grams."""
+        curvature = here.curvature
+        if curvature.structure is Structure.DIAGONAL and self.structure is not Structure.DIAGONAL:
+            return here
+        self.structure = curvature.structure
+        blocks = hessian_blocks(here.evaluation, self.structure, self.l1, self.l2)
+        rounding = float(np.finfo(curvature.dtype).eps)
+        self.model.rebase(blocks, max(8 * rounding, 1e-13), forget=self.structure is Structure.FULL)
+        self.age, self.drift = 0, 0.0
+        self.trusted = curvature.dtype.itemsize == 8 or self.model.independence > 1e3 * rounding
+        self.precise |= not self.trusted
+        return here._replace(evaluation=here.evaluation.without_grams())
+
+    def _step(self, here: _Visit) -> tuple[Array, float]:
+        """The step to the model's minimum, and the rate at which the objective falls along it."""
+        gradient, point = here.gradient.ravel(), here.point.ravel()
+        if self.problem.l1:
+            step = self.model.sparse_step(gradient, point, np.tile(self.l1, len(here.point)))
+        else:
+            step = self.model.step(gradient)
+        step = self._balanced(step.reshape(here.point.shape))
+        penalty = ((np.abs(here.point + step) - np.abs(here.point)) @ self.l1).sum()
+        return step, max(-float(gradient @ step.ravel() + penalty), 0.0)
+
+    def _balanced(self, point: Array) -> Array:
+        """Of the points that give the same probabilities, the one whose classes sum to zero."""
+        return point - (self.l1 == 0) * point.mean(axis=0) if len(point) > 1 else point
+
+    def _gap(self, here: _Visit) -> float:
+        """How far the objective will be from its minimum after the step, relative to it."""
+        if self.structure is not Structure.FULL:
+            # Secants know the flattest directions last, so one short step proves little.
+            return sum(self.decrements[-3:]) / here.objective
+        before, last = [0.0, *self.decrements][-2:]
+        return (
+            last * (min(10 * last / before, 1.0) if before and not self.rows.cheap else 1.0) / here.objective
+        )
+
+    def _is_close(self, here: _Visit, gap: float) -> bool:
+        tol = self.problem.tol
+        if not self.trusted:
+            return False
+        if self.decrements[-1] <= _NOISE**1.5 * here.objective or gap <= max(tol**2, _NOISE):
+            return True
+        if self.structure is Structure.FULL or self.rows.cheap or gap > 100 * tol**2:
+            return False
+        # Further passes gain little each, so also accept scikit-learn's test of the gradient.
+        slopes = np.where(here.point != 0, np.abs(here.gradient + self.l1 * np.sign(here.point)), 0.0)
+        slopes = np.maximum(slopes, np.abs(here.gradient) - self.l1)[:, : len(self.columns.centre)]
+        return bool((slopes / self.columns.multipliers).max() <= tol / 2 * self.problem.totals.sum())
+
+    def _next_curvature(self, here: _Visit, iteration: int) -> Curvature:
+        """A new Hessian if the old one has had its cost's worth of passes, and no longer serves."""
+        costs, structure = self.costs, max(self.costs.structure(iteration), self.structure)
+        self.age += 1
+        variance = here.evaluation.variances.sum()
+        stride = np.sqrt(self.decrements[-1] / max(variance / 2, 1e-300))
+        self.drift += stride
+        slow = len(self.decrements) > 1 and self.decrements[-1] > 0.1 * self.decrements[-2]
+        price = costs.of_hessian(structure) / costs.of_pass
+        if structure is self.structure and self.trusted:
+            full = structure is Structure.FULL
+            stale = self.drift > _DRIFT or (slow and full) or (price < 1 and self.rows.cheap)
+            if not stale or self.age < price / (4 if full else 1.5):
+                return Curvature()
+            if slow and full and self.drift < _DRIFT:
+                self.effort *= 2
+        # Near the minimum a Hessian serves to the end, so it is worth more rows.
+        last = structure is Structure.FULL and stride < _NEAR
+        return costs.curvature(structure, variance, self.effort * (4 if last else 1), self.precise)
+
+    def _length(self, here: _Visit) -> float:
+        """Curvature falls as the model grows surer, so Newton's steps fall short until they become small."""
+        # A longer step would undo an L1 penalty's zeros, and its correction would hide separation.
+        plain = self.problem.l1 or self.problem.unpenalised
+        if plain or here.curvature.structure is not Structure.FULL or not self.shortfall:
+            return 1.0
+        before, last = self.decrements[-2:]
+        return 1 + min(self.shortfall * min(3 * last / max(before, 1e-300), 1.0), 1.0)
+
+    def _search(self, here: _Visit, step: Array, decrement: float, how: Curvature) -> Solver[_Visit | None]:
+        """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
+        # The objective cannot fall below zero, whatever a poor Hessian promises.
+        size = min(self._length(here), 4 * here.objective / max(decrement, 1e-300))
+        for attempt in range(_MOST_HALVINGS):
+            there = yield from self._visit(here.point + size * step, how, step)
+            change = there.objective - here.objective
+            slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
+            if change <= _NOISE * here.objective - 1e-4 * size * decrement:
+                left = np.clip(-slope / max(size * decrement, 1e-300), -1.0, 0.5)
+                self.shortfall = max(size / (1 - left) - 1, 0.0)
+                return there
+            parabola = size * decrement / (2 * (change + size * decrement))
+            # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
+            corner = (slope - change) / (slope + size * decrement)
+            self.effort *= 2 if attempt == 0 and self.structure is Structure.FULL else 1
+            size *= float(np.clip(np.nan_to_num(min(parabola, 2 * corner)), 1e-3, 0.5))
+            del there
+        return None
+
+
+def _only_gains(evaluation: LossAt) -> bool:
+    """Whether the last step made some rows much surer and none less sure, as it then could for ever."""
+    return evaluation.most_gain > 0.3 and evaluation.least_gain > -1e-6 * evaluation.most_gain

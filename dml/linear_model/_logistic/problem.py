@@ -1,0 +1,149 @@
+"""What a logistic fit minimises, and the two places where it can be evaluated: in a pass, or in memory."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, ask
+from dml.engine.view import Form
+from dml.linear_model._logistic.log_loss import LogLoss, LossAt
+from dml.linear_model._logistic.loss_kernels import score_count
+from dml.linear_model._shared.coordinates import Columns
+from dml.numerics.arrays import Array, Values
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+from dml.transforms.columns import select_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise `sum(w * log loss) + l1 * sum(abs(coef)) + l2 / 2 * sum(coef**2)`.
+
+    `w` is the sample's weight times the class's. `totals` holds its sum for each class, and none is zero.
+    """
+
+    codes: Array
+    class_weights: Array
+    sample: Sample
+    totals: Array
+    # The number of rows that have a weight.
+    rows: int
+    l1: float
+    l2: float
+    intercept: bool
+    tol: float
+    max_iter: int
+    seed: int
+    memory_limit: int
+    # Whether curvature may be more than a diagonal.
+    hessians: bool = True
+
+    @property
+    def classes(self) -> int:
+        return len(self.totals)
+
+    @property
+    def scores(self) -> int:
+        return score_count(self.classes)
+
+    @property
+    def unpenalised(self) -> bool:
+        return self.l1 == self.l2 == 0
+
+    @property
+    def entry(self) -> float:
+        """The slope above which a column joins an L1 model: the penalty, and a margin for inexact fits."""
+        return self.l1 * (1 + self.tol / 10)
+
+    def weights(self, rows: Array | slice = slice(None)) -> Array:
+        given = self.sample.weights(slice(0, len(self.codes)))
+        return self.class_weights[self.codes[rows]] * (1.0 if given is None else given[rows])
+
+    def null_model(self, width: int) -> "Model":
+        """The best model that looks at no column."""
+        logs = np.log(self.totals) * self.intercept
+        return Model(
+            np.zeros((self.scores, width)), np.diff(logs) if self.classes == 2 else logs - logs.mean()
+        )
+
+
+class Model(NamedTuple):
+    # Of shapes (n_scores, n_features) and (n_scores,).
+    coef: Array
+    intercept: Array
+
+    def point(self, columns: Columns) -> Array:
+        """The same model in the coordinates of a fit."""
+        slopes = self.coef / columns.multipliers
+        if not columns.intercept:
+            return slopes
+        return np.column_stack([slopes, self.intercept + self.coef @ columns.origin])
+
+    def widened(self, columns: Array, width: int) -> "Model":
+        """The model of a matrix in which its columns are those, with zeros for the others."""
+        coef = np.zeros((len(self.coef), width))
+        coef[:, columns] = self.coef
+        return Model(coef, self.intercept)
+
+    @staticmethod
+    def at(point: Array, columns: Columns) -> "Model":
+        coef = point[:, : len(columns.centre)] * columns.multipliers
+        return Model(
+            coef, point[:, -1] - coef @ columns.origin if columns.intercept else np.zeros(len(point))
+        )
+
+
+class Solution(NamedTuple):
+    model: Model
+    solver: str
+    iterations: int
+    # The estimated distance of the objective from its minimum, relative to the objective.
+    gap: float
+    converged: bool
+    # There is no minimum: some direction improves the fit for ever.
+    separable: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A lazy matrix, or values in the solver's own memory, which cost no pass."""
+
+    data: Matrix | Values
+    # Local values so many that an evaluation is to be spared, as a pass is.
+    sparing: bool = False
+
+    @property
+    def cheap(self) -> bool:
+        return self.local and not self.sparing
+
+    @property
+    def local(self) -> bool:
+        return not isinstance(self.data, Matrix)
+
+    @property
+    def stored(self) -> bool:
+        return not (self.local or self.data.source.in_memory)
+
+    @property
+    def form(self) -> Form:
+        if isinstance(self.data, Matrix):
+            return self.data.form
+        shape = self.data.shape
+        density = self.data.nnz / (shape[0] * shape[1]) if scipy.sparse.issparse(self.data) else None
+        return Form(shape, self.data.dtype, density)
+
+    def select(self, columns: Array) -> "Rows":
+        if not self.local:
+            return Rows(select_columns(self.data, columns))
+        return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns), self.sparing)
+
+    def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[LossAt]:
+        if not self.local:
+            return (yield from ask(self.data, loss, held_bytes=held_bytes))
+        evaluation = loss.fold(None, Block.of(self.data, 0, 0, Workspace()))
+        assert evaluation is not None
+        return evaluation

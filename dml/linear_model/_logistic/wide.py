@@ -1,0 +1,191 @@
+"""Logistic regression with fewer rows than columns: bring what matters into memory, and iterate there."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import ALL_ROWS, Weights
+from dml.engine.solver import Solver, ask
+from dml.linear_model._logistic.active import minimise_active
+from dml.linear_model._logistic.curvature import Costs
+from dml.linear_model._logistic.loss_kernels import log_loss
+from dml.linear_model._logistic.newton import minimise
+from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._shared.column_scores import Probe
+from dml.linear_model._shared.column_search import ColumnSearch
+from dml.linear_model._shared.coordinates import Columns, standard_columns
+from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.summaries import Gram
+from dml.reductions.moments import ColumnMoments
+from dml.reductions.row_products import RowCombinations
+from dml.reductions.standardising import Standardising
+from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.sides import RowSide
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
+
+# The products among rows must cost less than this many passes of the general solver.
+_WORTH_PASSES = 30
+_FEWEST_CANDIDATES = 64
+_SLAB_CELLS = 100_000
+
+
+def wide_plan(X: Matrix, problem: Problem, passes: float = _WORTH_PASSES) -> Plan | None:
+    """None if the general solver suits better, given that it takes that many passes."""
+    rows, width, density = problem.rows, X.shape[1], X.form.density
+    if width <= rows:
+        return None
+    try:
+        if problem.l1:
+            search = _search(X, problem)
+            # Candidates come back dense, which wastes a sparse matrix unless it is short.
+            if search.keep < min(_FEWEST_CANDIDATES, width) or (density is not None and rows > search.keep):
+                return None
+            return Plan("working-set", search.passes(4), search.memory)
+        if row_products_price(X, problem) > passes:
+            return None
+        request = _side(X, problem).request(Gram(), FLOAT64, held_bytes=24 * rows**2)
+        copies, memory = estimate(request, Budget.of(X.source))
+    except MemoryLimitError:
+        return None
+    return Plan("row-products", 2 + copies, memory)
+
+
+def row_products_price(X: Matrix, problem: Problem) -> float:
+    """In passes of the general solver."""
+    rows, density = problem.rows, X.form.density
+    products = rows**2 * X.shape[1] * (1 if density is None else 40 * density**2) + 10 * rows**3
+    return products / Costs(problem, X.form, not X.source.in_memory).of_pass
+
+
+def _side(X: Matrix, problem: Problem) -> RowSide:
+    sample = ALL_ROWS if problem.rows == X.shape[0] else Weights(problem.weights() > 0)
+    return RowSide(X, sample, Standardising(centre=problem.intercept))
+
+
+def _on_kept_rows(problem: Problem) -> tuple[Problem, Array]:
+    """The problem for arrays that hold only the rows with a weight, and those rows' numbers."""
+    weights = problem.weights()
+    kept = np.flatnonzero(weights)
+    ones = np.ones(problem.classes)
+    return replace(
+        problem, codes=problem.codes[kept], class_weights=ones, sample=Weights(weights[kept])
+    ), kept
+
+
+def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
+    """Without an L1 penalty, any `F` with `F F' = X X'` gives the same scores as `X`. Two passes."""
+    side, (local, _) = _side(X, problem), _on_kept_rows(problem)
+    # Curvature is at most a quarter of the weight, so the penalty hides errors well below this.
+    hidden = 4 * problem.l2 / local.weights().max()
+
+    def factor(product: CrossProduct) -> tuple[tuple[Array, Array], bool]:
+        lower, error = _row_factor(product, problem.intercept)
+        exact_enough = error <= problem.tol * (np.diag(lower).min() ** 2 + hidden)
+        settled = problem.unpenalised and product.precision is Precision.FLOAT64
+        return (lower, product.moments.mean), exact_enough or settled
+
+    (lower, mean), precision = yield from accurately(side, factor, ladder(side))
+    centre = lower.mean(axis=0) * problem.intercept
+    # One multiplier for all: scaling columns apart would scatter the penalty's cluster of eigenvalues.
+    multipliers = np.full(len(lower), len(lower) / np.linalg.norm(lower))
+    columns = Columns(centre, multipliers, problem.intercept)
+    solution = yield from minimise(local, Rows(lower), columns)
+    slopes, intercept = solution.model
+    duals = solve_triangular(lower.T, slopes.T, check_finite=False)
+    held, intercept = lower.nbytes, intercept + slopes @ centre
+    combinations = RowCombinations(side.adjust(duals, None), side.standardising, side.sample)
+    coef = yield from ask(X, combinations, held_bytes=held)
+    model = Model(coef, intercept - coef @ mean * problem.intercept)
+    return solution._replace(model=model, solver=f"row-products ({precision.name.lower()})")
+
+
+def _row_factor(product: CrossProduct, centred_rows: bool) -> tuple[Array, float]:
+    """A triangular `F` of full rank with `F F' = X X'`, and the error of that.
+
+    Centred rows are dependent, so they get a constant column, which the intercept leaves unused.
+    """
+    size, largest = len(product.energy), product.energy.max() or 1.0
+    constant = centred_rows * np.median(product.energy) / size
+    if product.precision is Precision.TSQR:
+        error = (size * np.finfo(FLOAT64).eps) ** 2 * largest
+        extra = np.full((1, size), np.sqrt(constant)), np.sqrt(error) * np.eye(size)
+        return np.ascontiguousarray(np.linalg.qr(np.vstack([product.values, *extra]), mode="r").T), error
+    error = product.rounding * largest
+    while True:
+        gram = product.values + constant
+        gram[np.diag_indices(size)] += error
+        try:
+            return np.linalg.cholesky(gram), error
+        except np.linalg.LinAlgError:
+            error *= 10
+
+
+def _search(X: Matrix, problem: Problem) -> ColumnSearch:
+    return ColumnSearch.planned(X, problem.scores, held_bytes=min(_pool_bytes(problem), 3 * X.form.nbytes))
+
+
+def _pool_bytes(problem: Problem) -> int:
+    return min(problem.memory_limit // 3, 256_000_000)
+
+
+def by_working_set(X: Matrix, problem: Problem) -> Solver[tuple[Solution, bool]]:
+    """Fit the columns in hand, then scan for others that would improve the fit, until there is none.
+
+    The flag is False if the model's columns outgrew memory first.
+    """
+    search, (local, kept) = _search(X, problem), _on_kept_rows(problem)
+    present = None if len(kept) == X.shape[0] else (problem.weights() > 0).astype(FLOAT64)
+    held, pool = np.zeros(0, np.intp), np.zeros((0, len(kept)), X.dtype)
+    solution = Solution(problem.null_model(0), "working-set", 0, 0.0, True)
+    scans, finished = 0, True
+    while True:
+        residuals = np.zeros((problem.scores, X.shape[0]))
+        residuals[:, kept] = _residuals(local, solution.model, pool)
+        probe = Probe(
+            residuals, present, problem.intercept, unit_length=False, floor=problem.entry, ignored=held
+        )
+        found = yield from search.find(probe, min(_pool_bytes(problem), 3 * X.form.nbytes))
+        scans += 1
+        if (found.winners < 0).all():
+            break
+        if scans > problem.max_iter or 24 * pool.size > _pool_bytes(problem):
+            solution, finished = solution._replace(converged=False), scans > problem.max_iter
+            break
+        new = ~np.isin(found.columns, held)
+        held = np.concatenate([held, found.columns[new]])
+        pool = np.concatenate([pool, found.values[new][:, kept]])
+        coef = np.pad(solution.model.coef, ((0, 0), (0, int(new.sum()))))
+        del found
+        solution = yield from _fit_pool(local, pool, solution.model._replace(coef=coef))
+        if len(held) == X.shape[1]:
+            break
+        used = solution.model.coef.any(axis=0)
+        held, pool = held[used], pool[used]
+        solution = solution._replace(model=solution.model._replace(coef=solution.model.coef[:, used]))
+    model = solution.model.widened(held, X.shape[1])
+    return solution._replace(model=model, solver="working-set", iterations=scans), finished
+
+
+def _residuals(problem: Problem, model: Model, pool: Array) -> Array:
+    """The loss's derivative by each score, of shape (n_scores, n_rows). `pool` has a row for each column."""
+    used = model.coef.any(axis=0)
+    scores = pool[used].T @ model.coef[:, used].T + model.intercept
+    residuals, probabilities = np.empty_like(scores), np.empty((len(scores), problem.classes))
+    log_loss(scores, problem.codes, problem.weights(), probabilities, residuals)
+    return (residuals - problem.intercept * residuals.mean(axis=0)).T
+
+
+def _fit_pool(problem: Problem, pool: Array, model: Model) -> Solver[Solution]:
+    values, moments = np.ascontiguousarray(pool.T), ColumnMoments()
+    state = None
+    for rows in np.array_split(values, min(1 + values.size // _SLAB_CELLS, len(values))):
+        state = moments.fold(state, Block.of(rows, 0, 0, Workspace()))
+    assert state is not None
+    columns = standard_columns(moments.finish(moments.seal(state)), problem.intercept, sparse=False)
+    return minimise_active(replace(problem, tol=problem.tol / 10), Rows(values), columns, model)

@@ -1,0 +1,41 @@
+"""Ridge and least squares from the cross-product of `[X y]`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.linear_model._ridge.systems import FactorSystem, GramSystem, RidgeSystem
+from dml.linear_model._shared.regression_moments import RegressionMoments
+from dml.linear_model._shared.route import Models, MomentsRoute, Penalties, solver_name
+from dml.solvers.precision import Precision
+
+# Below this many multiplications, a QR factorisation costs too little to be worth avoiding.
+_WORTH_A_GRAM = 2e7
+
+
+@dataclass(eq=False)
+class TallRidge(MomentsRoute):
+    # Some model has no penalty, so nothing limits the condition.
+    unpenalised: bool = False
+
+    def precisions(self) -> list[Precision]:
+        rows, width = self.X.shape
+        if self.unpenalised and (rows * width**2 < _WORTH_A_GRAM or rows <= width):
+            return [Precision.TSQR]
+        return super().precisions()
+
+    def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:
+        system = moments.shared(_system)
+        coef, condition = system.solve_all(penalties.l2)
+        error, name = moments.product.magnified(condition), solver_name(moments.precision)
+        models = Models(np.arange(len(coef)), coef, moments.origin, name, error, spectrum=system.spectrum)
+        return models, error <= moments.tolerance
+
+
+def _system(moments: RegressionMoments) -> RidgeSystem:
+    width = moments.n_features
+    if moments.factor is not None:
+        return FactorSystem(moments.factor, width, np.sqrt(moments.weight) * np.abs(moments.origin[:width]))
+    return GramSystem(
+        moments.gram, moments.cross, moments.energy[:width], moments.tolerance / moments.rounding - 1
+    )

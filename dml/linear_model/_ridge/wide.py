@@ -1,0 +1,172 @@
+"""Ridge and least squares from the products among the rows: one pass for them, and one for coefficients."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.budget import Budget
+from dml.engine.drive import estimate
+from dml.engine.kept_rows import rows_of
+from dml.engine.report import Plan
+from dml.engine.sample import Present, Sample
+from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._ridge.systems import GramSystem, RidgeSystem, SingularSystem
+from dml.linear_model._shared.column_scores import centred
+from dml.linear_model._shared.regression_moments import TOLERANCES
+from dml.linear_model._shared.route import Models, Penalties, Route, solver_name
+from dml.numerics.arrays import Array
+from dml.numerics.gram import projected_out
+from dml.reductions.row_products import StackedRowCombinations
+from dml.reductions.standardising import Standardising
+from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.sides import RowSide
+
+_SQUARES = 6
+
+
+class _Dual(NamedTuple):
+    """Each model's coefficients as a combination of rows."""
+
+    # Of shape (n_rows, n_models, n_targets), over the rows of the cross-product.
+    shares: Array
+    weights: Array
+    target_means: Array
+    error: float
+    system: RidgeSystem
+    # Another candidate made `system`, and answers for its memory.
+    borrowed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Product:
+    """One object for all the candidates that are fitted to the same rows."""
+
+    cross: CrossProduct
+    # By the identity of the targets, which are kept so that it stays theirs.
+    systems: dict[int, tuple[RidgeSystem, Array]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(side: RowSide, summed: Any, precision: Precision) -> "_Product":
+        side.answered(summed)
+        if _Product not in summed.derived:
+            summed.derived[_Product] = _Product(CrossProduct.of(side, summed, precision))
+        return summed.derived[_Product]
+
+
+@dataclass(eq=False)
+class WideRidge(Route):
+    """The products are taken with no weights, so they serve every fold of these rows too."""
+
+    _product: _Product | None = field(default=None, init=False)
+
+    @cached_property
+    def side(self) -> RowSide:
+        return RowSide(self.X, Present(self.sample), Standardising(self.centre))
+
+    def plan(self, models: int) -> Plan:
+        budget, size, precision = Budget.of(self.X.source), self.side.size, ladder(self.side)[0]
+        solving = _SQUARES * 8 * size**2
+        budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
+        shares = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
+        copies, memory = estimate(precision.request(self.side), budget)
+        last = estimate(Request(self.X, self._combinations(shares), held_bytes=solving // 2), budget)[1]
+        return Plan("dual_gram", 2 + copies, max(solving, memory, last))
+
+    def validation_passes(self, passes: int, folds: int) -> int:
+        return passes
+
+    def start(self) -> Solver[None]:
+        if self._product is None:
+            self._product, _ = yield from accurately(
+                self.side, lambda found: (found, True), ladder(self.side), _Product.of
+            )
+
+    def fit(self, penalties: Penalties) -> Solver[Models]:
+        dual, product = yield from self._accurate_dual(self.sample, penalties)
+        size = len(dual.shares)
+        # One more combination turns the plain means into weighted ones.
+        reweighting = (dual.weights / dual.weights.sum() - 1 / size) * self.centre
+        shares = np.column_stack([dual.shares.reshape(size, -1), reweighting])
+        units = np.maximum(np.abs(shares).max(axis=0), np.finfo(float).tiny)
+        combinations = self._combinations((shares / units).astype(product.precision.dtype))
+        held = 0 if dual.borrowed else _SQUARES * 4 * size**2
+        found = units[:, None] * (yield from ask(self.X, combinations, held_bytes=held))[0]
+        origin = np.concatenate([product.moments.mean * self.centre + found[-1], dual.target_means])
+        coef, name = (
+            found[:-1].T.reshape(-1, *dual.shares.shape[1:]),
+            f"dual_{solver_name(product.precision)}",
+        )
+        return Models(np.arange(len(coef)), coef, origin, name, dual.error, spectrum=dual.system.spectrum)
+
+    def held_out_errors(self, train: Sample, test: Sample, penalties: Penalties) -> Solver[Array]:
+        """Weighted sums of squared errors of shape (n_models, n_targets), for samples of these rows."""
+        dual, product = yield from self._accurate_dual(train, penalties)
+        fitted = product.values @ dual.shares.reshape(len(dual.shares), -1)
+        if product.precision is Precision.TSQR:
+            fitted = product.values.T @ fitted
+        fitted -= self.centre * np.average(fitted, axis=0, weights=dual.weights)
+        errors = fitted.reshape(dual.shares.shape) - (self._y - dual.target_means)[:, None]
+        return np.einsum("i,ijk,ijk->jk", self._weights_of(test), errors, errors)
+
+    def _accurate_dual(self, sample: Sample, penalties: Penalties) -> Solver[tuple[_Dual, CrossProduct]]:
+        def solve(product: _Product) -> tuple[tuple[_Dual, CrossProduct], bool]:
+            self._product, dual = product, self._dual(product, sample, penalties)
+            return (dual, product.cross), dual.error <= TOLERANCES[product.cross.precision]
+
+        yield from self.start()
+        assert self._product is not None
+        result, accurate = solve(self._product)
+        finer = self._product.cross.precision.finer
+        if finer and not accurate:
+            del result
+            self._product = None
+            result, _ = yield from accurately(self.side, solve, finer, _Product.of)
+        return result
+
+    def _dual(self, product: _Product, sample: Sample, penalties: Penalties) -> _Dual:
+        weights = self._weights_of(sample)
+        kept = np.flatnonzero(weights)
+        roots, targets = np.sqrt(weights[kept]), centred(self._y[kept].T, weights[kept], self.centre)
+        # Centring projects this direction out.
+        mean = self.centre * roots / np.linalg.norm(roots)
+        systems = product.systems if sample is self.sample else {}
+        if not (borrowed := id(self.y) in systems):
+            systems[id(self.y)] = _system(product.cross, kept, roots, mean, targets.values.T), self.y
+        system, _ = systems[id(self.y)]
+        values, condition = system.solve_all(penalties.l2)
+        shares = np.zeros((len(weights), *values.shape[1:]))
+        shares[kept] = roots[:, None, None] * (values - mean[:, None, None] * np.tensordot(mean, values, 1))
+        return _Dual(shares, weights, targets.means, product.cross.magnified(condition), system, borrowed)
+
+    def _combinations(self, shares: Array) -> StackedRowCombinations:
+        return StackedRowCombinations((shares,), self.side.standardising, self.side.sample)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return rows_of(self.sample, self.X.shape[0])
+
+    @cached_property
+    def _y(self) -> Array:
+        return self.y.reshape(len(self.y), -1)[self._rows]
+
+    def _weights_of(self, sample: Sample) -> Array:
+        weights = sample.weights(slice(0, self.X.shape[0]))
+        return np.ones(len(self._rows)) if weights is None else weights[self._rows]
+
+
+def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right: Array) -> RidgeSystem:
+    """For the rows `kept`, multiplied by `roots`, with the direction `mean` projected out."""
+    if product.precision is Precision.TSQR:
+        factor = product.values[:, kept] * roots
+        return SingularSystem(factor - np.outer(factor @ mean, mean), right)
+    gram, energy = product.values, product.energy[kept] * roots**2
+    if len(kept) < len(gram) or (roots != 1).any():
+        gram = gram[np.ix_(kept, kept)]
+        gram *= roots
+        gram *= roots[:, None]
+    # The targets have no part in that direction, so giving it a typical length changes nothing.
+    gram = projected_out(gram, mean, energy.mean())
+    good = TOLERANCES[product.precision] / product.rounding - 1
+    return GramSystem(gram, right, np.maximum(energy, np.diag(gram)), good, mean if mean.any() else None)

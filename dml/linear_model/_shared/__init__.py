@@ -1,0 +1,1 @@
+"""What several linear models use: cross-products of `[X y]`, and scans for the best columns."""

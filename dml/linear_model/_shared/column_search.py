@@ -1,0 +1,83 @@
+"""The scan behind every working-set solver: which columns fit these residuals best, and their values."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.collect import Collect
+from dml.engine.drive import estimate
+from dml.engine.matrix import Matrix
+from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._shared.column_scores import Probe
+from dml.linear_model._shared.top_columns import Found, TopColumns
+from dml.linear_model._shared.top_scores import TopScores
+from dml.numerics.arrays import as_dense
+from dml.transforms.columns import select_columns
+
+# Candidates get at most this many bytes, and this share of the memory limit.
+_CANDIDATE_BYTES = 32_000_000
+_CANDIDATE_SHARE = 1 / 16
+_LARGE_PANEL_BYTES = 256_000_000
+
+
+def candidate_count(X: Matrix, budget: Budget) -> int:
+    """How many columns a scan brings back. Solvers in lockstep share one scan if they agree on it."""
+    allowed = min(_CANDIDATE_BYTES, int(budget.limit * _CANDIDATE_SHARE))
+    return min(allowed // (X.shape[0] * max(X.dtype.itemsize, 4)), X.shape[1])
+
+
+def _panel_is_most_of(X: Matrix) -> bool:
+    """Whether one thread would load a large matrix nearly whole, though its tiles are smaller."""
+    source = X.source.in_panels(1)
+    share = np.diff(source.edges[1]).max() / source.shape[1]
+    return len(source.edges[0]) > 2 and share > 0.5 and share * X.view.forms[0].nbytes > _LARGE_PANEL_BYTES
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSearch:
+    """Make one with `planned`, then `yield from search.find(probe)` as often as needed."""
+
+    X: Matrix
+    keep: int
+    # No column panel fits, so one pass ranks the columns and another fetches them.
+    by_tiles: bool
+    # Passes spent once on a scratch copy, and the peak memory of a search.
+    copies: int
+    memory: int
+
+    @staticmethod
+    def planned(X: Matrix, vectors: int, held_bytes: int = 0, keep: int | None = None) -> "ColumnSearch":
+        """For probes of up to `vectors` rows (with their basis), asked by a solver that holds `held_bytes`.
+
+        It reads column panels if they fit, else tiles if their products fit, else a scratch copy.
+        Raises `MemoryLimitError` if nothing fits.
+        """
+        budget = Budget.of(X.source)
+        keep = candidate_count(X, budget) if keep is None else keep
+        probes = (Probe(np.broadcast_to(0.0, (vectors, X.shape[0]))),)
+        copies, memory = estimate(
+            Request(X, TopColumns(probes, keep, X.shape[1]), held_bytes=held_bytes), budget
+        )
+        if copies or _panel_is_most_of(X):
+            held_bytes += X.shape[0] * (16 * vectors + 2 * keep * X.dtype.itemsize)
+            with suppress(MemoryLimitError):
+                tiled = estimate(Request(X, TopScores(probes, keep), held_bytes=held_bytes), budget)
+                if not tiled[0]:
+                    return ColumnSearch(X, keep, True, *tiled)
+        return ColumnSearch(X, keep, False, copies, memory)
+
+    def passes(self, searches: int) -> int:
+        return self.copies + searches * (1 + self.by_tiles)
+
+    def find(self, probe: Probe, held_bytes: int = 0) -> Solver[Found]:
+        X = self.X
+        if not self.by_tiles:
+            (found,) = yield from ask(X, TopColumns((probe,), self.keep, X.shape[1]), held_bytes=held_bytes)
+            return found
+        (ranked,) = yield from ask(X, TopScores((probe,), self.keep), held_bytes=held_bytes)
+        if not len(ranked.columns):
+            return Found(*ranked, np.empty((0, X.shape[0]), X.dtype))
+        values = yield from ask(select_columns(X, ranked.columns), Collect(), held_bytes=held_bytes)
+        return Found(*ranked, as_dense(values).T)

@@ -1,0 +1,185 @@
+"""What every way of fitting a penalised linear model has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver
+from dml.linear_model._shared.column_scores import Centred, centred
+from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.numerics.arrays import Array
+from dml.solvers.precision import Precision, ladder
+
+
+class Penalties(NamedTuple):
+    """For each model, the terms of `|y - X b|**2 / 2 + l1 * |b|_1 + l2 * |b|**2 / 2`, with weighted rows.
+
+    `l1` has shape (n_models,), and `l2` (n_models, n_targets).
+    """
+
+    l1: Array
+    l2: Array
+
+    def at(self, models: Any) -> "Penalties":
+        return Penalties(self.l1[models], self.l2[models])
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """One linear model for each penalty. Columns that none of them uses may be left out."""
+
+    columns: Array
+    # Of shape (len(columns), n_models, n_targets).
+    coef: Array
+    # The point that the models pass through: in `columns`, then in the targets.
+    origin: Array
+    solver: str
+    error: float | None = None
+    # For an iteration: the steps and the duality gap of each model and target.
+    steps: Array | int = 1
+    duality_gaps: Array | float = 0.0
+    converged: bool = True
+    # For least squares: a function that gives the rank and the singular values.
+    spectrum: Callable[[], tuple[int, Array]] | None = None
+
+    @property
+    def iterations(self) -> Array:
+        return np.full(self.coef.shape[1:], self.steps)
+
+    @property
+    def gaps(self) -> Array:
+        return np.full(self.coef.shape[1:], self.duality_gaps)
+
+    @property
+    def intercepts(self) -> Array:
+        """Of shape (n_models, n_targets)."""
+        count = len(self.columns)
+        return self.origin[count:] - np.einsum("i,ijk->jk", self.origin[:count], self.coef)
+
+    def spread(self, width: int) -> tuple[Array, Array]:
+        """`coef` and `origin` over all `width` columns."""
+        count = len(self.columns)
+        if count == width:
+            return self.coef, self.origin
+        coef, origin = np.zeros((width, *self.coef.shape[1:])), np.zeros(width)
+        coef[self.columns], origin[self.columns] = self.coef, self.origin[:count]
+        return coef, np.concatenate([origin, self.origin[count:]])
+
+
+@dataclass(eq=False)
+class Route(ABC):
+    """A way to fit one sample. It keeps what it has read, so a later `fit` may cost no pass."""
+
+    X: Matrix
+    y: Array
+    sample: Sample
+    centre: bool
+    # How many routes advance in lockstep, and so share the memory.
+    crowd: int = field(default=1, kw_only=True)
+
+    @abstractmethod
+    def plan(self, models: int) -> Plan:
+        """For the whole crowd, with that many penalties each. Raises `MemoryLimitError` if it cannot fit."""
+
+    @abstractmethod
+    def start(self) -> Solver[None]:
+        """The reading that does not depend on the penalties."""
+
+    @abstractmethod
+    def fit(self, penalties: Penalties) -> Solver[Models]:
+        """It calls `start` if need be."""
+
+    def validation_passes(self, passes: int, folds: int) -> int:
+        """For that many folds, their predictions and the final fit, if one path takes `passes`."""
+        return (passes + 1) * (1 if self.crowd > 1 else folds) + passes - (self.crowd > 1)
+
+    def on(self, sample: Sample) -> Self:
+        return replace(self, sample=sample)
+
+    @cached_property
+    def weights(self) -> Array | None:
+        weights = self.sample.weights(slice(0, self.X.shape[0]))
+        if weights is not None and not weights.any():
+            raise ValueError("No row has a weight above zero")
+        return weights
+
+    @property
+    def weight(self) -> float:
+        return self.X.shape[0] if self.weights is None else float(self.weights.sum())
+
+    @property
+    def target_count(self) -> int:
+        return self.y.size // len(self.y)
+
+    @cached_property
+    def targets(self) -> Centred:
+        """One row for each target."""
+        return centred(self.y.reshape(len(self.y), -1).T, self.weights, self.centre)
+
+    @property
+    def variances(self) -> Array:
+        """Of the targets."""
+        return centred(self.y.reshape(len(self.y), -1).T, self.weights).squares / self.weight
+
+
+@dataclass(eq=False)
+class MomentsRoute(Route):
+    """From the cross-product of `[X y]`: one pass, and another each time rounding is too coarse."""
+
+    _moments: RegressionMoments | None = field(default=None, init=False)
+
+    @cached_property
+    def side(self) -> RegressionSide:
+        return RegressionSide.of(self.X, self.y, self.sample, self.centre)
+
+    @property
+    def weight(self) -> float:
+        return super().weight if self._moments is None else self._moments.weight
+
+    def precisions(self) -> list[Precision]:
+        return ladder(self.side)
+
+    @abstractmethod
+    def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:
+        """The models, and whether they are accurate."""
+
+    def plan(self, models: int) -> Plan:
+        precision = self.precisions()[0]
+        # Each of a crowd of folds holds the moments of its training rows, and of its held-out rows.
+        squares = 2 * self.crowd + (8 if precision is Precision.TSQR else 2) + (not self.centre) * self.crowd
+        copies, memory = self.side.needs(squares, precision)
+        return Plan(solver_name(precision), 1 + copies, memory)
+
+    def validation_passes(self, passes: int, folds: int) -> int:
+        return passes + (0 if self.crowd > 1 else folds)
+
+    def start(self) -> Solver[None]:
+        if self._moments is None:
+            self._moments, _ = yield from from_moments(
+                self.side, lambda found: (found, True), self.precisions()
+            )
+
+    def fit(self, penalties: Penalties) -> Solver[Models]:
+        def solve(moments: RegressionMoments) -> tuple[Models, bool]:
+            self._moments = moments
+            return self._from(moments, penalties)
+
+        yield from self.start()
+        assert self._moments is not None
+        models, accurate = solve(self._moments)
+        finer = [precision for precision in self.precisions() if precision in self._moments.precision.finer]
+        if finer and not accurate:
+            self._moments = None
+            models, _ = yield from from_moments(self.side, solve, finer)
+        return models
+
+
+def solver_name(precision: Precision) -> str:
+    return "tsqr" if precision is Precision.TSQR else "gram"

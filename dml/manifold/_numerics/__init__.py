@@ -1,0 +1,1 @@
+"""Embeddings of distances that are in memory."""

@@ -1,1 +1,0 @@
-"""Kernels and distances, and the coordinates that follow from them."""

@@ -1,1 +1,0 @@
-"""Fitting linear models to what is in memory."""

@@ -1,0 +1,1 @@
+"""The transforms and reductions behind the preprocessing steps."""

@@ -1,0 +1,1 @@
+"""Where AnnData, xarray and VCF Zarr keep a matrix and its names."""

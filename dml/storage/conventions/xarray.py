@@ -1,0 +1,88 @@
+"""Labels as xarray lays them out: beside a Zarr array, in vectors named after its dimensions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dml.numerics.arrays import Array
+from dml.storage.encoding import cf_encoding
+from dml.storage.names import as_names
+from dml.storage.zarr.bytes import bytes_at
+from dml.storage.zarr.location import Place
+
+
+def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
+    """A name or None for each dimension."""
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return (
+        list(names) if isinstance(names, list | tuple) and len(names) == array.ndim else [None] * array.ndim
+    )
+
+
+def label_loaders(place: Place, array: "zarr.Array[Any]", complete: bool) -> list[Callable[[], Array] | None]:
+    """For each dimension of the array at `place`, a function that loads its labels, if it has any.
+
+    `complete` says that their writer stored every chunk.
+    """
+    parent, names = place.parent(), dimension_names(array)
+    usable = [name for name in names if isinstance(name, str) and "/" not in name and name.strip(".")]
+    if parent is None or not usable:
+        return [None] * array.ndim
+    for name in usable:
+        parent.child(name).expect_node()
+    # Stores that merely share a folder have nothing to do with each other.
+    if not place.path and not isinstance(parent.node_if_allowed(), zarr.Group):
+        return [None] * array.ndim
+    return [
+        _label_loader(parent.child(name), name, length, complete) if name in usable else None
+        for name, length in zip(names, array.shape, strict=True)
+    ]
+
+
+def _label_loader(sibling: Place, name: str, length: int, complete: bool) -> Callable[[], Array] | None:
+    labels = sibling.node()
+    if (
+        not isinstance(labels, zarr.Array)
+        or labels.ndim != 1
+        or dimension_names(labels)[0] not in (name, None)
+    ):
+        return None
+    return partial(_load_labels, sibling, labels, length, complete)
+
+
+def _load_labels(place: Place, labels: "zarr.Array[Any]", length: int, complete: bool) -> Array:
+    if labels.shape != (length,):
+        raise ValueError(
+            f"{place} holds {labels.shape[0]:,} names for a dimension of length {length:,}. "
+            "Repair it, or pass feature_names or row_names to dml.open."
+        )
+    with place.explaining("the names"):
+        values = np.asarray(labels[:])
+    keys = ["zarr.json" if labels.metadata.zarr_format == 3 else ".zarray"]
+    if complete:
+        count = -(-length // (labels.shards or labels.chunks)[0])
+        keys += [labels.metadata.encode_chunk_key((index,)) for index in range(count)]
+    if not bytes_at(place).exist(keys):
+        raise FileNotFoundError(f"The names at {place} are gone, or some of their chunks are absent.")
+    if values.dtype.kind not in "iuf":
+        return as_names(values)
+    encoding = cf_encoding(labels.attrs, values.dtype, None, str(place))
+    if encoding.packed:
+        values = encoding.decode(values.astype(values.dtype.newbyteorder("=")), np.empty(length))
+    units = str(labels.attrs.get("units"))
+    if " since " not in units:
+        return as_names(values)
+    if find_spec("xarray") is None:
+        return as_names(values) + f" {units}"
+    import xarray
+
+    attributes = {"units": units, "calendar": labels.attrs.get("calendar", "standard")}
+    try:
+        return as_names(xarray.decode_cf(xarray.Dataset({"times": ("row", values, attributes)})).times.values)
+    except ValueError:
+        # A calendar that NumPy's dates cannot express.
+        return as_names(values) + f" {units}"

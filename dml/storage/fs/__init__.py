@@ -1,0 +1,1 @@
+"""Paths and URLs, through fsspec, with retries and without leaking credentials."""

@@ -1,0 +1,52 @@
+"""Write a sparse matrix and its names as an AnnData store, one panel at a time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dml.numerics.arrays import Array, Values
+from dml.storage.output.appending import Appender
+from dml.storage.output.drafts import Draft
+from dml.storage.output.zarr_writer import TEXT
+
+CHUNK_ENTRIES = 1 << 19
+
+
+def encoded(kind: str, version: str, **more: Any) -> dict[str, Any]:
+    return {"encoding-type": kind, "encoding-version": version, **more}
+
+
+def describe_group(draft: Draft, attributes: dict[str, Any]) -> None:
+    draft.describe("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+
+def write_sparse(
+    draft: Draft,
+    panels: Iterable[Values],
+    kind: str,
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    names: Iterable[Array | None],
+) -> None:
+    """`panels` are consecutive rows if `kind` is "csr", and columns if "csc". Absent names count from 0."""
+    index_type = np.dtype(np.int32 if max(shape) < 2**31 else np.int64)
+    types = {"data": dtype, "indices": index_type, "indptr": np.dtype(np.int64)}
+    vectors = {name: Appender(draft / "X" / name, types[name], [CHUNK_ENTRIES]) for name in types}
+    vectors["indptr"].append(np.zeros(1, np.int64))
+    for panel in panels:
+        panel = panel.asformat(kind)
+        vectors["indptr"].append(panel.indptr[1:] + np.int64(vectors["data"].length))
+        vectors["data"].append(panel.data)
+        vectors["indices"].append(panel.indices)
+    for vector in vectors.values():
+        vector.close()
+    describe_group(draft / "X", encoded(f"{kind}_matrix", "0.1.0", shape=list(map(int, shape))))
+    for table, labels, length in zip(("obs", "var"), names, shape, strict=True):
+        index = Appender(draft / table / "_index", TEXT)
+        for start in range(0, length, CHUNK_ENTRIES):
+            stop = min(start + CHUNK_ENTRIES, length)
+            index.append(np.arange(start, stop).astype(TEXT) if labels is None else labels[start:stop])
+        index.close(attributes=encoded("string-array", "0.2.0"))
+        describe_group(draft / table, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": []})
+    describe_group(draft, encoded("anndata", "0.1.0"))

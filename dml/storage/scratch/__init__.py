@@ -1,0 +1,1 @@
+"""Temporary copies on disk."""

@@ -1,0 +1,1 @@
+"""Zarr arrays as sources, from a store's bytes to tiles."""

@@ -1,0 +1,108 @@
+"""What changes when stored data does, found without reading it."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from zarr.storage import LocalStore, ZipStore
+
+from dml.numerics.arrays import Array
+from dml.storage.zarr.location import Place, innermost
+from dml.storage.zarr.url_store import UrlStore
+
+# What file systems call the things that change with an object's content.
+_TIMES = "mtime", "LastModified", "Last-Modified", "last_modified"
+_STAMPS = "ETag", "etag", "generation", "md5Hash", "CRC", *_TIMES
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
+_SECOND = 10**9
+# The steps of a file system's clock, at most. Some, such as Lustre, keep whole seconds.
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+
+
+class Fingerprint(NamedTuple):
+    name: str
+    # None if a change would not show.
+    stamp: str | None
+
+
+# Copies in scratch space are made anew by each process, so they are known by what they were made from.
+_origins: dict[str, tuple[str, Any, str | None]] = {}
+
+
+def note_origin(url: str, original: Fingerprint, options: Any) -> None:
+    """The store at `url` is a copy of a file, read with `options`."""
+    _origins[url] = original.name, options, original.stamp
+
+
+def fingerprint(place: Place) -> tuple[Fingerprint, Any]:
+    """From one listing of `place`, or that of its original with what else decides the copy."""
+    address, store = str(place), innermost(place.store)
+    for url, (name, options, stamp) in _origins.items():
+        if address.startswith(url):
+            return Fingerprint(name, stamp), (options, address.removeprefix(url))
+    stamp = None
+    with place.explaining("the list of chunks"):
+        if isinstance(store, LocalStore):
+            stamp = local_stamp(str(store.root / place.path), wait=True)
+        elif isinstance(store, ZipStore) and store.path is not None:
+            stamp = local_stamp(str(store.path), wait=True)
+        elif isinstance(store, UrlStore) and not store.fs.is_read_only:
+            store.fs.invalidate_cache()
+            # A bucket may allow reading, but no listing.
+            with suppress(PermissionError):
+                stamp = listed_stamp(store.fs.find(store.path_of(place.path), detail=True))
+    return Fingerprint(address, stamp), None
+
+
+def mapped_file(values: Array) -> Any:
+    """Where in which file `values` lie, if they are mapped read-only. Otherwise None."""
+    whole = values
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not isinstance(whole, np.memmap) or whole.mode != "r" or not os.path.exists(whole.filename or ""):
+        return None
+    path, start = str(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data
+    # The name may have passed to a new file, while the map still shows the old one.
+    shown = whole.reshape(-1, order="A").view(np.uint8)
+    with open(path, "rb") as file:
+        for at in range(0, len(shown), max(len(shown) // _SAMPLES, _SAMPLE_BYTES)):
+            file.seek(whole.offset + at)
+            sample = shown[at : at + _SAMPLE_BYTES].tobytes()
+            if file.read(len(sample)) != sample:
+                return None
+    return local_stamp(path, wait=True), start, values.shape, values.strides, values.dtype
+
+
+def local_stamp(path: str, wait: bool) -> str:
+    """Of a file, or of all files in a folder. After the `wait`, no write can get the time of the last."""
+    total, newest = hashlib.sha256(), 0
+    for file in _files(path) if os.path.isdir(path) else [path]:
+        status = os.stat(file)
+        # Copying and unpacking can set the first time back, but not the second.
+        total.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        newest = max(newest, status.st_ctime_ns)
+    tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
+    if wait and (left := min(newest + tick - time.time_ns(), tick)) > 0:
+        time.sleep(left / _SECOND)
+    return total.hexdigest()
+
+
+def listed_stamp(found: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """Of the objects that fsspec describes. None unless each has a time or ETag."""
+    total = hashlib.sha256()
+    for name in sorted(found):
+        if not (stamps := [str(found[name][key]) for key in _STAMPS if found[name].get(key)]):
+            return None
+        total.update(repr((name, found[name].get("size"), stamps)).encode())
+    return total.hexdigest() if found else None
+
+
+def _files(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as listing:
+        entries = sorted((entry.path, entry.is_dir()) for entry in listing)
+    for path, is_folder in entries:
+        yield from _files(path) if is_folder else [path]

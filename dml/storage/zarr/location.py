@@ -1,0 +1,183 @@
+"""From a path or URL to a Zarr array or group, opened read-only."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import unquote
+
+import zarr
+from zarr.abc.store import Store
+from zarr.errors import NodeTypeValidationError
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
+
+from dml.storage.fs.redaction import failure
+from dml.storage.fs.remote import Remote, adopted, connect
+from dml.storage.fs.targets import Target, path_text
+from dml.storage.zarr.url_store import UrlStore
+
+Node: TypeAlias = zarr.Array | zarr.Group
+
+_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """A path within a store. Its text holds no credentials, so messages may show it."""
+
+    store: Store
+    path: str = ""
+
+    def __repr__(self) -> str:
+        return _address(self.store, self.path) or f"{type(self.store).__name__}/{self.path}"
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a read may have to wait for a network."""
+        return not isinstance(innermost(self.store), LocalStore | ZipStore | MemoryStore)
+
+    def key(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.path else name
+
+    def child(self, name: str) -> "Place":
+        return replace(self, path=self.key(name.strip("/")).strip("/"))
+
+    def parent(self) -> "Place | None":
+        store = self.store
+        if self.path:
+            return Place(store, self.path.rpartition("/")[0])
+        if type(store) is LocalStore:
+            return Place(LocalStore(store.root.parent, read_only=True))
+        if isinstance(store, UrlStore) and (above := store.parent()) is not None:
+            return Place(above)
+        return None
+
+    def locations(self) -> set[str]:
+        address = _address(self.store, self.path)
+        return {address} if address else set()
+
+    def expect_node(self) -> None:
+        """Say that `node` may be called soon, so that several round trips become one."""
+        if isinstance(self.store, UrlStore):
+            self.store.expect_node(self.path)
+
+    def node(self) -> "Node | None":
+        """What is stored here, by its own metadata: a consolidated copy may be stale or unreadable."""
+        with self.explaining("the Zarr metadata"):
+            try:
+                return zarr.open_array(self.store, path=self.path, mode="r")
+            except (FileNotFoundError, NodeTypeValidationError, zarr.errors.ContainsGroupError):
+                pass
+            try:
+                return zarr.open_group(self.store, path=self.path, mode="r", use_consolidated=False)
+            except FileNotFoundError:
+                return None
+
+    def node_if_allowed(self) -> "Node | None":
+        """For a place above the one that the user named, where the credentials may not reach."""
+        try:
+            return self.node()
+        except PermissionError:
+            return None
+
+    @contextmanager
+    def explaining(self, what: str) -> Iterator[None]:
+        """Turn a failure into an OSError that names the place. The original may quote credentials."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            options = getattr(getattr(innermost(self.store), "fs", None), "storage_options", None)
+            raise failure(f"Cannot read {what} of {self}", error, options) from None
+
+
+def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
+    """The place of a path, URL, Zarr store, array or group, valid in any working directory."""
+    if isinstance(source, zarr.Array | zarr.Group):
+        return replace(locate(source.store, storage_options), path=source.path)
+    if isinstance(source, Target):
+        return locate(source.path) if source.is_local else Place(UrlStore(source.fs, source.path))
+    if not isinstance(source, Store):
+        text = path_text(source)
+        if not text:
+            raise ValueError("The path is empty.")
+        if "://" in text and not text.startswith("file://"):
+            return _remote(text, dict(storage_options or getattr(source, "storage_options", {})))
+    if storage_options:
+        raise ValueError("storage_options apply only to a URL, such as s3://bucket/data.zarr.")
+    if type(source) is LocalStore:
+        return Place(LocalStore(source.root.absolute(), read_only=True))
+    if type(source) is ZipStore and source.path is not None:
+        # Unpickling a store that was opened for writing would empty the archive.
+        return Place(_zip_store(source.path.absolute()))
+    if type(source) is FsspecStore:
+        return Place(UrlStore(adopted(source.fs), source.path))
+    if isinstance(source, Store):
+        return Place(source)
+    if text.startswith("file://"):
+        text = text.removeprefix("file://").removeprefix("localhost")
+        text = text if os.path.exists(text) else unquote(text)
+    return _local(Path(text).expanduser().resolve())
+
+
+def location_of(node: Node) -> set[str]:
+    """The absolute path or URL of an array or group, if it has one."""
+    return Place(node.store, node.path).locations()
+
+
+def _local(path: Path) -> Place:
+    if path.is_dir():
+        return Place(LocalStore(path, read_only=True))
+    if path.name in _METADATA_FILES and path.is_file():
+        return _local(path.parent)
+    if path.parent.name in ("obs", "var") and path.parent.is_dir() and not path.exists():
+        # The error for a mistyped column of AnnData lists the others.
+        return _local(path.parent).child(path.name)
+    file = next((part for part in (path, *path.parents) if part.is_file()), None)
+    if file is None:
+        raise FileNotFoundError(f"No such file or directory: {path}")
+    place = Place(_zip_store(file))
+    # `zip -r` puts the store in a folder.
+    with zipfile.ZipFile(file) as archive:
+        tops = {name.partition("/")[0] for name in archive.namelist()} - {"__MACOSX"}
+    member = path.relative_to(file).parts
+    if len(tops) == 1 and tops.isdisjoint([*_METADATA_FILES, *member[:1]]):
+        place = place.child(tops.pop())
+    return place.child("/".join(member))
+
+
+def _zip_store(file: Path) -> ZipStore:
+    if not zipfile.is_zipfile(file):
+        raise ValueError(f"{file} is not a Zarr store: expected a directory or a complete, closed zip file.")
+    return ZipStore(file, mode="r")
+
+
+def _remote(url: str, options: dict[str, Any]) -> Place:
+    if url.partition("?")[0].endswith(".zip") and "::" not in url:
+        url, options = f"zip://::{url}", {url.partition("://")[0]: options}
+    system, path = connect(url, options)
+    return Place(UrlStore(system, path)) if isinstance(system, Remote) else _local(Path(path))
+
+
+def innermost(store: Store) -> Store:
+    """The store inside any wrappers."""
+    inner = [member for member in vars(store).values() if isinstance(member, Store)]
+    return innermost(inner[0]) if inner else store
+
+
+def _address(store: Store, path: str) -> str | None:
+    store = innermost(store)
+    if isinstance(store, LocalStore):
+        return str((store.root / path).resolve())
+    if isinstance(store, ZipStore) and store.path is not None:
+        return str(store.path.resolve() / path)
+    if isinstance(store, FsspecStore):
+        store = UrlStore(Remote(getattr(store.fs, "sync_fs", store.fs)), store.path)
+    if not isinstance(store, UrlStore):
+        return None
+    url = store.fs.url(store.path_of(path)).rstrip("/")
+    return str(Path(url.removeprefix("file://")).resolve()) if url.startswith("file://") else url

@@ -1,0 +1,131 @@
+"""One pass that settles every column's bins: its distinct values, or the quantiles of some rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.reduction import Panels, Reduction
+from dml.engine.sample import Sample
+from dml.engine.view import Form
+from dml.numerics.arrays import Array, exact_dtype
+from dml.numerics.hashing import random_uniform
+from dml.numerics.intrinsics import read_only
+from dml.storage.block import Block
+from dml.tree._grow.tree_inputs import dense_pieces, refuse_infinity
+from dml.tree._kernels.bins import MISSING, SLOTS, Bins, choose_bins, no_distinct_values, note_distinct
+
+_SAMPLED_CELLS, _FEWEST_ROWS, _MOST_ROWS = 2**24, 2048, 16384
+
+
+class _Seen(NamedTuple):
+    tables: Array
+    counts: Array
+    # The first position among the sampled rows, the first column, and the values from there on.
+    pieces: list[tuple[int, int, Array]]
+
+
+@dataclass(frozen=True)
+class SurveyBins(Reduction[Bins]):
+    """From any tiles. Rows are sampled by global number, so the bins do not depend on the chunking."""
+
+    # Not named `sample`: the bins of two sets of rows do not merge into those of both.
+    rows: Sample
+    form: Form
+
+    @property
+    def _sample_size(self) -> int:
+        return int(np.clip(_SAMPLED_CELLS // self.form.shape[1], _FEWEST_ROWS, _MOST_ROWS))
+
+    @cached_property
+    def _sampled(self) -> Array:
+        """One row from each equal stretch of the total weight; with few whole weights, every repeat."""
+        height, size = self.form.shape[0], self._sample_size
+        weights = self.rows.weights(slice(0, height))
+        total = height if weights is None else weights.sum()
+        if weights is None or (weights == np.rint(weights)).all():
+            size = int(min(size, total))
+        else:
+            size = min(size, 4 * int(np.count_nonzero(weights)))
+        places = (np.arange(size) + 0.999 * random_uniform(0, np.arange(size))) * (total / size)
+        return (
+            places.astype(np.int64) if weights is None else np.cumsum(weights).searchsorted(places, "right")
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Found once here, rather than on every worker.
+        return vars(self) | {"_sampled": self._sampled}
+
+    def fold(self, state: Any, block: Block) -> Any:
+        return self._note(
+            state or _Seen(*no_distinct_values(self.form.shape[1]), []), block, block.column_start
+        )
+
+    def _note(self, seen: _Seen, block: Block, first_column: int) -> _Seen:
+        columns, weights = slice(first_column, first_column + block.shape[1]), self.rows.weights(block.rows)
+        for span, values in dense_pieces(block):
+            top = block.row_start + span.start
+            first, stop = np.searchsorted(self._sampled, (top, top + len(values)))
+            seen.pieces.append((first, first_column, values[self._sampled[first:stop] - top]))
+            rows: Any = range(top, top + len(values))
+            if weights is not None and not weights[span].all():
+                kept = np.flatnonzero(weights[span])
+                values, rows = read_only(values[kept]), top + kept
+            refuse_infinity(values, rows, block.column_start)
+            note_distinct(values, seen.tables[columns], seen.counts[columns])
+        return seen
+
+    def merge(self, first: Any, second: Any) -> Any:
+        tables, counts = first.tables.copy(), first.counts.copy()
+        note_distinct(read_only(second.tables.T), tables, counts)
+        return _Seen(tables, counts, first.pieces + second.pieces)
+
+    def finish(self, state: Any) -> Bins:
+        sampled = np.empty((len(state.counts), len(self._sampled)), exact_dtype(self.form.dtype))
+        for top, left, values in state.pieces:
+            sampled[left : left + values.shape[1], top : top + len(values)] = values.T
+        return choose_bins(sampled, state.tables, state.counts)
+
+    def state_bytes(self, form: Form) -> int:
+        return 8 * SLOTS * form.shape[1]
+
+    def gathered_bytes(self, form: Form) -> int:
+        rows = min(self._sample_size, 4 * form.shape[0])
+        return (rows + 2 * SLOTS) * form.shape[1] * exact_dtype(form.dtype).itemsize
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return 8 + length * form.cell_bytes
+
+
+@dataclass(frozen=True)
+class SurveyBinsByColumns(SurveyBins):
+    """The same bins, settled panel by panel, for columns too many to keep track of together."""
+
+    panels = Panels.COLUMNS
+
+    def fold(self, state: Any, block: Block) -> dict[int, Bins]:
+        seen = self._note(_Seen(*no_distinct_values(block.shape[1]), []), block, 0)
+        return (state or {}) | {block.column_start: super().finish(seen)}
+
+    def merge(self, first: dict[int, Bins], second: dict[int, Bins]) -> dict[int, Bins]:
+        return first | second
+
+    def finish(self, state: dict[int, Bins]) -> Bins:
+        return Bins.joined([state[start] for start in sorted(state)])
+
+    def state_bytes(self, form: Form) -> int:
+        return 0
+
+    def gathered_bytes(self, form: Form) -> int:
+        return bins_bytes(form)
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        column = form._replace(shape=(length, 1))
+        return super().state_bytes(column) + 2 * super().gathered_bytes(column) + length * form.cell_bytes
+
+
+def bins_bytes(form: Form) -> int:
+    """The most that the bins of a matrix take."""
+    stored = form.shape[0] if form.density is None else 1 + form.density * form.shape[0]
+    return int(form.shape[1] * (9 + min(MISSING, stored) * exact_dtype(form.dtype).itemsize))

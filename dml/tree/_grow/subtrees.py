@@ -1,0 +1,75 @@
+"""The tasks that grow a whole tree, or the subtree of one node, in a worker's memory."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dml.engine.tasks.planner import even_parts
+from dml.numerics.arrays import Array
+from dml.numerics.intrinsics import read_only
+from dml.storage.workspace import Workspace
+from dml.tree._grow.growing_tree import Seed, finished_tree
+from dml.tree._grow.tree_nodes import read_sorted
+from dml.tree._grow.tree_rows import ROWS_TOGETHER
+from dml.tree._kernels.bins import Bins
+from dml.tree._kernels.growth import grow
+from dml.tree._kernels.histograms import ENTRY, add_totals
+from dml.tree._kernels.nodes import ROWS, TOTALS, root_node
+from dml.tree._kernels.tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class GrowTree:
+    """From codes in memory. A tree of more than `most_nodes` gives None."""
+
+    codes: Array
+    bins: Bins
+    most_nodes: int
+
+    def __call__(self, seed: Seed, workspace: Workspace) -> Tree | None:
+        entries = workspace.array("entries", (2 * seed.rows.count,), ENTRY)
+        (root,) = root_node(seed.key, seed.rules)
+        root[ROWS] = count = seed.rows.write(range(len(self.codes)), 0, entries)
+        add_totals(entries[:count], seed.rules, root[TOTALS:])
+        features = seed.available(self.codes.shape[1])
+        nodes = grow(read_only(self.codes), entries, root, features, seed.rules_for(root), self.most_nodes)
+        return None if nodes is None else finished_tree(nodes, seed, self.bins)
+
+
+class Bud(NamedTuple):
+    """An open node, with the top of its tree and, if its rows are in scratch space, their places."""
+
+    seed: Seed
+    nodes: Array
+    node: int
+    pieces: list[tuple[int, int, int]]
+
+
+@dataclass(frozen=True, eq=False)
+class GrowSubtree:
+    """Gives a table of nodes, or None if it would have more than `most_nodes`."""
+
+    # The codes of all rows, or the scratch folder that `SortRows` filled.
+    codes: Array | str
+    width: int
+    most_nodes: int
+
+    def __call__(self, bud: Bud, workspace: Workspace) -> Array | None:
+        if isinstance(self.codes, str):
+            codes, entries = read_sorted(self.codes, bud.pieces, self.width, workspace)
+        else:
+            codes, entries = self.codes, _entries_of(bud, self.codes, workspace)
+        features, rules = bud.seed.available(self.width), bud.seed.rules_for(bud.nodes[0])
+        return grow(read_only(codes), entries, bud.nodes[bud.node], features, rules, self.most_nodes)
+
+
+def _entries_of(bud: Bud, codes: Array, workspace: Workspace) -> Array:
+    entries, top = workspace.array("entries", (2 * int(bud.nodes[bud.node, ROWS]),), ENTRY), 0
+    for span in even_parts(range(len(codes)), ROWS_TOGETHER):
+        block = codes[span.start : span.stop]
+        for _, found in bud.seed.rows.by_node(block, span.start, bud.nodes, [bud.node], workspace):
+            found["row"] += np.uint64(span.start)
+            entries[top : top + len(found)].view(np.uint8)[:] = found.view(np.uint8)
+            top += len(found)
+    return entries
