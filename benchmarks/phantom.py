@@ -22,7 +22,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.reduction import Panels, Reduction, Work
 from dml.engine.solver import ask
 from dml.engine.tasks.job import Job
-from dml.engine.tasks.planner import lay_out
+from dml.engine.tasks.planner import plan_pass
 from dml.engine.view import Form, View
 from dml.storage.block import Block
 from dml.storage.source import Reading, Source, Tile
@@ -71,7 +71,7 @@ def count_rows(chunks: int, state_bytes: int = 8) -> np.ndarray:
 
 def pass_over(chunks: int, reduction: Reduction, budget: Budget) -> Pass:
     work = Work(View(Phantom(chunks)), reduction)
-    layout = lay_out([work], budget)
+    layout = plan_pass([work], budget)
     job = Job([work], layout.axis, layout.slab_lines)
     return Pass(job.source, job, Job.fold, Job.merge, layout.runs, layout.threads)
 

@@ -16,7 +16,7 @@ from dml.base.predictor import labels_at
 from dml.base.targets import Labels, as_labels, as_numbers, read_vector
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.engine.passes.staging import Stage
+from dml.engine.passes.staging import Staging
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows, place_gathering
 from dml.engine.sample import ALL_ROWS, Sample
@@ -157,9 +157,9 @@ class Foreign(Estimator):
             self._feeds, self._training_output = False, None
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        stage = Stage(Budget.of(X.source))
-        layout = place_gathering(self._request(X, None, ALL_ROWS, {}).work, stage)[1]
-        return Plan("gathered", 1 + len(stage.unfilled), layout.memory)
+        staging = Staging(Budget.of(X.source))
+        layout = place_gathering(self._request(X, None, ALL_ROWS, {}).work, staging)[1]
+        return Plan("gathered", 1 + len(staging.unfilled), layout.memory)
 
     def _open_like_fit(self, X: Any) -> Matrix:
         # One that was fitted elsewhere checks its own input.

@@ -13,13 +13,13 @@ from dml.engine.lockstep.sharing import share
 from dml.engine.lockstep.stacking import stack
 from dml.engine.matrix import Matrix
 from dml.engine.passes.scan import scan
-from dml.engine.passes.staging import Stage
+from dml.engine.passes.staging import Staging
 from dml.engine.reduction import Failure, Panels, Work, merge_states
 from dml.engine.report import Meter
 from dml.engine.requests.calls import Calls, run_calls
 from dml.engine.requests.gathered import OnGatheredRows, call_on_gathered
 from dml.engine.solver import Request, Solver
-from dml.engine.tasks.planner import Layout, lay_out
+from dml.engine.tasks.planner import PassPlan, plan_pass
 from dml.storage.block import NonFiniteError
 
 Result = TypeVar("Result")
@@ -35,13 +35,13 @@ def drive(
     meter = meter or Meter()
     with (
         checkpointed(matrix.view, label, job, meter),
-        closing(Stage(Budget.of(matrix.source))) as stage,
+        closing(Staging(Budget.of(matrix.source))) as staging,
         closing(solver),
     ):
         try:
             requests = next(solver)
             while True:
-                requests = solver.send(_answer_round(requests, stage, meter, label))
+                requests = solver.send(_answer_round(requests, staging, meter, label))
         except StopIteration as stop:
             return stop.value
         except NonFiniteError as error:
@@ -60,17 +60,17 @@ def estimate(request: Request, budget: Budget) -> tuple[int, int]:
 
     Reads nothing, and raises `MemoryLimitError` if it cannot fit.
     """
-    stage = Stage(budget)
-    layout = stage.place(request.work)[1]
-    return len(stage.unfilled), max([layout.memory, *(copy.memory for copy in stage.unfilled)])
+    staging = Staging(budget)
+    plan = staging.place(request.work)[1]
+    return len(staging.unfilled), max([plan.memory, *(copy.memory for copy in staging.unfilled)])
 
 
-def _answer_round(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+def _answer_round(requests: Sequence[Request], staging: Staging, meter: Meter, label: str) -> list[Any]:
     gathering = [isinstance(request.reduction, OnGatheredRows) for request in requests]
     works = [request.work for request, gathers in zip(requests, gathering, strict=True) if gathers]
     others = [request for request in requests if not isinstance(request.reduction, OnGatheredRows | Calls)]
-    called = iter(call_on_gathered(works, stage, meter, label) if works else [])
-    reduced = iter(_answer_stacked(others, stage, meter, label))
+    called = iter(call_on_gathered(works, staging, meter, label) if works else [])
+    reduced = iter(_answer_stacked(others, staging, meter, label))
     results = [
         run_calls(request, label)
         if isinstance(request.reduction, Calls)
@@ -83,30 +83,30 @@ def _answer_round(requests: Sequence[Request], stage: Stage, meter: Meter, label
     return results
 
 
-def _answer_stacked(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+def _answer_stacked(requests: Sequence[Request], staging: Staging, meter: Meter, label: str) -> list[Any]:
     def fits(joined: Request, member: Request) -> bool:
         try:
-            return estimate(joined, stage.budget)[0] <= estimate(member, stage.budget)[0]
+            return estimate(joined, staging.budget)[0] <= estimate(member, staging.budget)[0]
         except MemoryLimitError:
             return False
 
     results: dict[int, Any] = {}
     for stacks in stack(requests, fits):
-        answers = _answer([joined.request for joined in stacks], stage, meter, label)
+        answers = _answer([joined.request for joined in stacks], staging, meter, label)
         for joined, answer in zip(stacks, answers, strict=True):
             results.update(joined.results(answer))
     return [results[index] for index in range(len(requests))]
 
 
-def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str) -> list[Any]:
+def _answer(requests: Sequence[Request], staging: Staging, meter: Meter, label: str) -> list[Any]:
     distinct, recipes = share([request.work for request in requests])
-    placed = [stage.place(work) for work in distinct]
-    while stage.unfilled:
-        meter.reads += stage.unfilled.pop(0).fill(f"{label}: rechunking")
+    placed = [staging.place(work) for work in distinct]
+    while staging.unfilled:
+        meter.reads += staging.unfilled.pop(0).fill(f"{label}: rechunking")
     states: dict[int, Any] = {}
-    for batch, layout in _batches(placed, stage.budget):
+    for batch, plan in _batches(placed, staging.budget):
         works = [placed[index][0] for index in batch]
-        partial = scan(works, layout, f"{label}: pass {meter.passes + 1}", stage.workspaces_for(layout))
+        partial = scan(works, plan, f"{label}: pass {meter.passes + 1}", staging.workspaces_for(plan))
         states.update(zip(batch, partial.states, strict=True))
         meter.reads += partial.reads
     results: dict[tuple[int, ...], Any] = {}
@@ -119,8 +119,8 @@ def _answer(requests: Sequence[Request], stage: Stage, meter: Meter, label: str)
     return [results[recipe] for recipe in recipes]
 
 
-def _batches(placed: list[tuple[Work, Layout]], budget: Budget) -> Iterator[tuple[list[int], Layout]]:
-    """Positions of works that share a pass, and its layout."""
+def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tuple[list[int], PassPlan]]:
+    """Positions of works that share a pass, and its plan."""
     by_source, left = defaultdict(list), budget.limit
     for index, (work, _) in enumerate(placed):
         by_source[work.view.source].append(index)
@@ -130,28 +130,26 @@ def _batches(placed: list[tuple[Work, Layout]], budget: Budget) -> Iterator[tupl
         by_columns = any(placed[index][0].panels is Panels.COLUMNS for index in others)
         for group in (rows, others) if by_columns else (indices,):
             while group:
-                count, layout = _longest_start(
-                    [placed[index] for index in group], replace(budget, limit=left)
-                )
+                count, plan = _longest_start([placed[index] for index in group], replace(budget, limit=left))
                 # These states wait in memory during the later passes.
                 left -= sum(placed[index][0].result_bytes for index in group[:count])
-                yield group[:count], layout
+                yield group[:count], plan
                 group = group[count:]
 
 
-def _longest_start(placed: list[tuple[Work, Layout]], budget: Budget) -> tuple[int, Layout]:
+def _longest_start(placed: list[tuple[Work, PassPlan]], budget: Budget) -> tuple[int, PassPlan]:
     """How many of the works fit in one pass, by bisection. The first always does."""
-    fits, layout, too_many, count = 1, placed[0][1], len(placed) + 1, len(placed)
+    fits, plan, too_many, count = 1, placed[0][1], len(placed) + 1, len(placed)
     while count > fits:
         try:
-            shared = lay_out([work for work, _ in placed[:count]], budget)
+            shared = plan_pass([work for work, _ in placed[:count]], budget)
             # A further pass on all workers beats a shared one on one of them.
             is_narrow = len(shared.runs) <= budget.threads or 2 * shared.threads <= placed[0][1].threads
             if budget.on_cluster and is_narrow and budget.threads < len(placed[0][1].runs) // 8:
                 too_many = count
             else:
-                fits, layout = count, shared
+                fits, plan = count, shared
         except MemoryLimitError:
             too_many = count
         count = (fits + too_many) // 2
-    return fits, layout
+    return fits, plan

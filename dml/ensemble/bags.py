@@ -13,7 +13,7 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.kept_rows import rows_of
-from dml.engine.passes.staging import Stage
+from dml.engine.passes.staging import Staging
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows, place_gathering
 from dml.engine.sample import ALL_ROWS, Sample, Weights
@@ -78,9 +78,9 @@ def refusing_large_bags(solver: Solver[Result], sample: Sample, repeats: bool) -
 def gathering_plan(request: Request, repeats: bool) -> Plan:
     """For one member that must hold its bag."""
     _require_room(request, ALL_ROWS, repeats)
-    stage = Stage(Budget.of(request.matrix.source))
-    memory = place_gathering(request.work, stage)[1].memory
-    return Plan("gathered", 1 + len(stage.unfilled), memory)
+    staging = Staging(Budget.of(request.matrix.source))
+    memory = place_gathering(request.work, staging)[1].memory
+    return Plan("gathered", 1 + len(staging.unfilled), memory)
 
 
 def _require_room(request: Request, sample: Sample, repeats: bool) -> None:
@@ -90,7 +90,7 @@ def _require_room(request: Request, sample: Sample, repeats: bool) -> None:
 
 def _refusal(request: Request) -> MemoryLimitError | None:
     try:
-        place_gathering(request.work, Stage(Budget.of(request.matrix.source)))
+        place_gathering(request.work, Staging(Budget.of(request.matrix.source)))
     except MemoryLimitError as error:
         return error
     return None

@@ -17,6 +17,7 @@ from dml.linear_model._ridge.iterative import IterationFirst, LargeRidge
 from dml.linear_model._ridge.tall import TallRidge
 from dml.linear_model._ridge.wide import WideRidge
 from dml.linear_model._shared.route import Route
+from dml.numerics import costs
 from dml.numerics.arrays import Array
 
 # Up to this many columns their cross-product is cheap, however few the rows.
@@ -25,10 +26,6 @@ _FEW_COLUMNS = 384
 _MANY_SPARSE_COLUMNS = 4096
 # In memory it is so sooner, if the cross-product has this many cells for each stored value.
 _FEW_SPARSE_COLUMNS, _CELLS_PER_ENTRY = 1024, 2
-# In multiplications of a dense factorisation: a sparse entry in a pass, from memory or a store; and the pass.
-_MEMORY_ENTRY_COST, _STORED_ENTRY_COST, _PASS_COST = 100, 1000, 3e7
-# Least squares also finds the singular values.
-_SPECTRUM_COST = 8
 _FEWEST_STEPS = 30
 
 
@@ -47,9 +44,9 @@ def ridge_routes(
     large = LargeRidge(*problem, tol, max_iter)
     if density is None:
         return [direct, large]
-    entry = _MEMORY_ENTRY_COST if X.source.in_memory else _STORED_ENTRY_COST
-    factoring = min(X.shape) ** 3 / 3 * (_SPECTRUM_COST if unpenalised else 1)
-    steps = int(factoring / (entry * density * rows * width + _PASS_COST))
+    entry = costs.MEMORY_ENTRY_COST if X.source.in_memory else costs.STORED_ENTRY_COST
+    factoring = min(X.shape) ** 3 / 3 * (costs.SINGULAR_VALUES_FACTOR if unpenalised else 1)
+    steps = int(factoring / (entry * density * rows * width + costs.PASS_COST))
     if steps >= _FEWEST_STEPS:
         return [IterationFirst(*problem, tol, min(steps, max_iter), direct=direct), large]
     return [direct, large]

@@ -34,7 +34,7 @@ def tiles_in(source: Source, region: Region) -> list[Tile]:
     )
 
 
-class Mosaic:
+class LoadedRegion:
     """Tiles stay apart until a block is cut, so that a panel is never held twice."""
 
     def __init__(self, source: Source, region: Region, reading: Reading) -> None:

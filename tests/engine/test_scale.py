@@ -14,7 +14,7 @@ from dml.engine.passes.tile_writer import Tiling
 from dml.engine.reduction import Work
 from dml.engine.report import Reads
 from dml.engine.tasks.job import Partial
-from dml.engine.tasks.planner import lay_out
+from dml.engine.tasks.planner import plan_pass
 from dml.engine.view import View
 from dml.reductions.moments import Moments
 from tests.support.faults import slow
@@ -61,7 +61,7 @@ def test_dask_knows_the_size_of_a_state():
 def test_works_share_a_pass_only_while_it_fills_the_cluster():
     budget, view = Budget(WORKER.limit, 1, on_cluster=True), View(Phantom(2_000))
     works = [Work(view, CountRows(200_000_000)) for _ in range(12)]
-    batches = list(drive._batches([(work, lay_out([work], budget)) for work in works], budget))
+    batches = list(drive._batches([(work, plan_pass([work], budget)) for work in works], budget))
     assert all(len(layout.runs) > 8 for _, layout in batches)
 
 

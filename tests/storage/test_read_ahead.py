@@ -77,7 +77,7 @@ def test_the_plan_counts_what_is_fetched_ahead_and_gives_it_up_under_pressure(si
     zarr.create_array(tmp_path / "x", shape=(10**6, 250), chunks=(1000, 250), dtype="f4")
 
     def plan(source, limit):
-        return layout.lay_out([Work(View(dml.open(source).source), Collect(0))], Budget(limit, 2))
+        return layout.plan_pass([Work(View(dml.open(source).source), Collect(0))], Budget(limit, 2))
 
     local, remote = plan(tmp_path / "x", 10**9), plan(f"{site.url}/x", 10**9)
     assert (local.ahead, remote.ahead) == (0, 32 * MB)

@@ -16,7 +16,7 @@ import pytest
 
 from dml.engine.checkpoint.folder import CheckpointWarning
 from dml.engine.tasks import planner as layout
-from dml.storage.region import Mosaic
+from dml.storage.region import LoadedRegion
 from dml.tree import fitting
 from tests.support.counting import METADATA_NAMES, CountingStore
 
@@ -99,7 +99,7 @@ def one_tile_a_region():
 @contextmanager
 def counting_regions(stop_after=None):
     """Gives the list of the sources of the regions that are read, from stores and scratch copies."""
-    read, lock, load = [], threading.Lock(), Mosaic.__init__
+    read, lock, load = [], threading.Lock(), LoadedRegion.__init__
 
     def counted(self, source, *rest):
         with lock:
@@ -108,7 +108,7 @@ def counting_regions(stop_after=None):
             read.extend([] if source.in_memory else [source])
         load(self, source, *rest)
 
-    with mock.patch.object(Mosaic, "__init__", counted), one_tile_a_region():
+    with mock.patch.object(LoadedRegion, "__init__", counted), one_tile_a_region():
         yield read
 
 

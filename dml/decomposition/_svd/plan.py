@@ -12,17 +12,12 @@ from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64
 from dml.reductions.row_products import RowCombinations
 from dml.solvers.precision import Precision, ladder
 from dml.solvers.sides import Side
 
-# Rough seconds on one core. Only their ratios matter.
-_READ_BYTE, _COPY_BYTE = 1.2e-9, 0.3e-9
-_FLOP_PER_BYTE_OF_PRECISION = 2.8e-12
-_SPARSE_FLOP = 3e-10
-_EIGH_CUBE = 1.2e-10
-_STEP = 5e-3
 _DENSE_STEPS, _SPARSE_STEPS = 4, 8
 # An iteration's cost is a guess, so it must promise to be clearly cheaper.
 _ITERATION_RISK = 1.5
@@ -80,8 +75,10 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Spectrum
             precisions = [Precision.TSQR] if solver == "tsqr" else ladder(side)
             precisions = precisions[:-1] if solver == "covariance_eigh" else precisions
             gram = _product_seconds(side, size) * (form.density or 1.0)
-            products = 8 * cells * size * 8 * _FLOP_PER_BYTE_OF_PRECISION if solver == "tsqr" else gram
-            seconds = read + products + _EIGH_CUBE * size**3 * (1 if goal.count < size / 5 else 3) + last
+            products = 8 * cells * size * 8 * costs.DENSE_FLOP_SECONDS if solver == "tsqr" else gram
+            seconds = (
+                read + products + costs.EIGH_SECONDS * size**3 * (1 if goal.count < size / 5 else 3) + last
+            )
             name = "tsqr" if solver == "tsqr" else "covariance_eigh"
             yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
         width = block_width(side, _first_count(goal))
@@ -89,10 +86,10 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Spectrum
             steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
             steps = steps * (1 if goal.share is None else 3) if width < size else 1
             step = (
-                _STEP
+                costs.PASS_SECONDS
                 + read
                 + _product_seconds(side, 4 * width)
-                + 300 * size * width**2 * _FLOP_PER_BYTE_OF_PRECISION
+                + 300 * size * width**2 * costs.DENSE_FLOP_SECONDS
             )
             passes = steps + side.axis + side.needs_moments
             seconds = (
@@ -111,17 +108,19 @@ def first_goal(route: SpectrumRoute, goal: Goal) -> Goal:
 
 
 def _read_seconds(side: Side) -> float:
-    return side.matrix.view.forms[0].nbytes * (_COPY_BYTE if side.matrix.source.in_memory else _READ_BYTE)
+    return side.matrix.view.forms[0].nbytes * (
+        costs.MEMORY_BYTE_SECONDS if side.matrix.source.in_memory else costs.STORED_BYTE_SECONDS
+    )
 
 
 def _product_seconds(side: Side, flops_per_cell: int) -> float:
     form = side.matrix.form
-    dense_flop = _FLOP_PER_BYTE_OF_PRECISION * side.product_dtype(flops_per_cell).itemsize
+    dense_flop = costs.DENSE_FLOP_SECONDS * side.product_dtype(flops_per_cell).itemsize
     return (
         form.shape[0]
         * form.shape[1]
         * flops_per_cell
-        * (form.density * _SPARSE_FLOP if form.density else dense_flop)
+        * (form.density * costs.SPARSE_FLOP_SECONDS if form.density else dense_flop)
     )
 
 

@@ -19,7 +19,7 @@ from dml.engine import settings
 from dml.engine.budget import steady_budgets
 from dml.engine.checkpoint.digest import Digests, OpaqueError
 from dml.engine.checkpoint.lock import Claim
-from dml.engine.checkpoint.record_store import CheckpointWarning, Shelf
+from dml.engine.checkpoint.record_store import CheckpointWarning, RecordStore
 from dml.engine.checkpoint.sample_tiles import digests_of_corners
 from dml.engine.report import Meter, Reads
 from dml.engine.view import View
@@ -39,7 +39,7 @@ class Checkpoint:
     """The client's side of one job's folder."""
 
     def __init__(self, folder: Target, digests: Digests, meter: Meter) -> None:
-        self._own, self._digests, self._meter = Shelf(folder), digests, meter
+        self._own, self._digests, self._meter = RecordStore(folder), digests, meter
         # Passes of the earlier run that this one has not come to yet.
         self._ahead = {name for name in folder.names() if re.fullmatch(f"[0-9a-f]{{{_KEY_LENGTH}}}", name)}
         self._notes = self._own.get(_NOTES) or {"salt": uuid4().hex, "seeds": [], "limits": {}}
@@ -63,8 +63,8 @@ class Checkpoint:
             seeds.append(drawn)
         return int(seeds[position])
 
-    def shelf_for(self, subject: Any) -> tuple[Shelf, list[ScratchFolder]] | None:
-        """The shelf of the pass that `subject` describes, and the scratch folders that the pass fills.
+    def store_for(self, subject: Any) -> tuple[RecordStore, list[ScratchFolder]] | None:
+        """The store of the pass that `subject` describes, and the scratch folders that the pass fills.
 
         Those are moved to where a rerun finds them. None if the pass cannot be told from others.
         """
@@ -89,15 +89,15 @@ class Checkpoint:
         if self._written != repr(self._notes):
             self._own.save(_NOTES, self._notes)
             self._written = repr(self._notes)
-        shelf = Shelf(self._own.folder / key)
+        store = RecordStore(self._own.folder / key)
         try:
-            shelf.folder.fs.makedirs(shelf.folder.path, exist_ok=True)
+            store.folder.fs.makedirs(store.folder.path, exist_ok=True)
         except OSError as error:
             _warn(f"Cannot add to the checkpoint {self._own.folder}: {error.strerror}. The job goes on.")
             for folder in folders:
                 folder.create()
             return None
-        return shelf, folders
+        return store, folders
 
     def owe(self, folders: list[ScratchFolder], refill: Callable[[], None]) -> None:
         self._owed = [*(debt for debt in self._owed if _in_use(debt[0])), (folders, refill)]

@@ -18,7 +18,7 @@ class CheckpointWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class RecordStore:
     """A folder of named records. Workers get one for each pass."""
 
     folder: Target

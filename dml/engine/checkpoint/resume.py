@@ -12,7 +12,7 @@ import numpy as np
 
 from dml.engine.budget import cluster_for
 from dml.engine.checkpoint.folder import active
-from dml.engine.checkpoint.record_store import Shelf
+from dml.engine.checkpoint.record_store import RecordStore
 from dml.engine.reduction import Failure
 from dml.engine.report import Reads
 from dml.engine.tasks.execute import execute
@@ -62,46 +62,46 @@ def run_pass(plan: Pass, subject: Any, label: str) -> Any:
         return execute(*plan.graph(), label)
     spans = (span for run in plan.runs for region in run for span in region)
     bounds = np.fromiter((bound for span in spans for bound in (span.start, span.stop)), np.int64)
-    found = checkpoint.shelf_for((subject, bounds, np.array([len(run) for run in plan.runs])))
+    found = checkpoint.store_for((subject, bounds, np.array([len(run) for run in plan.runs])))
     if found is None:
         checkpoint.restore_scratch()
         return execute(*plan.graph(), label)
-    shelf, folders = found
-    root, stored = _name(range(len(plan.runs))), set(shelf.folder.names())
+    store, folders = found
+    root, stored = _name(range(len(plan.runs))), set(store.folder.names())
 
     def refill() -> None:
         for folder in folders:
             folder.create()
         again = execute(*plan.graph(), label)
         checkpoint.read_again(again.reads if isinstance(again, Partial) else again)
-        shelf.save(_SCRATCH, [folder.contents() for folder in folders])
+        store.save(_SCRATCH, [folder.contents() for folder in folders])
 
-    if root in stored and (result := shelf.get(root)) is not None:
-        if folders and shelf.get(_SCRATCH) != [folder.contents() for folder in folders]:
+    if root in stored and (result := store.get(root)) is not None:
+        if folders and store.get(_SCRATCH) != [folder.contents() for folder in folders]:
             # Often the passes that read these files are stored too, and then nobody needs them.
             checkpoint.owe(folders, refill)
         return _as_resumed(result)
     if not all(folder.contents() for folder in folders):
-        shelf.forget(stored)
+        store.forget(stored)
         stored = set()
     for folder in folders:
         folder.create()
     checkpoint.restore_scratch()
-    tree = _Tree(plan, shelf, stored)
+    tree = _Tree(plan, store, stored)
     result = execute(tree.graph, tree.add(range(len(plan.runs)), 0)[0], label)
-    if root in (left := set(shelf.folder.names())):
-        shelf.forget(left - {root})
+    if root in (left := set(store.folder.names())):
+        store.forget(left - {root})
     if folders:
-        shelf.save(_SCRATCH, [folder.contents() for folder in folders])
+        store.save(_SCRATCH, [folder.contents() for folder in folders])
     return result
 
 
 class _Tree:
     """The graph of what is left of a pass."""
 
-    def __init__(self, plan: Pass, shelf: Shelf, stored: set[str]) -> None:
+    def __init__(self, plan: Pass, store: RecordStore, stored: set[str]) -> None:
         self.graph = plan.empty_graph()
-        self._plan, self._shelf, self._stored = plan, shelf, stored
+        self._plan, self._store, self._stored = plan, store, stored
         client = cluster_for(plan.source)
         threads = max(sum(client.nthreads().values()) if client else plan.threads, 2)
         affordable = View(plan.source).form.nbytes // max(_READ_PER_STORED * plan.state_bytes, 1)
@@ -111,14 +111,14 @@ class _Tree:
 
     def add(self, tasks: range, depth: int, keep: bool = True) -> tuple[Any, list[str]]:
         """The key of the merged result of `tasks`, and the records that it leaves in this run."""
-        plan, shelf, name = self._plan, self._shelf, _name(tasks)
-        if name in self._stored and shelf.is_intact(name):
+        plan, store, name = self._plan, self._store, _name(tasks)
+        if name in self._stored and store.is_intact(name):
             # It stays until the pass ends: if its worker dies, it is loaded again.
-            return self.graph.call(_Load(shelf, name)), []
+            return self.graph.call(_Load(store, name)), []
         if len(tasks) == 1:
             if not keep:
                 return self.graph.read(plan.fold, plan.runs[tasks.start]), []
-            fold = _Fold(plan.fold, shelf, name, self._steps_a_task, _begun(name) in self._stored)
+            fold = _Fold(plan.fold, store, name, self._steps_a_task, _begun(name) in self._stored)
             return self.graph.read(fold, plan.runs[tasks.start]), [name]
         is_step, half = len(tasks) <= self._tasks_a_step, len(tasks) // 2
         (first, ours), (second, theirs) = (
@@ -126,30 +126,30 @@ class _Tree:
         )
         below = ours + theirs
         if keep and (is_step or depth == 0 or (depth % _LEVELS == 0 and len(below) > 2)):
-            return self.graph.call(_Merge(plan.merge, shelf, name, below), first, second), [name]
+            return self.graph.call(_Merge(plan.merge, store, name, below), first, second), [name]
         return self.graph.call(plan.merge, first, second), below
 
 
 @dataclass
 class _Load:
-    shelf: Shelf
+    store: RecordStore
     name: str
     __name__ = "load"
 
     def __call__(self, _: Any) -> Any:
-        return _as_resumed(self.shelf.load(self.name))
+        return _as_resumed(self.store.load(self.name))
 
 
 @dataclass
 class _Merge:
     merge: Callable[..., Any]
-    shelf: Shelf
+    store: RecordStore
     name: str
     covered: list[str]
     __name__ = "merge"
 
     def __call__(self, job: Any, first: Any, second: Any) -> Any:
-        return _keep(self.shelf, self.name, self.merge(job, first, second), self.covered)
+        return _keep(self.store, self.name, self.merge(job, first, second), self.covered)
 
 
 @dataclass
@@ -157,7 +157,7 @@ class _Fold:
     """A task that is a large share of its pass stores its open states on the way, in `steps`."""
 
     fold: Callable[..., Any]
-    shelf: Shelf
+    store: RecordStore
     name: str
     steps: int
     was_begun: bool
@@ -167,9 +167,9 @@ class _Fold:
     ) -> Any:
         begun = _begun(self.name)
         if not self.was_begun and min(self.steps, len(regions)) == 1:
-            return _keep(self.shelf, self.name, self.fold(job, workspaces, regions, tiles), [])
+            return _keep(self.store, self.name, self.fold(job, workspaces, regions, tiles), [])
         nothing = 0, Partial([None] * len(job.works), Reads())
-        first, earlier = self.shelf.get(begun, nothing) if self.was_begun else nothing
+        first, earlier = self.store.get(begun, nothing) if self.was_begun else nothing
         states, before = _as_resumed(earlier)
         step, left = max(len(regions) // self.steps, 1), regions[first:]
 
@@ -177,15 +177,15 @@ class _Fold:
             if done % step == 0 and done < len(left):
                 so_far = Partial(states, before + reads_of(job.source, left[:done], reading))
                 if not _has_failed(so_far):
-                    self.shelf.save(begun, (first + done, so_far))
+                    self.store.save(begun, (first + done, so_far))
 
         reads = job.fold_into(states, workspaces, left, tiles, store).reads
-        return _keep(self.shelf, self.name, Partial(states, before + reads), [begun])
+        return _keep(self.store, self.name, Partial(states, before + reads), [begun])
 
 
-def _keep(shelf: Shelf, name: str, result: Any, covered: list[str]) -> Any:
+def _keep(store: RecordStore, name: str, result: Any, covered: list[str]) -> Any:
     if not _has_failed(result):
-        shelf.save(name, result, covered)
+        store.save(name, result, covered)
     return result
 
 

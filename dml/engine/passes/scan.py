@@ -6,12 +6,12 @@ from dml.engine.checkpoint.folder import active
 from dml.engine.checkpoint.resume import Pass, run_pass
 from dml.engine.reduction import Work
 from dml.engine.tasks.job import Job, Partial
-from dml.engine.tasks.planner import Layout
+from dml.engine.tasks.planner import PassPlan
 from dml.engine.tasks.workspaces import Workspaces
 from dml.storage.workspace import Workspace
 
 
-def scan(works: Sequence[Work], layout: Layout, label: str, lent: list[Workspace] | None = None) -> Partial:
+def scan(works: Sequence[Work], layout: PassPlan, label: str, lent: list[Workspace] | None = None) -> Partial:
     """The merged state of each work, not yet finished."""
     job = Job(works, layout.axis, layout.slab_lines, ahead=layout.ahead)
     if job.source.in_memory and len(layout.runs) == 1 and active() is None:

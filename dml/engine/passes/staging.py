@@ -8,7 +8,7 @@ from dml.engine.passes.rechunk import Rechunked, rechunk
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
-from dml.engine.tasks.planner import Layout, lay_out
+from dml.engine.tasks.planner import PassPlan, plan_pass
 from dml.engine.view import View
 from dml.storage.dask_array import DaskSource
 from dml.storage.source import Source
@@ -16,7 +16,7 @@ from dml.storage.workspace import Workspace
 
 
 @dataclass
-class Stage:
+class Staging:
     """The stand-in sources of one fit. Each is made once, and kept for the later passes."""
 
     budget: Budget
@@ -27,15 +27,15 @@ class Stage:
     _computed: dict[object, tuple[View, Source]] = field(default_factory=dict)
     _workspaces: list[Workspace] = field(default_factory=list)
 
-    def workspaces_for(self, layout: Layout) -> list[Workspace] | None:
+    def workspaces_for(self, plan: PassPlan) -> list[Workspace] | None:
         """Buffers to keep from pass to pass, where memory is too plentiful for that to matter."""
-        if 8 * layout.memory <= self.budget.limit:
+        if 8 * plan.memory <= self.budget.limit:
             return self._workspaces
         self._workspaces.clear()
         return None
 
-    def place(self, work: Work) -> tuple[Work, Layout]:
-        """The same work on a source whose panels fit, and its layout if it runs alone. Reads nothing."""
+    def place(self, work: Work) -> tuple[Work, PassPlan]:
+        """The same work on a source whose panels fit, and its plan if it runs alone. Reads nothing."""
         view = work.view
         if work.panels is Panels.COLUMNS and view.needs_whole_rows:
             view = View(self._computed_source(view))
@@ -49,7 +49,7 @@ class Stage:
             source = self._copies[source, axis][-1]
         placed = replace(work, view=View(source, view.transforms))
         try:
-            return placed, lay_out([placed], self.budget)
+            return placed, plan_pass([placed], self.budget)
         except MemoryLimitError:
             if axis is None or len(source.edges[1 - axis]) == 2 or isinstance(source, Rechunked):
                 raise
@@ -60,10 +60,10 @@ class Stage:
             return self.place(replace(work, view=View(self._computed_source(head), after)))
         copies = rechunk(source, axis, self.budget)
         placed = replace(work, view=View(copies[-1], view.transforms))
-        layout = lay_out([placed], self.budget)
+        plan = plan_pass([placed], self.budget)
         self._copies[source, axis] = copies
         self.unfilled += copies
-        return placed, layout
+        return placed, plan
 
     def _computed_source(self, view: View) -> Source:
         if signature(view) not in self._computed:

@@ -18,7 +18,7 @@ from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import View
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
-from dml.storage.region import Mosaic, Region
+from dml.storage.region import LoadedRegion, Region
 from dml.storage.source import Source
 
 Grid = tuple[Array, Array]
@@ -86,11 +86,11 @@ class Tiling:
                     cuts[np.searchsorted(cuts, span.start) : np.searchsorted(cuts, span.stop, "right")]
                     for cuts, span in zip(self.edges, region, strict=True)
                 ]
-                mosaic = Mosaic(self.source, region, reading)
+                loaded = LoadedRegion(self.source, region, reading)
                 for spans in product(*map(_spans, inside)):
                     workspaces.stop_if_cancelled()
-                    self.action(mosaic.block(Region(*spans)))
-                del mosaic
+                    self.action(loaded.block(Region(*spans)))
+                del loaded
         return reads_of(self.source, regions, reading)
 
     def add(self, first: Reads, second: Reads) -> Reads:

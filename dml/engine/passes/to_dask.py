@@ -19,7 +19,7 @@ from dml.engine.reduction import Panels, Work
 from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.graph import Graph
 from dml.engine.tasks.job import Job, Partial
-from dml.engine.tasks.planner import REGION_BYTES, Layout, even_parts, lay_out
+from dml.engine.tasks.planner import REGION_BYTES, PassPlan, even_parts, plan_pass
 from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import Reach, Transform, View
 from dml.numerics.arrays import Array, Values
@@ -93,15 +93,15 @@ def to_dask(view: View, names: Array | None = None) -> da.Array:
 def _by_tiles(view: View, budget: Budget, names: Array | None) -> da.Array:
     tile_bytes = math.prod(int(np.diff(edges).max()) for edges in view.source.edges) * view.form.cell_bytes
     work = Work(view, Collect(0), held_bytes=int(2 * max(tile_bytes, min(REGION_BYTES, budget.limit / 8))))
-    layout = lay_out([work], budget)
-    job = _Chunks([work], layout.axis, layout.slab_lines, (), names, ahead=layout.ahead)
-    regions = [region for run in layout.runs for region in run]
+    plan = plan_pass([work], budget)
+    job = _Chunks([work], plan.axis, plan.slab_lines, (), names, ahead=plan.ahead)
+    regions = [region for run in plan.runs for region in run]
     rows, columns = (
         sorted({region[axis] for region in regions}, key=lambda span: span.start) for axis in (0, 1)
     )
     widths = np.diff(_output_edges(view, columns))[:, 0]
     columns = [span for span, width in zip(columns, widths, strict=True) if width]
-    graph, name = Graph(view.source, job, layout.threads), _fresh_name()
+    graph, name = Graph(view.source, job, plan.threads), _fresh_name()
     for i, j in np.ndindex(len(rows), len(columns)):
         graph.read(_Chunks.make, [Region(rows[i], columns[j])], key=(name, i, j))
     return _array(view, graph, name, rows, widths[widths > 0])
@@ -128,7 +128,7 @@ def _by_rows(
     if tile_rows > most_rows:
         work = replace(work, reduction=_CollectRows(0))
     try:
-        layout = lay_out([work], budget)
+        plan = plan_pass([work], budget)
     except MemoryLimitError:
         if isinstance(source, Rechunked) or len(source.edges[1]) == 2 or work.panels is Panels.TILES:
             raise
@@ -138,10 +138,10 @@ def _by_rows(
     if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
         # Several output chunks come from each tile, so the tiles become tasks of their own.
         return to_dask(replace(view, source=DaskSource(to_dask(View(source)))), names)
-    job = _Chunks([work], 0, layout.slab_lines, after, names, ahead=layout.ahead)
-    graph, name = Graph(source, job, layout.threads), _fresh_name()
+    job = _Chunks([work], 0, plan.slab_lines, after, names, ahead=plan.ahead)
+    graph, name = Graph(source, job, plan.threads), _fresh_name()
     rows: list[range] = []
-    for span, runs in _runs_by_rows(layout):
+    for span, runs in _runs_by_rows(plan):
         for part in even_parts(span, most_rows):
             parts = [[region.along(0, part) for region in run] for run in runs]
             key = name, len(rows), 0
@@ -162,9 +162,9 @@ class _CollectRows(Collect):
     panels = Panels.ROWS
 
 
-def _runs_by_rows(layout: Layout) -> list[tuple[range, list[list[Region]]]]:
-    """Each span of rows, with its regions in runs as long as the layout's."""
-    regions, length = (region for run in layout.runs for region in run), len(layout.runs[0])
+def _runs_by_rows(plan: PassPlan) -> list[tuple[range, list[list[Region]]]]:
+    """Each span of rows, with its regions in runs as long as the plan's."""
+    regions, length = (region for run in plan.runs for region in run), len(plan.runs[0])
     panels = ((span, list(group)) for span, group in groupby(regions, key=lambda region: region.rows))
     return [(span, [panel[i : i + length] for i in range(0, len(panel), length)]) for span, panel in panels]
 

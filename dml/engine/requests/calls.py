@@ -9,7 +9,7 @@ import numpy as np
 
 from dml.engine.budget import Budget, local_threads
 from dml.engine.checkpoint.folder import active
-from dml.engine.checkpoint.record_store import Shelf
+from dml.engine.checkpoint.record_store import RecordStore
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Failure, Reduction, merge_states
 from dml.engine.solver import Request, Solver, ask
@@ -59,15 +59,15 @@ def run_calls(request: Request, label: str) -> list[Any] | Failure:
         checkpoint = active()
         if checkpoint is None:
             return _run(calls, request, label)
-        found, shelf = {}, None
-        if (place := checkpoint.shelf_for((calls.function, calls.items))) is not None:
-            shelf = place[0]
-            found = {name: shelf.get(name) for name in shelf.folder.names()}
+        found, store = {}, None
+        if (place := checkpoint.store_for((calls.function, calls.items))) is not None:
+            store = place[0]
+            found = {name: store.get(name) for name in store.folder.names()}
         names = [str(position) for position in range(len(calls.items))]
         left = [(name, item) for name, item in zip(names, calls.items, strict=True) if not found.get(name)]
         if left:
             checkpoint.restore_scratch()
-            rest = replace(calls, function=_Stored(calls.function, shelf), items=left)
+            rest = replace(calls, function=_Stored(calls.function, store), items=left)
             found.update(zip((name for name, _ in left), _run(rest, request, label), strict=True))
         return [found[name][0] for name in names]
     except Exception as error:
@@ -93,12 +93,12 @@ class _Stored:
     """Takes a named item, and stores and gives its result in a list, which tells None from nothing."""
 
     function: Callable[[Any, Workspace], Any]
-    shelf: Shelf | None
+    store: RecordStore | None
 
     def __call__(self, named: tuple[str, Any], workspace: Workspace) -> list[Any]:
         result = [self.function(named[1], workspace)]
-        if self.shelf is not None:
-            self.shelf.save(named[0], result)
+        if self.store is not None:
+            self.store.save(named[0], result)
         return result
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dml.engine.budget import Budget, MemoryLimitError, active_cluster
 from dml.engine.checkpoint.folder import active
 from dml.engine.kept_rows import CollectRows, KeepRows, rows_of
-from dml.engine.passes.staging import Stage
+from dml.engine.passes.staging import Staging
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.reduction import Failure, Reduction, Work
 from dml.engine.report import Meter, Reads
@@ -21,7 +21,7 @@ from dml.engine.signature import signature
 from dml.engine.tasks.execute import execute
 from dml.engine.tasks.graph import Graph
 from dml.engine.tasks.job import Job, Partial
-from dml.engine.tasks.planner import Layout
+from dml.engine.tasks.planner import PassPlan
 from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import Form, View
 from dml.numerics.arrays import Array, Values
@@ -119,15 +119,15 @@ def _call(work: Work, values: Any) -> Any:
         return Failure(error)
 
 
-def place_gathering(work: Work, stage: Stage) -> tuple[Work, Layout]:
-    """As `Stage.place`, counting the gathered rows."""
+def place_gathering(work: Work, staging: Staging) -> tuple[Work, PassPlan]:
+    """As `Staging.place`, counting the gathered rows."""
     gathering = _gathering(work)
     form = KeepRows(gathering.rows()).form(gathering.form)
     # Sparse rows are joined from pieces, and a task that reads a Dask array holds all of its chunks.
     held = form.nbytes * (1 if form.density is None else 2)
     held += work.view.forms[0].nbytes if work.view.source.streamed else 0
     try:
-        return stage.place(replace(work, held_bytes=work.held_bytes + held))
+        return staging.place(replace(work, held_bytes=work.held_bytes + held))
     except MemoryLimitError as error:
         what = f"{gathering.purpose}, with its {form.shape[0]:,} x {form.shape[1]:,} values on one worker,"
         raise MemoryLimitError(what, error.needed, error.limit) from None
@@ -138,7 +138,7 @@ def _gathering(work: Work) -> OnGatheredRows:
     return work.reduction
 
 
-def call_on_gathered(works: Sequence[Work], stage: Stage, meter: Meter, label: str) -> list[Any]:
+def call_on_gathered(works: Sequence[Work], staging: Staging, meter: Meter, label: str) -> list[Any]:
     """The results of works whose reduction is `OnGatheredRows`.
 
     They run side by side on a cluster. Without one they run in turn, each with all the cores: other
@@ -152,16 +152,16 @@ def call_on_gathered(works: Sequence[Work], stage: Stage, meter: Meter, label: s
     cuts = max(math.ceil(2 * slots / len(families)), 1)
     by_source, shipped = defaultdict(list), {}
     for members in families.values():
-        work, layout = place_gathering(members[0][1], stage)
+        work, plan = place_gathering(members[0][1], staging)
         source = work.view.source
         if client and source.in_memory:
             if source not in shipped:
                 shipped[source] = DaskSource(to_dask(View(source)))
             work = replace(work, view=View(shipped[source], work.view.transforms))
         for cut in range(min(cuts, len(members))):
-            by_source[work.view.source].append((work, layout, members[cut::cuts]))
-    while stage.unfilled:
-        meter.reads += stage.unfilled.pop(0).fill(f"{label}: rechunking")
+            by_source[work.view.source].append((work, plan, members[cut::cuts]))
+    while staging.unfilled:
+        meter.reads += staging.unfilled.pop(0).fill(f"{label}: rechunking")
     if (checkpoint := active()) is not None:
         # These results are other libraries' objects, which no checkpoint holds.
         checkpoint.restore_scratch()
@@ -173,15 +173,15 @@ def call_on_gathered(works: Sequence[Work], stage: Stage, meter: Meter, label: s
     return [results[index] for index in range(len(works))]
 
 
-def _run(tasks: list[tuple[Work, Layout, Any]], on_cluster: bool, label: str) -> tuple[list[Any], Reads]:
+def _run(tasks: list[tuple[Work, PassPlan, Any]], on_cluster: bool, label: str) -> tuple[list[Any], Reads]:
     source = tasks[0][0].view.source
     # A function will want a copy or two of its rows.
-    budget, largest = Budget.of(source), max(layout.memory for _, layout, _ in tasks)
+    budget, largest = Budget.of(source), max(plan.memory for _, plan, _ in tasks)
     at_once = max(min(budget.threads, budget.limit // max(2 * largest, 1)), 1) if on_cluster else 1
     calls = _Calls(
         [
-            (Job([work], layout.axis, layout.slab_lines, ahead=layout.ahead), members)
-            for work, layout, members in tasks
+            (Job([work], plan.axis, plan.slab_lines, ahead=plan.ahead), members)
+            for work, plan, members in tasks
         ]
     )
     graph = Graph(source, calls, at_once)
@@ -189,8 +189,8 @@ def _run(tasks: list[tuple[Work, Layout, Any]], on_cluster: bool, label: str) ->
     return execute(graph, graph.tree(_Calls.join, keys), label)
 
 
-def _regions(work: Work, layout: Layout) -> list[Region]:
+def _regions(work: Work, plan: PassPlan) -> list[Region]:
     """The regions that hold a wanted row."""
     rows = _gathering(work).rows()
-    regions = (region for run in layout.runs for region in run)
+    regions = (region for run in plan.runs for region in run)
     return [one for one in regions if np.ptp(np.searchsorted(rows, (one.rows.start, one.rows.stop)))]

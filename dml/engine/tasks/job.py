@@ -15,7 +15,7 @@ from dml.engine.tasks.planner import even_parts
 from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import Transform, View
 from dml.storage.block import Block, NonFiniteError
-from dml.storage.region import Mosaic, Region
+from dml.storage.region import LoadedRegion, Region
 from dml.storage.source import Reading, Source
 
 
@@ -82,11 +82,11 @@ class Job:
         """Add to open `states`, and seal them. `after_region` is told how many regions are done."""
         with workspaces.reading_ahead(delivered, self.source, regions, self.ahead) as reading:
             for done, region in enumerate(regions, 1):
-                mosaic = Mosaic(self.source, region, reading)
+                loaded = LoadedRegion(self.source, region, reading)
                 for span in even_parts(self._clipped(region), self.slab_lines):
                     workspaces.stop_if_cancelled()
-                    self._fold_block(states, mosaic.block(region.along(self.axis, span)))
-                del mosaic
+                    self._fold_block(states, loaded.block(region.along(self.axis, span)))
+                del loaded
                 if after_region is not None:
                     after_region(done, reading)
             for index, work in enumerate(self.works):

@@ -12,6 +12,7 @@ from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
 from dml.engine.tasks.workspaces import READERS_AHEAD
 from dml.engine.view import Form, Reach, View
+from dml.numerics import costs
 from dml.numerics.arrays import Array
 from dml.storage.region import Region
 from dml.storage.source import Source
@@ -19,19 +20,15 @@ from dml.storage.wrappers import tile_bytes
 
 # Small tiles are read in groups of up to this size, so that Python's overhead vanishes.
 REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000
-# About 100 ms of work, against the 2 ms that a task costs.
-_TASK_BYTES = 48_000_000
 # Enough for a thread to take 600 MB a second from a store that answers in 50 ms.
 _AHEAD_BYTES = 32_000_000
-# Making, sending and merging a state costs as much as reading as many bytes.
-_READ_PER_STATE = 16
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
 _SLAB_BYTES = 24_000_000, 128_000_000
 _FEWEST_TASKS, MOST_TASKS = 8, 4096
 
 
 @dataclass(frozen=True)
-class Layout:
+class PassPlan:
     """It follows from shapes and settings alone, so a rerun adds the same numbers in the same order."""
 
     # A task loads the regions of one run in turn.
@@ -45,7 +42,7 @@ class Layout:
     ahead: int = 0
 
 
-def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
+def plan_pass(works: Sequence[Work], budget: Budget) -> PassPlan:
     """Plan one pass for `works`, which have one source and do not need both rows and columns.
 
     Under pressure it gives up the number of tasks, then large slabs, then threads. A cluster gives up
@@ -94,7 +91,7 @@ def lay_out(works: Sequence[Work], budget: Budget) -> Layout:
             if needed <= budget.limit:
                 cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
                 runs = [regions[start:stop] for start, stop in pairwise(cuts)]
-                return Layout(runs, axis, slab_lines, busy, needed, ahead)
+                return PassPlan(runs, axis, slab_lines, busy, needed, ahead)
     height, width = (int(np.diff(edges).max()) for edges in source.edges)
     raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
 
@@ -110,7 +107,7 @@ def _held_by_transforms(works: Sequence[Work]) -> int:
 
 def most_tasks(form: Form) -> int:
     """About how many tasks a pass has at most."""
-    return int(np.clip(2 * form.nbytes / _TASK_BYTES, _FEWEST_TASKS, MOST_TASKS))
+    return int(np.clip(2 * form.nbytes / costs.TASK_BYTES, _FEWEST_TASKS, MOST_TASKS))
 
 
 def _ahead_bytes(source: Source, loaded: float, squeeze: int) -> int:
@@ -132,7 +129,9 @@ def _task_counts(source: Source, regions: int, loaded: float, states: int, threa
     if source.streamed:
         return [regions]
     # On a worker, each task waits one round trip for its first chunks.
-    worthwhile = regions * loaded / max((1 + source.is_remote) * _TASK_BYTES, _READ_PER_STATE * states)
+    worthwhile = (
+        regions * loaded / max((1 + source.is_remote) * costs.TASK_BYTES, costs.STATE_BYTE_COST * states)
+    )
     # A multiple of four keeps the usual numbers of threads busy to the end.
     tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), MOST_TASKS)
     tasks = regions if regions < 1.5 * tasks else tasks

@@ -8,11 +8,9 @@ import numpy as np
 from dml.engine.view import Form
 from dml.linear_model._logistic.log_loss import Curvature, LossAt, Structure
 from dml.linear_model._logistic.problem import Problem
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 
-# Costs are in multiplications of a float32 Gram. These are for one cell of a pass, and for one call.
-_STORED_CELL, _MEMORY_CELL, _SCORE_CELL, _SPARSE_CELL, _SCORE = 1100, 200, 55, 600, 5000
-_SPARSE_PRODUCT, _SPARSE_GRAM_CELL, _FACTORING, _CALL = 100, 2000, 3, 5e6
 # A Hessian may cost this many passes at first, and twice as many after each `_PATIENCE` iterations.
 _FIRST_ALLOWANCE, _PATIENCE = 16, 8
 # A Newton step divides the distance to the minimum by about the number of rows for each unknown.
@@ -32,10 +30,14 @@ class Costs:
 
     @property
     def of_pass(self) -> float:
-        cell: float = (_STORED_CELL if self.stored else _MEMORY_CELL) + _SCORE_CELL * self.problem.scores
+        cell: float = (
+            costs.STORED_CELL_COST if self.stored else costs.MEMORY_CELL_COST
+        ) + costs.DENSE_SCORE_COST * self.problem.scores
         if self.form.density is not None:
-            cell = self.form.density * (cell + _SPARSE_CELL * self.problem.scores)
-        return 10 * _CALL + self.problem.rows * (cell * self.width + _SCORE * self.problem.scores)
+            cell = self.form.density * (cell + costs.SPARSE_SCORE_COST * self.problem.scores)
+        return 10 * costs.CALL_COST + self.problem.rows * (
+            cell * self.width + costs.ROW_LOSS_COST * self.problem.scores
+        )
 
     def structure(self, iteration: int) -> Structure:
         """The richest that fits in memory, and that slow progress so far has paid for."""
@@ -58,9 +60,9 @@ class Costs:
     def of_hessian(self, structure: Structure) -> float:
         grams, (count, size) = structure.grams(self.problem.classes), self._blocks(structure)
         products = min(self.rows(structure), grams * self.problem.rows) * self._of_row
-        each = _CALL + 300 * self.problem.rows
-        each += 0 if self.form.density is None else _SPARSE_GRAM_CELL * self.width**2
-        return products + grams * each + _FACTORING * count * size**3
+        each = costs.CALL_COST + 300 * self.problem.rows
+        each += 0 if self.form.density is None else costs.SPARSE_GRAM_CELL_COST * self.width**2
+        return products + grams * each + costs.CHOLESKY_COST * count * size**3
 
     def curvature(self, structure: Structure, variance: float, effort: float, precise: bool) -> Curvature:
         """`variance` is the expected weighted sum of p (1 - p); `effort` multiplies the number of rows."""
@@ -84,9 +86,9 @@ class Costs:
     @property
     def _of_row(self) -> float:
         if self.form.density is None:
-            return self.width * (self.width + _MEMORY_CELL)
+            return self.width * (self.width + costs.MEMORY_CELL_COST)
         entries = 1 + self.form.density * self.width
-        return entries * (_SPARSE_PRODUCT * entries + 2 * _SPARSE_CELL)
+        return entries * (costs.SPARSE_PRODUCT_COST * entries + 2 * costs.SPARSE_SCORE_COST)
 
     def _blocks(self, structure: Structure) -> tuple[int, int]:
         scores = self.problem.scores

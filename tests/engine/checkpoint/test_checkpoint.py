@@ -300,7 +300,7 @@ def test_a_full_disk_costs_only_the_checkpoint(path, folder):
 
 
 def test_the_same_job_twice_at_once(path, folder):
-    save, models = shelf.Shelf.save, []
+    save, models = shelf.RecordStore.save, []
 
     def meanwhile(own, name, *rest):
         save(own, name, *rest)
@@ -308,7 +308,7 @@ def test_the_same_job_twice_at_once(path, folder):
             models.append(None)
             models[0] = ridge(path)()
 
-    with mock.patch.object(shelf.Shelf, "save", meanwhile):
+    with mock.patch.object(shelf.RecordStore, "save", meanwhile):
         models.append(finish(ridge(path))[0])
     np.testing.assert_array_equal(models[0].coef_, models[1].coef_)
     assert not os.listdir(folder)

@@ -6,7 +6,7 @@ import pytest
 import dml
 from dml.engine.budget import Budget
 from dml.engine.solver import Request
-from dml.engine.tasks.planner import lay_out
+from dml.engine.tasks.planner import plan_pass
 from dml.engine.view import Transform
 from dml.reductions.moments import ColumnMoments
 
@@ -31,7 +31,7 @@ class Costly(Transform):
 
 def layout(*steps, budget=ROOMY):
     matrix = dml.open(np.broadcast_to(0.0, (40_000, 100)))
-    return lay_out([Request(matrix.then(step), ColumnMoments()).work for step in steps], budget)
+    return plan_pass([Request(matrix.then(step), ColumnMoments()).work for step in steps], budget)
 
 
 def test_what_equal_transforms_hold_is_counted_once():

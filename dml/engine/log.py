@@ -1,0 +1,13 @@
+"""Say which routes a job takes and rejects, through the logger "dml". `dml -v` prints it."""
+
+import logging
+
+log = logging.getLogger("dml")
+
+
+def log_taken(subject: str, route: str, reason: object) -> None:
+    log.info("%s takes %s: %s", subject, route, reason)
+
+
+def log_rejected(subject: str, route: str, reason: object) -> None:
+    log.info("%s rejects %s: %s", subject, route, reason)

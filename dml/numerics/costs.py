@@ -1,0 +1,35 @@
+"""What the machine's basic operations cost. Every choice between routes is made from this table.
+
+The figures are rough, for one core of an x86 server, and only their ratios matter. They are constants and
+not measured at run time, because a plan that followed the clock would not give the same bits twice.
+A wrong figure makes dml choose a slower route, never a less accurate one.
+"""
+
+# In seconds: for PCA and the SVD.
+STORED_BYTE_SECONDS = 1.2e-9  # Reading and decoding one byte of a store.
+MEMORY_BYTE_SECONDS = 0.3e-9  # Shifting and copying one byte of an array in memory.
+DENSE_FLOP_SECONDS = 2.8e-12  # One operation of a BLAS product, for each byte of its precision.
+SPARSE_FLOP_SECONDS = 3e-10  # One operation of a sparse product.
+EIGH_SECONDS = 1.2e-10  # Times n**3: the leading eigenpairs of a symmetric n x n matrix.
+PASS_SECONDS = 5e-3  # Planning and starting a pass, however small.
+
+# In multiplications of a dense float64 factorisation: for ridge regression on sparse data.
+MEMORY_ENTRY_COST = 100  # One sparse entry in a pass over memory.
+STORED_ENTRY_COST = 1000  # One sparse entry in a pass over a store.
+PASS_COST = 3e7  # Planning and starting a pass.
+SINGULAR_VALUES_FACTOR = 8  # Least squares, which also finds the singular values, over a Cholesky solve.
+
+# In multiplications of a float32 Gram: for logistic regression.
+STORED_CELL_COST = 1100  # Reading one cell of a store.
+MEMORY_CELL_COST = 200  # Reading one cell in memory.
+DENSE_SCORE_COST = 55  # A dense cell's part in one class's score and gradient.
+SPARSE_SCORE_COST = 600  # What a sparse entry adds to that.
+ROW_LOSS_COST = 5000  # The loss of one row's score, with its exponential and logarithm.
+SPARSE_PRODUCT_COST = 100  # One multiplication of a sparse Gram.
+SPARSE_GRAM_CELL_COST = 2000  # Making one cell of a sparse Gram's result dense.
+CHOLESKY_COST = 3  # Times n**3: factoring an n x n Hessian.
+CALL_COST = 5e6  # One call from Python into a kernel, with its buffers.
+
+# In bytes read: for cutting a pass into tasks.
+TASK_BYTES = 48_000_000  # What a task should read: about 100 ms of work, against the 2 ms that a task costs.
+STATE_BYTE_COST = 16  # Making, sending and merging one byte of a state.
