@@ -24,13 +24,13 @@ def correlations(products: Products) -> Array:
 
 def strongest(values: Array, columns: Array, count: int) -> Strongest:
     """Of equals, the lowest column comes first. Rounding makes equal columns equal wherever they lie."""
-    columns, weakness = np.broadcast_to(columns, values.shape), -np.abs(values).round(12)
+    columns, sort_keys = np.broadcast_to(columns, values.shape), -np.abs(values).round(12)
     count = min(count, values.shape[1])
-    cuts = np.partition(weakness, count - 1, axis=1)[:, count - 1]
+    cuts = np.partition(sort_keys, count - 1, axis=1)[:, count - 1]
     order = np.empty((len(values), count), np.intp)
     for row, cut in enumerate(cuts):
-        close = np.flatnonzero(weakness[row] <= cut)
-        order[row] = close[np.lexsort((columns[row, close], weakness[row, close]))[:count]]
+        close = np.flatnonzero(sort_keys[row] <= cut)
+        order[row] = close[np.lexsort((columns[row, close], sort_keys[row, close]))[:count]]
     return np.take_along_axis(values, order, 1), np.take_along_axis(columns, order, 1)
 
 

@@ -85,10 +85,12 @@ def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
     weights = np.array([group.weight for group in groups])
     means = np.array([group.shift - groups[0].shift + group.offset for group in groups])
     between = weights @ (means - weights @ means / weights.sum()) ** 2
-    freedom = len(groups) - 1, _effective_rows(sample, X) - len(groups)
+    degrees_of_freedom = len(groups) - 1, _effective_rows(sample, X) - len(groups)
     with np.errstate(divide="ignore", invalid="ignore"):
-        scores = between / sum(group.squares for group in groups) * freedom[1] / freedom[0]
-    return scores, fdtrc(*freedom, scores)
+        scores = (
+            between / sum(group.squares for group in groups) * degrees_of_freedom[1] / degrees_of_freedom[0]
+        )
+    return scores, fdtrc(*degrees_of_freedom, scores)
 
 
 def _effective_rows(sample: Sample, X: Matrix) -> float:
@@ -107,12 +109,12 @@ def _regression(
     target = centred_targets(y, sample.weights(slice(0, len(y))), center)
     row_tiles = len(X.source.edges[0]) > 2
     products, squares = (yield from ask(X, ColumnProducts(target.values, sample, row_tiles))).about(center)
-    freedom = _effective_rows(sample, X) - 1 - center
+    degrees_of_freedom = _effective_rows(sample, X) - 1 - center
     with np.errstate(divide="ignore", invalid="ignore"):
-        shared = np.minimum((products[0] / np.sqrt(squares) / np.sqrt(target.squares)) ** 2, 1.0)
-        scores = np.where(squares > 0, shared / (1 - shared) * freedom, np.nan)
-    chances = fdtrc(1, freedom, scores)
-    return (np.nan_to_num(scores), np.nan_to_num(chances, nan=1.0)) if force_finite else (scores, chances)
+        r_squared = np.minimum((products[0] / np.sqrt(squares) / np.sqrt(target.squares)) ** 2, 1.0)
+        scores = np.where(squares > 0, r_squared / (1 - r_squared) * degrees_of_freedom, np.nan)
+    p_values = fdtrc(1, degrees_of_freedom, scores)
+    return (np.nan_to_num(scores), np.nan_to_num(p_values, nan=1.0)) if force_finite else (scores, p_values)
 
 
 def _information(

@@ -141,8 +141,8 @@ def _plain_targets(y: Any, X: Matrix) -> Array | None:
 
 def _by_panels(function: Callable[..., Any], X: Matrix, y: Array | None, sample: Sample) -> Solver[Scores]:
     statistic = _PanelScores(function, None if y is None else y[rows_in(X, sample)])
-    scores, chances = (yield from ask(X, WholeColumns(statistic, 2, sample))).T
-    return scores.copy(), None if np.isnan(chances).all() else chances.copy()
+    scores, p_values = (yield from ask(X, WholeColumns(statistic, 2, sample))).T
+    return scores.copy(), None if np.isnan(p_values).all() else p_values.copy()
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,7 +110,7 @@ def _solve(
     basis: LandmarkBasis, raw: RawValues, alphas: Array, moments: RegressionMoments
 ) -> tuple[Array | None, bool]:
     # A ridge as large as the rounding keeps the system definite, and its effect measures that of rounding.
-    jitter = raw.rounding * moments.energy[: moments.n_features]
+    jitter = raw.rounding * moments.sum_of_squares[: moments.n_features]
     coef = np.empty(moments.cross.shape)
     for alpha in np.unique(alphas).tolist():
         targets = alphas == alpha

@@ -10,10 +10,10 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.linear_model._lasso.column_groups import ColumnGroups
-from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._lasso.sparse_fit import DescentSettings
 from dml.linear_model._lasso.tall import TallLasso
 from dml.linear_model._lasso.wide import WideLasso
-from dml.linear_model._ridge.iterative import IterationFirst, LargeRidge
+from dml.linear_model._ridge.iterative import IterationFirst, IterativeRidge
 from dml.linear_model._ridge.tall import TallRidge
 from dml.linear_model._ridge.wide import WideRidge
 from dml.linear_model._shared.route import Route
@@ -41,7 +41,7 @@ def ridge_routes(
     (rows, width), density = X.shape, X.form.density
     problem = X, y, sample, centre
     direct = TallRidge(*problem, unpenalised) if width <= max(rows, _FEW_COLUMNS) else WideRidge(*problem)
-    large = LargeRidge(*problem, tol, max_iter)
+    large = IterativeRidge(*problem, tol, max_iter)
     if density is None:
         return [direct, large]
     entry = costs.MEMORY_ENTRY_COST if X.source.in_memory else costs.STORED_ENTRY_COST
@@ -53,10 +53,10 @@ def ridge_routes(
 
 
 def lasso_routes(
-    X: Matrix, y: Array, sample: Sample, centre: bool, groups: ColumnGroups, how: Descent
+    X: Matrix, y: Array, sample: Sample, centre: bool, groups: ColumnGroups, settings: DescentSettings
 ) -> list[Route]:
     """From the best to the leanest."""
-    (rows, width), problem = X.shape, (X, y, sample, centre, groups, how)
+    (rows, width), problem = X.shape, (X, y, sample, centre, groups, settings)
     tall = width <= max(rows, _FEW_COLUMNS)
     if tall and X.form.density is not None and width > _FEW_SPARSE_COLUMNS:
         emptier = X.source.in_memory and width > _CELLS_PER_ENTRY * X.form.density * rows
@@ -66,7 +66,9 @@ def lasso_routes(
 
 def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
     """The first route that fits, with its folds in lockstep or else in turn. Reads nothing."""
-    options = [replace(route, crowd=crowd) for route in routes for crowd in sorted({1 + folds, 1})[::-1]]
+    options = [
+        replace(route, fit_count=fit_count) for route in routes for fit_count in sorted({1 + folds, 1})[::-1]
+    ]
     for route in options[:-1]:
         with suppress(MemoryLimitError):
             return _planned(route, models, folds)

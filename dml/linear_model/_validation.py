@@ -26,8 +26,8 @@ class Validation:
 
     def __init__(self, route: Route, splits: Iterable[tuple[Sample, Sample]]) -> None:
         self._route = route
-        self._folds = [_Fold(route, *split) for split in splits]
-        self._in_lockstep = route.crowd > 1 and not isinstance(route, WideRidge)
+        self._folds = [_ValidationFold(route, *split) for split in splits]
+        self._in_lockstep = route.fit_count > 1 and not isinstance(route, WideRidge)
 
     @property
     def converged(self) -> bool:
@@ -46,7 +46,7 @@ class Validation:
         return np.array(errors)
 
 
-class _Fold:
+class _ValidationFold:
     def __init__(self, whole: Route, train: Sample, test: Sample) -> None:
         self._whole, self._train, self._test = whole, train, test
         self._route = whole.on(train)

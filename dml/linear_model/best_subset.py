@@ -9,7 +9,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.greedy_path import Stop
+from dml.linear_model._greedy.path import Stop
 from dml.linear_model._greedy.subsets import best_subsets, path_through
 from dml.linear_model._greedy.tall import from_factor
 from dml.linear_model._shared.regression_moments import RegressionSide

@@ -11,7 +11,7 @@ from dml.engine.drive import drive
 from dml.engine.solver import Solver
 from dml.linear_model._choice import choose, lasso_routes
 from dml.linear_model._lasso.column_groups import ColumnGroups
-from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._lasso.sparse_fit import DescentSettings
 from dml.linear_model._shared.route import Models
 from dml.linear_model.penalised import check_iteration, warn_not_converged
 from dml.linear_model.sparse_penalty import alpha_grid, grid_size, net_penalties
@@ -42,9 +42,9 @@ def enet_path(
     check_number(l1_ratio, "l1_ratio", most=1)
     check_flag(fit_intercept, "fit_intercept")
     check_flag(positive, "positive")
-    how, matrix = Descent(positive, *check_iteration(tol, max_iter)), as_matrix(X)
+    settings, matrix = DescentSettings(positive, *check_iteration(tol, max_iter)), as_matrix(X)
     problem = matrix, as_numbers(y, matrix), as_sample(sample_weight, matrix), fit_intercept
-    routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), how)
+    routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), settings)
     route = choose(routes, grid_size(alphas, eps, np.array([l1_ratio]))).route
 
     def solve() -> Solver[tuple[Array, Models]]:
@@ -52,7 +52,7 @@ def enet_path(
         grid = alpha_grid(alphas, eps, l1_ratio, route)
         return grid, (yield from route.fit(net_penalties(grid, l1_ratio, route)))
 
-    grid, models = drive(solve(), matrix, label="Path", job=(problem, alphas, eps, l1_ratio, how))
+    grid, models = drive(solve(), matrix, label="GreedyPath", job=(problem, alphas, eps, l1_ratio, settings))
     if not models.converged:
         warn_not_converged("Some of the path")
     coefs = np.zeros((matrix.shape[1], len(grid)), result_dtype(matrix.dtype))

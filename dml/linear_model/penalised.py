@@ -40,7 +40,7 @@ class PenalisedRegressor(LinearRegressor):
     def _finish(self, route: Route, penalties: Penalties) -> Solver[Fitted]:
         """Fit one model, and set the attributes."""
         models = yield from route.fit(penalties)
-        self._set_coefficients(*models.spread(route.X.shape[1]), route.X, route.y)
+        self._set_coefficients(*models.over_all_columns(route.X.shape[1]), route.X, route.y)
         if self._flattens_one_target and route.target_count == 1:
             self.coef_ = self.coef_.ravel()
         self._set_details(models, route)

@@ -15,7 +15,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.greedy_path import Path, Rule, Stop
+from dml.linear_model._greedy.path import GreedyPath, Rule, Stop
 from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model.selecting import SelectingRegressor, reported
@@ -40,7 +40,7 @@ class _Pursuit(MultiOutputMixin, SelectingRegressor):
         return Stop(X.shape[1], X.shape[1], max(self.tol, np.finfo(float).tiny))
 
     @abstractmethod
-    def _check_end(self, path: Path, stop: Stop) -> None:
+    def _check_end(self, path: GreedyPath, stop: Stop) -> None:
         """Warn of a path that did not end as asked."""
 
     def _problems(self, X: Matrix, y: Array, sample: Sample) -> list[GreedyProblem]:
@@ -118,7 +118,7 @@ class OrthogonalMatchingPursuit(_Pursuit):
         self.criterion = criterion
         self.fit_intercept = fit_intercept
 
-    def _check_end(self, path: Path, stop: Stop) -> None:
+    def _check_end(self, path: GreedyPath, stop: Stop) -> None:
         self._warn_if_short(stop, len(path))
 
 
@@ -165,7 +165,7 @@ class MatchingPursuit(_Pursuit):
             check_number(self.max_iter, "max_iter", least=1, integer=True)
         return replace(stop, steps=self.max_iter or max(_STEPS_PER_COLUMN * min(stop.size, X.shape[0]), 1000))
 
-    def _check_end(self, path: Path, stop: Stop) -> None:
+    def _check_end(self, path: GreedyPath, stop: Stop) -> None:
         if len(path) < stop.steps:
             self._warn_if_short(stop, len(path.columns))
         elif path.last_rss > stop.rss > 0 or (self.max_iter is None and len(path.columns) < stop.size):

@@ -12,7 +12,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.greedy_path import Rule, Stop
+from dml.linear_model._greedy.path import Rule, Stop
 from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.tall import select_tall

@@ -12,7 +12,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._choice import lasso_routes, ridge_routes
 from dml.linear_model._lasso.column_groups import ColumnGroups
-from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._lasso.sparse_fit import DescentSettings
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.linear_model._validation import Validation
 from dml.linear_model.penalised import (
@@ -33,7 +33,7 @@ def _routes(model: Any, X: Matrix, y: Array, sample: Sample, alphas: Array, posi
     tol, max_iter = check_iteration(model.tol, _MAX_ITER if model.max_iter is None else model.max_iter)
     if positive:
         groups = ColumnGroups.singletons(X.shape[1])
-        return lasso_routes(X, y, sample, model.fit_intercept, groups, Descent(True, tol, max_iter))
+        return lasso_routes(X, y, sample, model.fit_intercept, groups, DescentSettings(True, tol, max_iter))
     return ridge_routes(X, y, sample, model.fit_intercept, not alphas.all(), tol, max_iter)
 
 

@@ -12,7 +12,7 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample, are_counts
-from dml.linear_model._greedy.greedy_path import Criterion, Path, Stop
+from dml.linear_model._greedy.path import Criterion, GreedyPath, Stop
 from dml.linear_model._greedy.problem import Selection
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
@@ -68,7 +68,7 @@ class SelectingRegressor(LinearRegressor, Transformer):
             criterion, most = "ebic", most if size or count > width else min(most, sparse_size(count, width))
         return Stop(most, most, criterion=Criterion(criterion, count, weight, width, self.fit_intercept))
 
-    def _set_paths(self, paths: Sequence[Path], stop: Stop, X: Matrix, y: Array) -> None:
+    def _set_paths(self, paths: Sequence[GreedyPath], stop: Stop, X: Matrix, y: Array) -> None:
         """From one path for each target, of which `stop` chooses the start."""
         kept = [path.first(stop.chosen(path)) for path in paths]
         coefficients = [path.coefficients() for path in kept]

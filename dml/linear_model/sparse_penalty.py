@@ -13,7 +13,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._choice import lasso_routes, ridge_routes
 from dml.linear_model._lasso.column_groups import ColumnGroups
-from dml.linear_model._lasso.sparse_fit import Descent
+from dml.linear_model._lasso.sparse_fit import DescentSettings
 from dml.linear_model._lasso.tall import SparseRoute
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.linear_model._validation import Validation
@@ -42,8 +42,8 @@ class SparseRegressor(PenalisedRegressor):
 
     def _routes(self, X: Matrix, y: Array, sample: Sample) -> list[Route]:
         check_flag(self.positive, "positive")
-        how = Descent(self.positive, *check_iteration(self.tol, self.max_iter))
-        return lasso_routes(X, y, sample, self.fit_intercept, self._groups(X.shape[1]), how)
+        settings = DescentSettings(self.positive, *check_iteration(self.tol, self.max_iter))
+        return lasso_routes(X, y, sample, self.fit_intercept, self._groups(X.shape[1]), settings)
 
     def _set_details(self, models: Models, route: Route) -> None:
         iterations, gaps = models.iterations[0].tolist(), models.gaps[0] / route.weight

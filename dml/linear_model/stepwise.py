@@ -11,7 +11,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.greedy_path import Path, Rule
+from dml.linear_model._greedy.path import GreedyPath, Rule
 from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.subsets import backward_order, path_through
@@ -21,7 +21,7 @@ from dml.numerics.arrays import Array
 from dml.solvers.precision import Precision
 
 # The cross-product, its factor, and the copies that the elimination works on.
-_BACKWARD_SQUARES = 8
+_BACKWARD_GRAMS = 8
 
 
 class StepwiseRegression(SelectingRegressor):
@@ -80,9 +80,9 @@ class StepwiseRegression(SelectingRegressor):
             selections = yield from GreedyPlan.of([problem]).solve([problem])
             path, fitted = selections[0].path, reported(selections)
         else:
-            problem.side.needs(_BACKWARD_SQUARES, Precision.FLOAT64)
+            problem.side.needs(_BACKWARD_GRAMS, Precision.FLOAT64)
 
-            def eliminate(factor: Array, origin: Array) -> Path:
+            def eliminate(factor: Array, origin: Array) -> GreedyPath:
                 return path_through(factor, backward_order(factor)[: problem.stop.size], origin)
 
             path, solver, error = yield from from_factor(problem.side, eliminate)
@@ -95,5 +95,5 @@ class StepwiseRegression(SelectingRegressor):
         problem = self._problem(X, np.zeros(X.shape[0]), ALL_ROWS)
         if self.direction == "forward":
             return GreedyPlan.of([problem]).summary
-        copies, memory = problem.side.needs(_BACKWARD_SQUARES, Precision.FLOAT64)
+        copies, memory = problem.side.needs(_BACKWARD_GRAMS, Precision.FLOAT64)
         return Plan("gram", 1 + copies, memory)

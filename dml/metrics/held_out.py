@@ -17,7 +17,7 @@ from dml.engine.reduction import Reduction
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Reach, Transform
-from dml.metrics.regression import spread_of
+from dml.metrics.regression import total_sum_of_squares
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
@@ -61,8 +61,8 @@ class HeldOut:
         return self.y.codes[self.rows] if isinstance(self.y, Labels) else self.targets
 
     @cached_property
-    def spread(self) -> Array:
-        return spread_of(self.targets, self.weights)
+    def total_squares(self) -> Array:
+        return total_sum_of_squares(self.targets, self.weights)
 
     def reduce(self, view: Matrix, reduction: Reduction[Result]) -> Solver[Result]:
         """`reduction` over these rows of a view of `X`, numbered from zero."""

@@ -26,10 +26,10 @@ def r2_score(
 ) -> Any:
     """The share of the variance that is explained. Shapes are (n_samples,) or (n_samples, n_targets)."""
     truth, weights, (squares, _) = _errors(y_true, y_pred, sample_weight)
-    spread = spread_of(truth, weights)
+    total_squares = total_sum_of_squares(truth, weights)
     if isinstance(multioutput, str) and multioutput == "variance_weighted":
-        multioutput = spread if spread.any() else "uniform_average"
-    return _averaged(explained(squares, spread, len(truth), force_finite), multioutput)
+        multioutput = total_squares if total_squares.any() else "uniform_average"
+    return _averaged(explained(squares, total_squares, len(truth), force_finite), multioutput)
 
 
 def mean_squared_error(
@@ -53,21 +53,21 @@ def mean_absolute_error(
     return _averaged(_mean_errors(y_true, y_pred, sample_weight)[1], multioutput)
 
 
-def spread_of(truth: Array, weights: Array | None) -> Array:
+def total_sum_of_squares(truth: Array, weights: Array | None) -> Array:
     """Each target's weighted sum of squares about its mean: exactly zero for a constant."""
     shifted = (truth - truth[0]).reshape(len(truth), -1)
     squares = np.square(shifted - np.average(shifted, axis=0, weights=weights))
     return squares.sum(axis=0) if weights is None else weights @ squares
 
 
-def explained(squares: Array, spread: Array, rows: int, force_finite: bool = True) -> Array:
+def explained(squares: Array, total_squares: Array, rows: int, force_finite: bool = True) -> Array:
     """R² of each target."""
     if rows < 2:
         warnings.warn("R² is not defined for fewer than two rows", UndefinedMetricWarning, stacklevel=3)
-        return np.full(len(spread), np.nan)
+        return np.full(len(total_squares), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
-        shares = 1 - squares / spread
-    return np.where(spread == 0, squares == 0, shares) if force_finite else shares
+        shares = 1 - squares / total_squares
+    return np.where(total_squares == 0, squares == 0, shares) if force_finite else shares
 
 
 def row_weights(sample_weight: Any, length: int) -> Array | None:

@@ -10,14 +10,14 @@ from sklearn.utils.metaestimators import available_if
 from dml.numerics.arrays import Array
 
 
-class _Wanted(Exception):
+class _MethodCalled(Exception):
     """Carries the name of the method that a scorer called."""
 
 
 def _replayed(name: str) -> Any:
     def method(self: "_Replay", X: Any) -> Array:
         if self.response is None:
-            raise _Wanted(name)
+            raise _MethodCalled(name)
         return self.response
 
     method.__name__ = name
@@ -51,7 +51,7 @@ def can_replay(scorer: Any) -> bool:
 def wanted_method(scorer: Any, model: Any) -> str:
     try:
         scorer(_Replay(model, None), None, None)
-    except _Wanted as wanted:
+    except _MethodCalled as wanted:
         return wanted.args[0]
     raise TypeError(f"{scorer!r} asks for no predictions")
 

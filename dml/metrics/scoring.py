@@ -28,7 +28,7 @@ from dml.transforms.foreign_method import as_foreign_input
 from dml.transforms.rows import select_rows
 
 _OF_SQUARES: dict[str, Callable[[Array, HeldOut], Array]] = {
-    "r2": lambda squares, held: explained(squares, held.spread, len(held.rows)),
+    "r2": lambda squares, held: explained(squares, held.total_squares, len(held.rows)),
     "neg_mean_squared_error": lambda squares, held: -squares / held.weight,
     "neg_root_mean_squared_error": lambda squares, held: -np.sqrt(squares / held.weight),
 }
@@ -148,7 +148,7 @@ def _class_score(name: str, model: Any, X: Matrix, held: HeldOut) -> Solver[Any]
 
 
 @dataclass(frozen=True, eq=False)
-class _Call:
+class _ScorerCall:
     scorer: Any
     estimator: Any
     targets: Array | None
@@ -168,7 +168,7 @@ class _Call:
 def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
     """A function of (estimator, X, y) gets the rows in memory if they fit, and otherwise a lazy view."""
     X = held.X
-    call = _Call(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
+    call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
     if isinstance(estimator, Foreign) or len(held.rows) * X.shape[1] * X.form.cell_bytes < held.limit / 4:
         return (yield from ask(X, OnGatheredRows(held.sample, call, X.form, "Calling the scorer")))
     return call.on(select_rows(X, held.rows))

@@ -14,8 +14,8 @@ from dml.engine.passes.rechunk import Rechunked
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.linear_model import OrthogonalMatchingPursuit, OrthogonalMatchingPursuitCV
-from dml.linear_model._greedy.greedy_path import Rule, Stop
 from dml.linear_model._greedy.large import select_large
+from dml.linear_model._greedy.path import Rule, Stop
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.tall import select_tall
 from dml.linear_model._greedy.wide import select_wide

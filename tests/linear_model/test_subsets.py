@@ -59,7 +59,7 @@ def test_best_subsets_equal_exhaustive_search(seed, rows, collinear):
 @pytest.mark.parametrize("model", [StepwiseRegression(direction="backward"), BestSubsetRegression()])
 @pytest.mark.parametrize("noise", [0, 0.3])
 def test_thirty_two_columns_with_copies_and_constants_give_the_support(model, noise, monkeypatch):
-    monkeypatch.setattr(subsets, "_TURNS_FOR_EVERY_SIZE", 1)
+    monkeypatch.setattr(subsets, "_BATCHES_FOR_EVERY_SIZE", 1)
     X, y, true = sparse_problem(2000, 29, 6, noise=noise)
     X = np.column_stack([X, X[:, true[0]], np.ones(2000), X[:, true[1]]])
     assert sorted(model.fit(X, y).selected_) == sorted(true)
@@ -72,11 +72,11 @@ def test_thirty_two_columns_with_copies_and_constants_give_the_support(model, no
 def test_a_long_search_still_settles_the_subset_that_it_selects(size, seed, monkeypatch):
     X, y = correlated(25, 14, seed)
     whole = BestSubsetRegression(size).fit(X, y)
-    monkeypatch.setattr(subsets, "_NODES_A_TURN", 1)
-    monkeypatch.setattr(subsets, "_TURNS_FOR_EVERY_SIZE", 1)
+    monkeypatch.setattr(subsets, "_NODES_PER_BATCH", 1)
+    monkeypatch.setattr(subsets, "_BATCHES_FOR_EVERY_SIZE", 1)
     hurried = BestSubsetRegression(size).fit(X, y)
     assert (hurried.selected_.tolist(), hurried.subsets_) == (whole.selected_.tolist(), None)
-    monkeypatch.setattr(subsets, "_MOST_TURNS", 2)
+    monkeypatch.setattr(subsets, "_MOST_BATCHES", 2)
     with pytest.raises(ValueError, match="not settled after 2 branches"):
         hurried.fit(X, y)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dml.linear_model import penalised
 from dml.linear_model._lasso.wide import WideLasso
-from dml.linear_model._ridge.iterative import LargeRidge
+from dml.linear_model._ridge.iterative import IterativeRidge
 
 
 def regression(rows, columns, seed=0, targets=None):
@@ -26,7 +26,7 @@ def iterate_only(monkeypatch):
     """Leave only the solvers for data whose cross-products do not fit."""
 
     def choose(routes, *arguments, original=penalised.choose):
-        assert isinstance(routes[-1], LargeRidge | WideLasso)
+        assert isinstance(routes[-1], IterativeRidge | WideLasso)
         return original(routes[-1:], *arguments)
 
     monkeypatch.setattr(penalised, "choose", choose)

@@ -11,9 +11,9 @@ import numpy as np
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver, ask
-from dml.linear_model._greedy.greedy_path import Path
-from dml.linear_model._greedy.greedy_walks import GramWalk
+from dml.linear_model._greedy.path import GreedyPath
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._greedy.selectors import CholeskySelector
 from dml.linear_model._greedy.tall import held_out_errors, select_tall
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import centred_targets
@@ -54,20 +54,22 @@ def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     target = centred_targets(problem.response, problem.weights, centre)
     products = yield from ask(X, ColumnProducts(target.values, problem.sample))
     (cross,), squares = products.about(centre)
-    means, path = products.moments.mean, Path(problem.rule, target.means[0], target.squares[0])
-    walk = GramWalk(path, cross, squares, means * centre, EPS64)
-    walk.advance(problem.stop)
-    while walk.wanted is not None:
-        columns = np.union1d(np.argsort(-walk.scores(), kind="stable")[: batch - 1], [walk.wanted])
-        walk.rows, walk.wanted = {}, None
+    means, path = products.moments.mean, GreedyPath(problem.rule, target.means[0], target.squares[0])
+    selector = CholeskySelector(path, cross, squares, means * centre, EPS64)
+    selector.advance(problem.stop)
+    while selector.missing_row is not None:
+        columns = np.union1d(
+            np.argsort(-selector.scores(), kind="stable")[: batch - 1], [selector.missing_row]
+        )
+        selector.rows, selector.missing_row = {}, None
         (summed,) = yield [rows_request(X, columns, len(path), problem.sample)]
         rows = summed.total
         if not centre:
             rows = add_outer(rows.copy(), summed.moments.weight * means[columns], means)
-        walk.rows = dict(zip(columns.tolist(), rows, strict=True))
+        selector.rows = dict(zip(columns.tolist(), rows, strict=True))
         del summed, rows
-        walk.advance(problem.stop)
-    del walk
+        selector.advance(problem.stop)
+    del selector
     chosen = np.sort(path.columns)
     if not _well_conditioned(path):
         return (yield from _again_among(problem, chosen))
@@ -78,7 +80,7 @@ def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     return Selection(path, SOLVER, held_out_errors=errors)
 
 
-def _well_conditioned(path: Path) -> bool:
+def _well_conditioned(path: GreedyPath) -> bool:
     shares = [step.overlaps[-1] ** 2 / (step.overlaps @ step.overlaps) for step in path.steps]
     return not shares or min(*shares, path.last_rss / path.total) > _WELL_CONDITIONED
 

@@ -13,7 +13,7 @@ from dml.engine.report import Plan
 from dml.engine.solver import Solver, together
 from dml.linear_model._greedy import large as greedy_large
 from dml.linear_model._greedy import wide as greedy_wide
-from dml.linear_model._greedy.greedy_path import PATIENCE, Rule
+from dml.linear_model._greedy.path import PATIENCE, Rule
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
 from dml.linear_model._greedy.tall import select_tall
 from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
@@ -23,7 +23,7 @@ _MOST_LOOKAHEAD = 128
 _LEAST_LOOKAHEAD = 8
 _MOST_GRAM_ROWS = 256
 # The cross-products that one tall problem holds: its own, and one of held-out rows.
-_SQUARES = 2
+_GRAMS_PER_SAMPLE = 2
 # The dense `coef_`, and the float64 copy that it is made from.
 _COEFFICIENT_BYTES = 17
 
@@ -38,7 +38,7 @@ class GreedyPlan:
     lookahead: int = 0
     most_steps: int = 0
     # The number of problems, which share the memory.
-    crowd: int = 1
+    problem_count: int = 1
 
     @staticmethod
     def of(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
@@ -51,20 +51,23 @@ class GreedyPlan:
 
     @staticmethod
     def _of_passes(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
-        problem, crowd = problems[-1], len(problems)
+        problem, problem_count = problems[-1], len(problems)
         rows, width = problem.X.shape
         if rows >= width:
             with suppress(MemoryLimitError):
                 samples = len({id(problem.sample) for problem in problems})
-                copies, memory = problem.side.needs(2 + _SQUARES * samples)
+                copies, memory = problem.side.needs(2 + _GRAMS_PER_SAMPLE * samples)
                 return GreedyPlan(Plan("gram", 1 + copies, memory))
         try:
-            wide = _wide_plan(problem, crowd)
+            wide = _wide_plan(problem, problem_count)
         except MemoryLimitError:
-            return GreedyPlan(_large_plan(problem, crowd)[1], crowd=crowd)
+            return GreedyPlan(_large_plan(problem, problem_count)[1], problem_count=problem_count)
         with suppress(MemoryLimitError):
-            if rows >= width and (large := _large_plan(problem, crowd)[1]).passes < wide.summary.passes:
-                return GreedyPlan(large, crowd=crowd)
+            if (
+                rows >= width
+                and (large := _large_plan(problem, problem_count)[1]).passes < wide.summary.passes
+            ):
+                return GreedyPlan(large, problem_count=problem_count)
         return wide
 
     def solve(self, problems: Sequence[GreedyProblem]) -> Solver[list[Selection]]:
@@ -77,7 +80,7 @@ class GreedyPlan:
             found = yield from greedy_wide.select_wide(problem, self.search, self.lookahead, self.most_steps)
             if found is not None:
                 return found
-        return (yield from greedy_large.select_large(problem, _large_plan(problem, self.crowd)[0]))
+        return (yield from greedy_large.select_large(problem, _large_plan(problem, self.problem_count)[0]))
 
 
 def _expected_steps(problem: GreedyProblem) -> int:
@@ -86,28 +89,32 @@ def _expected_steps(problem: GreedyProblem) -> int:
     return max(min(stop.steps, 2 * PATIENCE) if open_ended else stop.steps, 1)
 
 
-def _wide_plan(problem: GreedyProblem, crowd: int) -> GreedyPlan:
+def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:
     X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
     rows, width = X.shape
     keep = candidate_count(X, budget)
-    lookahead = min(max(budget.limit // (256 * rows * crowd), _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD, steps + 1)
+    lookahead = min(
+        max(budget.limit // (256 * rows * problem_count), _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD, steps + 1
+    )
     # Between scans, one problem at a time holds the candidates in float64, beside the stored ones.
-    between = 3 * 8 * rows * (keep + crowd * lookahead) // 2
-    held = crowd * greedy_wide.walk_bytes(rows, steps, lookahead)
+    between = 3 * 8 * rows * (keep + problem_count * lookahead) // 2
+    held = problem_count * greedy_wide.selector_bytes(rows, steps, lookahead)
     budget.require(max(2 * held, held + between), f"Holding {steps:,} columns of {rows:,} rows")
     vectors = lookahead + steps * (problem.rule is Rule.FORWARD)
-    search = ColumnSearch.planned(X, crowd * vectors, held, keep)
+    search = ColumnSearch.planned(X, problem_count * vectors, held, keep)
     scans = 1 if keep == width else min(2 + math.ceil(steps / lookahead), steps)
     summary = Plan(greedy_wide.SOLVER, search.passes(scans), max(search.memory, held + between))
-    most_steps = budget.limit // (2 * crowd * rows * greedy_wide.STEP_BYTES)
-    return GreedyPlan(summary, search, lookahead, most_steps, crowd)
+    most_steps = budget.limit // (2 * problem_count * rows * greedy_wide.STEP_BYTES)
+    return GreedyPlan(summary, search, lookahead, most_steps, problem_count)
 
 
-def _large_plan(problem: GreedyProblem, crowd: int) -> tuple[int, Plan]:
+def _large_plan(problem: GreedyProblem, problem_count: int) -> tuple[int, Plan]:
     """How many rows of the Gram each pass brings, and the plan."""
     X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
-    batch = int(np.clip(budget.limit // (192 * X.shape[1] * crowd), 1, min(_MOST_GRAM_ROWS, X.shape[1])))
-    copies, memory = estimate(greedy_large.rows_request(X, np.arange(batch), crowd * steps), budget)
+    batch = int(
+        np.clip(budget.limit // (192 * X.shape[1] * problem_count), 1, min(_MOST_GRAM_ROWS, X.shape[1]))
+    )
+    copies, memory = estimate(greedy_large.rows_request(X, np.arange(batch), problem_count * steps), budget)
     return batch, Plan(
-        greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), min(crowd * memory, budget.limit)
+        greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), min(problem_count * memory, budget.limit)
     )

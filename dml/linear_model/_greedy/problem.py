@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
-from dml.linear_model._greedy.greedy_path import Path, Rule, Stop
+from dml.linear_model._greedy.path import GreedyPath, Rule, Stop
 from dml.linear_model._shared.regression_moments import RegressionSide
 from dml.numerics.arrays import Array
 
@@ -41,7 +41,7 @@ class GreedyProblem:
 
 
 class Selection(NamedTuple):
-    path: Path
+    path: GreedyPath
     solver: str
     # A bound on the relative error of the coefficients, where it comes from a cross-product.
     error: float | None = None

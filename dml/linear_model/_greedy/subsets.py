@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from dml.linear_model._greedy.greedy_path import NEGLIGIBLE, Path, Rule, Step, Stop
-from dml.linear_model._greedy.greedy_walks import ColumnWalk
+from dml.linear_model._greedy.path import NEGLIGIBLE, GreedyPath, GreedyStep, Rule, Stop
+from dml.linear_model._greedy.selectors import QRSelector
 from dml.linear_model._shared.column_scores import DEPENDENT, TIE
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
 # The search returns to Python this often, so that Ctrl-C works.
-_NODES_A_TURN = 2**20
+_NODES_PER_BATCH = 2**20
 # A few seconds for the sizes that were not asked for; and in all, the whole tree of 30 columns.
-_TURNS_FOR_EVERY_SIZE, _MOST_TURNS = 8, 2**29 // _NODES_A_TURN + 1
+_BATCHES_FOR_EVERY_SIZE, _MOST_BATCHES = 8, 2**29 // _NODES_PER_BATCH + 1
 
 
 def _triangle(factor: Array, columns: Array) -> Array:
@@ -25,16 +25,16 @@ def _triangle(factor: Array, columns: Array) -> Array:
     return triangle
 
 
-def path_through(factor: Array, columns: Array, origin: Array) -> Path:
+def path_through(factor: Array, columns: Array, origin: Array) -> GreedyPath:
     """The fits as independent `columns` enter in turn. `origin` holds the means of `[X y]`."""
     triangle = _triangle(factor, columns)
     gains = triangle[:, -1]
     rss = np.cumsum(gains[::-1] ** 2)[::-1]
     steps = [
-        Step(column, origin[column], triangle[: t + 1, t], gains[t], rss[t + 1])
+        GreedyStep(column, origin[column], triangle[: t + 1, t], gains[t], rss[t + 1])
         for t, column in enumerate(columns.tolist())
     ]
-    return Path(Rule.FORWARD, origin[-1], rss[0], steps)
+    return GreedyPath(Rule.FORWARD, origin[-1], rss[0], steps)
 
 
 def _independent_columns(factor: Array) -> Array:
@@ -43,9 +43,9 @@ def _independent_columns(factor: Array) -> Array:
     columns = np.flatnonzero(squares)
     if (np.diag(_triangle(factor, columns))[:-1] ** 2 > DEPENDENT * squares[columns]).all():
         return columns
-    walk = ColumnWalk(Rule.ORTHOGONAL, factor[:, -1])
-    walk.offer(np.arange(len(squares)), factor[:, :-1].T)
-    return np.array([j for j in columns.tolist() if walk.enter(j, even_if_useless=True)], np.intp)
+    selector = QRSelector(Rule.ORTHOGONAL, factor[:, -1])
+    selector.set_candidates(np.arange(len(squares)), factor[:, :-1].T)
+    return np.array([j for j in columns.tolist() if selector.enter(j, even_if_useless=True)], np.intp)
 
 
 def backward_order(factor: Array) -> Array:
@@ -64,12 +64,12 @@ def backward_order(factor: Array) -> Array:
         losses = np.abs(live @ gains[:count]) / lengths
         equal = np.flatnonzero(losses <= max(losses.min() * (1 + TIE), negligible))
         leaving, last = equal[np.argmax(columns[equal])], count - 1
-        mirror = live[leaving] / lengths[leaving]
-        mirror[last] += np.copysign(1.0, mirror[last])
-        mirror *= np.sqrt(2) / np.linalg.norm(mirror)
+        reflector = live[leaving] / lengths[leaving]
+        reflector[last] += np.copysign(1.0, reflector[last])
+        reflector *= np.sqrt(2) / np.linalg.norm(reflector)
         live[leaving], columns[[leaving, last]] = live[last], columns[[last, leaving]]
-        live -= np.outer(live @ mirror, mirror)
-        gains[:count] -= (gains[:count] @ mirror) * mirror
+        live -= np.outer(live @ reflector, reflector)
+        gains[:count] -= (gains[:count] @ reflector) * reflector
     return columns
 
 
@@ -95,21 +95,23 @@ def best_subsets(factor: Array, stop: Stop) -> Subsets:
     bits, places = np.zeros(triangles.shape[:2], np.int64), np.zeros((2, len(triangles)), np.int64)
     triangles[0] = _triangle(factor / np.where(lengths > 0, lengths, 1.0), order)
     bits[0, :-1] = 1 << order.astype(np.int64)
-    ceilings, depth, turns = np.full(largest + 1, np.inf), 0 if largest else -1, 0
+    ceilings, depth, batches = np.full(largest + 1, np.inf), 0 if largest else -1, 0
     while depth >= 0:
-        if turns == _MOST_TURNS:
+        if batches == _MOST_BATCHES:
             raise ValueError(
-                f"The best subset is not settled after {turns * _NODES_A_TURN:,} branches, because too many "
-                "fit almost equally well; select fewer columns, or use StepwiseRegression"
+                f"The best subset is not settled after {batches * _NODES_PER_BATCH:,} branches, because "
+                "too many fit almost equally well; select fewer columns, or use StepwiseRegression"
             )
-        if turns >= _TURNS_FOR_EVERY_SIZE:
+        if batches >= _BATCHES_FOR_EVERY_SIZE:
             ceilings = _worth_finding(rss[: largest + 1], stop)
-        depth, largest = _search(triangles, bits, places, rss, masks, ceilings, depth, largest, _NODES_A_TURN)
-        turns += 1
+        depth, largest = _search(
+            triangles, bits, places, rss, masks, ceilings, depth, largest, _NODES_PER_BATCH
+        )
+        batches += 1
     columns, rss = np.arange(factor.shape[1] - 1), rss[: largest + 1] * lengths[-1] ** 2
     subsets = [columns[(mask >> columns) & 1 == 1] for mask in masks[: largest + 1]]
     chosen = largest if stop.criterion is None else np.argmin(stop.criterion.values(rss, np.arange(len(rss))))
-    return Subsets(subsets, rss, int(chosen), turns <= _TURNS_FOR_EVERY_SIZE)
+    return Subsets(subsets, rss, int(chosen), batches <= _BATCHES_FOR_EVERY_SIZE)
 
 
 def _worth_finding(rss: Array, stop: Stop) -> Array:

@@ -9,9 +9,9 @@ import numpy as np
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
-from dml.linear_model._greedy.greedy_path import Path
-from dml.linear_model._greedy.greedy_walks import ColumnWalk, GramWalk
+from dml.linear_model._greedy.path import GreedyPath
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._greedy.selectors import CholeskySelector, QRSelector
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
 from dml.numerics.arrays import Array
 from dml.numerics.definite import cholesky
@@ -47,7 +47,7 @@ def select_tall(problem: GreedyProblem, allow_float32: bool = True) -> Solver[Se
     return selection._replace(held_out_errors=errors)
 
 
-def held_out_errors(path: Path, X: Matrix, y: Array, held_out: Sample) -> Solver[Array]:
+def held_out_errors(path: GreedyPath, X: Matrix, y: Array, held_out: Sample) -> Solver[Array]:
     """Each model's mean squared error, where `X` has just the path's columns, in increasing order."""
     score = partial(_mean_squared_errors, path, np.argsort(np.argsort(path.columns)), 0)
     return (yield from from_moments(RegressionSide.of(X, y, held_out), score, EXACT_PRECISIONS))[0]
@@ -80,36 +80,40 @@ def _select(problem: GreedyProblem, moments: RegressionMoments) -> tuple[Selecti
     width, origin, stop = moments.n_features, moments.origin, problem.stop
     target = width + problem.target
     if moments.factor is not None:
-        on_factor = ColumnWalk(problem.rule, moments.factor[:, target])
-        on_factor.offer(np.arange(width), moments.factor[:, :width].T)
+        on_factor = QRSelector(problem.rule, moments.factor[:, target])
+        on_factor.set_candidates(np.arange(width), moments.factor[:, :width].T)
         on_factor.advance(stop)
         steps = [step._replace(mean=origin[step.column]) for step in on_factor.path.steps]
-        return Selection(Path(problem.rule, origin[target], on_factor.path.total, steps), "tsqr"), True
-    squares, energy = np.diag(moments.whole), moments.energy
-    rounding = _ONE_PRODUCT * moments.rounding * np.max(energy / np.where(squares > 0, squares, np.inf))
-    path = Path(problem.rule, origin[target], squares[target])
-    walk = GramWalk(path, moments.cross[:, problem.target], squares[:width], origin, rounding)
-    walk.rows = moments.gram
-    walk.advance(stop)
+        return Selection(GreedyPath(problem.rule, origin[target], on_factor.path.total, steps), "tsqr"), True
+    squares, sum_of_squares = np.diag(moments.whole), moments.sum_of_squares
+    rounding = (
+        _ONE_PRODUCT * moments.rounding * np.max(sum_of_squares / np.where(squares > 0, squares, np.inf))
+    )
+    path = GreedyPath(problem.rule, origin[target], squares[target])
+    selector = CholeskySelector(path, moments.cross[:, problem.target], squares[:width], origin, rounding)
+    selector.rows = moments.gram
+    selector.advance(stop)
     kept = path.first(stop.chosen(path))
     error, rss = moments.coefficient_error(kept.columns), path.rss
-    bounds = moments.rounding * (energy[path.columns] @ path.coefficients() ** 2 + energy[target] + rss)
+    bounds = moments.rounding * (
+        sum_of_squares[path.columns] @ path.coefficients() ** 2 + sum_of_squares[target] + rss
+    )
     lost = bounds > _RSS_TOLERANCES[moments.precision] * rss
     # An exact fit with just the number of columns asked for decides nothing more.
     lost[-1] &= len(path) < stop.steps or stop.criterion is not None or moments.precision is Precision.FLOAT32
     # A path that ended early also chose not to go on.
     choices = len(kept) + (stop.criterion is None and not stop.reached(path))
-    in_doubt = walk.sure_steps < choices and (problem.exact_order or walk.sure_steps == len(path))
+    in_doubt = selector.sure_steps < choices and (problem.exact_order or selector.sure_steps == len(path))
     accurate = error <= moments.tolerance and not lost.any() and not in_doubt
-    return Selection(path, "gram", error, walk.sure_steps), accurate
+    return Selection(path, "gram", error, selector.sure_steps), accurate
 
 
 def _mean_squared_errors(
-    path: Path, columns: Array, target: int, moments: RegressionMoments
+    path: GreedyPath, columns: Array, target: int, moments: RegressionMoments
 ) -> tuple[Array, bool]:
-    coefficients, spread = path.coefficients(), np.zeros((moments.n_features, len(path) + 1))
-    spread[columns] = coefficients
-    errors, bounds = moments.squared_errors(spread, path.intercepts(coefficients), target)
+    coefficients, padded = path.coefficients(), np.zeros((moments.n_features, len(path) + 1))
+    padded[columns] = coefficients
+    errors, bounds = moments.squared_errors(padded, path.intercepts(coefficients), target)
     exact = moments.factor is not None
     return errors / moments.weight, exact or bool(
         (bounds <= _RSS_TOLERANCES[moments.precision] * errors).all()

@@ -8,11 +8,11 @@ winner enters instead. So the path is exactly the greedy one, and every scan gai
 import numpy as np
 
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.greedy_path import Stop
-from dml.linear_model._greedy.greedy_walks import ColumnWalk
+from dml.linear_model._greedy.path import Stop
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
+from dml.linear_model._greedy.selectors import QRSelector
 from dml.linear_model._shared.column_search import ColumnSearch
-from dml.linear_model._shared.top_columns import Found
+from dml.linear_model._shared.top_columns import BestColumns
 from dml.numerics.arrays import Array
 
 SOLVER = "speculate-and-verify"
@@ -20,7 +20,7 @@ SOLVER = "speculate-and-verify"
 STEP_BYTES = 20
 
 
-def walk_bytes(rows: int, steps: int, lookahead: int) -> int:
+def selector_bytes(rows: int, steps: int, lookahead: int) -> int:
     """The steps taken, the residuals to verify, and a few vectors."""
     return rows * (STEP_BYTES * steps + 8 * lookahead + 48)
 
@@ -30,47 +30,47 @@ def select_wide(
 ) -> Solver[Selection | None]:
     """Each scan verifies up to `lookahead` steps. None if the path outgrows `most_steps`."""
     stop, (rows, width) = problem.stop, problem.X.shape
-    walk = ColumnWalk(problem.rule, problem.response, problem.weights, problem.centre)
+    selector = QRSelector(problem.rule, problem.response, problem.weights, problem.centre)
     verified = 0
     # The first scan also checks X, so it is made even if no step can be taken.
     unread = True
-    while unread or verified < len(walk.path) or not stop.reached(walk.path):
-        if len(walk.path) > most_steps:
+    while unread or verified < len(selector.path) or not stop.reached(selector.path):
+        if len(selector.path) > most_steps:
             return None
-        end = len(walk.path) + (unread or not stop.reached(walk.path))
-        held = walk_bytes(rows, len(walk.path), end - verified)
-        found = yield from search.find(walk.probe(verified, end), held)
+        end = len(selector.path) + (unread or not stop.reached(selector.path))
+        held = selector_bytes(rows, len(selector.path), end - verified)
+        found = yield from search.find(selector.query(verified, end), held)
         unread, complete = False, len(found.columns) == width
-        walk.offer(found.columns, found.values, rough=not complete)
-        if not _verify(walk, stop, found, verified):
+        selector.set_candidates(found.columns, found.values, rough=not complete)
+        if not _verify(selector, stop, found, verified):
             break
-        verified = len(walk.path)
-        walk.advance(stop, np.inf if complete else verified + lookahead - 1)
+        verified = len(selector.path)
+        selector.advance(stop, np.inf if complete else verified + lookahead - 1)
         if complete:
             break
-        walk.withdraw()
+        selector.drop_candidates()
         del found
-    return Selection(walk.path, SOLVER, held_out_errors=_held_out_errors(problem, walk))
+    return Selection(selector.path, SOLVER, held_out_errors=_held_out_errors(problem, selector))
 
 
-def _verify(walk: ColumnWalk, stop: Stop, found: Found, start: int) -> bool:
+def _verify(selector: QRSelector, stop: Stop, found: BestColumns, start: int) -> bool:
     """Leave only true steps on the path. False if it is known to end there."""
     for position, winner in enumerate(found.winners.tolist(), start):
-        if position < len(walk.path) and winner in (-1, walk.path.steps[position].column):
+        if position < len(selector.path) and winner in (-1, selector.path.steps[position].column):
             continue
-        walk.go_back(position)
-        going_on = winner >= 0 and not stop.reached(walk.path)
-        return going_on and stop.admits(walk.path, winner) and walk.enter(winner)
+        selector.go_back(position)
+        going_on = winner >= 0 and not stop.reached(selector.path)
+        return going_on and stop.admits(selector.path, winner) and selector.enter(winner)
     return True
 
 
-def _held_out_errors(problem: GreedyProblem, walk: ColumnWalk) -> Array | None:
+def _held_out_errors(problem: GreedyProblem, selector: QRSelector) -> Array | None:
     if problem.held_out is None:
         return None
     weights = problem.held_out.weights(slice(0, len(problem.y)))
     weights = np.ones(len(problem.y)) if weights is None else weights
-    rows, path = np.flatnonzero(weights), walk.path
-    values = np.array([walk.stored[column][rows] for column in path.entered]).reshape(-1, len(rows))
+    rows, path = np.flatnonzero(weights), selector.path
+    values = np.array([selector.stored[column][rows] for column in path.entered]).reshape(-1, len(rows))
     residuals = path.coefficients().T @ (values - path.means[:, None])
     residuals -= problem.response[rows] - path.target_mean
     return residuals**2 @ (weights[rows] / weights.sum())

@@ -49,6 +49,6 @@ class ColumnGroups:
             return np.abs(values)
         return np.sqrt(np.add.reduceat(values[..., self.order] ** 2, self.starts[:-1], axis=-1))
 
-    def pulls(self, slopes: Array, positive: bool) -> Array:
+    def dual_norms(self, correlations: Array, positive: bool) -> Array:
         """The least penalty that holds each group at zero, given `X'r` along the last axis."""
-        return self.lengths(np.maximum(slopes, 0) if positive else slopes) / self.weights
+        return self.lengths(np.maximum(correlations, 0) if positive else correlations) / self.weights

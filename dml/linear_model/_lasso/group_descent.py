@@ -16,29 +16,31 @@ _HISTORY = 6
 
 @kernel
 def _violation(
-    slope: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
+    correlation: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
 ) -> float:
-    """How far one group is from its optimality condition. `slope` is `c - G b`."""
+    """How far one group is from its optimality condition. `correlation` is `c - G b`."""
     length = total = 0.0
     for j in range(start, stop):
         length += coef[j] * coef[j]
-    pull = l2 + l1 / math.sqrt(length) if length > 0 else 0.0
+    shrinkage = l2 + l1 / math.sqrt(length) if length > 0 else 0.0
     for j in range(start, stop):
-        total += (slope[j] - pull * coef[j]) ** 2
+        total += (correlation[j] - shrinkage * coef[j]) ** 2
     if length > 0:
         return math.sqrt(total)
-    return (slope[start] if positive else math.sqrt(total)) - l1
+    return (correlation[start] if positive else math.sqrt(total)) - l1
 
 
 @kernel
 def _update(
-    gram: Array, slope: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
+    gram: Array, correlation: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
 ) -> None:
     """Minimise over one group exactly."""
     size = 0.0
     for j in range(start, stop):
-        size += (slope[j] + gram[j, j] * coef[j]) ** 2
-    dropped = math.sqrt(size) <= l1 or (positive and slope[start] + gram[start, start] * coef[start] < 0)
+        size += (correlation[j] + gram[j, j] * coef[j]) ** 2
+    dropped = math.sqrt(size) <= l1 or (
+        positive and correlation[start] + gram[start, start] * coef[start] < 0
+    )
     length = 0.0
     if not dropped and stop - start > 1:
         # Newton's method on the group's new length. The reciprocal norm is concave, so it never overshoots.
@@ -46,7 +48,7 @@ def _update(
             value = derivative = 0.0
             for j in range(start, stop):
                 scale = (gram[j, j] + l2) * length + l1
-                term = ((slope[j] + gram[j, j] * coef[j]) / scale) ** 2
+                term = ((correlation[j] + gram[j, j] * coef[j]) / scale) ** 2
                 value += term
                 derivative += term * (gram[j, j] + l2) / scale
             step = value * (math.sqrt(value) - 1) / derivative
@@ -54,7 +56,7 @@ def _update(
             if not step > 1e-15 * length:
                 break
     for j in range(start, stop):
-        target, curvature, new = slope[j] + gram[j, j] * coef[j], gram[j, j] + l2, 0.0
+        target, curvature, new = correlation[j] + gram[j, j] * coef[j], gram[j, j] + l2, 0.0
         if not dropped and gram[j, j] > 0:
             if stop - start > 1:
                 new = target * length / (curvature * length + l1)
@@ -62,12 +64,14 @@ def _update(
                 new = math.copysign(abs(target) - l1, target) / curvature
         change, coef[j] = new - coef[j], new
         if change != 0:
-            for i in range(len(slope)):
-                slope[i] -= change * gram[j, i]
+            for i in range(len(correlation)):
+                correlation[i] -= change * gram[j, i]
 
 
 @kernel
-def _extrapolate(coefs: Array, slopes: Array, starts: Array, l1: Array, l2: float, positive: bool) -> bool:
+def _extrapolate(
+    coefs: Array, correlations: Array, starts: Array, l1: Array, l2: float, positive: bool
+) -> bool:
     """Write into row 0 the mixture of the iterates whose step is shortest. Say if it beats the last."""
     count, size = _HISTORY - 1, coefs.shape[1]
     system = np.zeros((count, count + 1))
@@ -76,7 +80,7 @@ def _extrapolate(coefs: Array, slopes: Array, starts: Array, l1: Array, l2: floa
             total = 0.0
             for j in range(size):
                 # The change of slope gives each coordinate its own units.
-                total -= (coefs[a + 1, j] - coefs[a, j]) * (slopes[b + 1, j] - slopes[b, j])
+                total -= (coefs[a + 1, j] - coefs[a, j]) * (correlations[b + 1, j] - correlations[b, j])
             system[a, b] = total
         system[a, a] *= 1 + 1e-10
         system[a, count] = 1.0
@@ -89,12 +93,12 @@ def _extrapolate(coefs: Array, slopes: Array, starts: Array, l1: Array, l2: floa
     for a in range(count):
         total += system[a, count] / system[a, a]
     for j in range(size):
-        coefs[0, j] = slopes[0, j] = 0.0
+        coefs[0, j] = correlations[0, j] = 0.0
     for a in range(count):
         share = system[a, count] / system[a, a] / total
         for j in range(size):
             coefs[0, j] += share * coefs[a + 1, j]
-            slopes[0, j] += share * slopes[a + 1, j]
+            correlations[0, j] += share * correlations[a + 1, j]
     rise = 0.0
     for g in range(len(l1)):
         new = old = 0.0
@@ -103,7 +107,7 @@ def _extrapolate(coefs: Array, slopes: Array, starts: Array, l1: Array, l2: floa
                 return False
             new += coefs[0, j] ** 2
             old += coefs[count, j] ** 2
-            rise -= (coefs[0, j] - coefs[count, j]) * (slopes[0, j] + slopes[count, j]) / 2
+            rise -= (coefs[0, j] - coefs[count, j]) * (correlations[0, j] + correlations[count, j]) / 2
         rise += l1[g] * (math.sqrt(new) - math.sqrt(old)) + l2 * (new - old) / 2
     return rise < 0
 
@@ -111,7 +115,7 @@ def _extrapolate(coefs: Array, slopes: Array, starts: Array, l1: Array, l2: floa
 @kernel
 def _sweep(
     gram: Array,
-    slope: Array,
+    correlation: Array,
     coef: Array,
     starts: Array,
     l1: Array,
@@ -121,23 +125,27 @@ def _sweep(
     most: int,
 ) -> int:
     """Sweep until no group's violation is above half of `allowed`, at most `most` times; return the count."""
-    coefs, slopes = np.zeros((_HISTORY, len(coef))), np.zeros((_HISTORY, len(coef)))
+    coefs, correlations = np.zeros((_HISTORY, len(coef))), np.zeros((_HISTORY, len(coef)))
     for done in range(most):
         settled = True
         for g in range(len(l1)):
-            violation = _violation(slope, coef, starts[g], starts[g + 1], l1[g], l2, positive)
+            violation = _violation(correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
             if violation > 0:
                 settled = settled and 2 * violation <= allowed[g]
-                _update(gram, slope, coef, starts[g], starts[g + 1], l1[g], l2, positive)
+                _update(gram, correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
         if settled:
             return done + 1
         row = done % _HISTORY
         for j in range(len(coef)):
-            coefs[row, j], slopes[row, j] = coef[j], slope[j]
+            coefs[row, j], correlations[row, j] = coef[j], correlation[j]
         # A plain sweep always comes last, because only it leaves exact zeros.
-        if row == _HISTORY - 1 and done + 1 < most and _extrapolate(coefs, slopes, starts, l1, l2, positive):
+        if (
+            row == _HISTORY - 1
+            and done + 1 < most
+            and _extrapolate(coefs, correlations, starts, l1, l2, positive)
+        ):
             for j in range(len(coef)):
-                coef[j], slope[j] = coefs[0, j], slopes[0, j]
+                coef[j], correlation[j] = coefs[0, j], correlations[0, j]
     return most
 
 
@@ -159,24 +167,24 @@ def descend(
     `gram` may have more rows and columns than `coef` has entries. Returns the sweeps made, and success.
     """
     size, groups, done = len(coef), len(l1), 0
-    slope, allowed, active = np.zeros(size), np.zeros(groups), np.zeros(groups, np.int64)
+    correlation, allowed, active = np.zeros(size), np.zeros(groups), np.zeros(groups, np.int64)
     while True:
-        reach = target_length
+        magnitude = target_length
         for j in range(size):
-            slope[j] = cross[j]
+            correlation[j] = cross[j]
         for j in range(size):
             if coef[j] != 0:
-                reach += abs(coef[j]) * math.sqrt(gram[j, j])
+                magnitude += abs(coef[j]) * math.sqrt(gram[j, j])
                 for i in range(size):
-                    slope[i] -= coef[j] * gram[j, i]
+                    correlation[i] -= coef[j] * gram[j, i]
         count, width, optimal = 0, 0, True
         for g in range(groups):
             squares, used = 0.0, False
             for j in range(starts[g], starts[g + 1]):
                 squares += max(gram[j, j], 0.0)
                 used = used or coef[j] != 0
-            allowed[g] = tol * l1[g] + 1e-14 * math.sqrt(squares) * reach
-            violation = _violation(slope, coef, starts[g], starts[g + 1], l1[g], l2, positive)
+            allowed[g] = tol * l1[g] + 1e-14 * math.sqrt(squares) * magnitude
+            violation = _violation(correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
             optimal = optimal and (violation <= allowed[g] or squares == 0)
             if used or violation > 0:
                 active[count] = g
@@ -185,7 +193,7 @@ def descend(
         if optimal or done >= most:
             return done, optimal
         if 2 * width > size:
-            done += _sweep(gram, slope, coef, starts, l1, l2, positive, allowed, most - done)
+            done += _sweep(gram, correlation, coef, starts, l1, l2, positive, allowed, most - done)
             continue
         # A few groups are swept on a copy of their own block, which stays in cache.
         columns, own_starts = np.zeros(width, np.int64), np.zeros(count + 1, np.int64)
@@ -196,11 +204,13 @@ def descend(
             own_starts[a + 1] = own_starts[a] + starts[g + 1] - starts[g]
             for j in range(own_starts[a], own_starts[a + 1]):
                 columns[j] = starts[g] + j - own_starts[a]
-        block, own_slope, own_coef = np.zeros((width, width)), np.zeros(width), np.zeros(width)
+        block, own_correlation, own_coef = np.zeros((width, width)), np.zeros(width), np.zeros(width)
         for a in range(width):
-            own_slope[a], own_coef[a] = slope[columns[a]], coef[columns[a]]
+            own_correlation[a], own_coef[a] = correlation[columns[a]], coef[columns[a]]
             for b in range(width):
                 block[a, b] = gram[columns[a], columns[b]]
-        done += _sweep(block, own_slope, own_coef, own_starts, own_l1, l2, positive, own_allowed, most - done)
+        done += _sweep(
+            block, own_correlation, own_coef, own_starts, own_l1, l2, positive, own_allowed, most - done
+        )
         for a in range(width):
             coef[columns[a]] = own_coef[a]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.linear_model._lasso.column_groups import ColumnGroups
-from dml.linear_model._lasso.sparse_fit import Descent, SparseProblem
+from dml.linear_model._lasso.sparse_fit import DescentSettings, SparseProblem
 from dml.linear_model._shared.regression_moments import RegressionMoments
 from dml.linear_model._shared.route import Models, MomentsRoute, Penalties, Route, solver_name
 from dml.numerics.arrays import Array
@@ -18,7 +18,7 @@ class SparseRoute(Route):
     """Each model starts from the one before it, so penalties should fall."""
 
     groups: ColumnGroups
-    how: Descent
+    settings: DescentSettings
 
     @abstractmethod
     def largest_l1(self) -> float:
@@ -33,7 +33,7 @@ class TallLasso(SparseRoute, MomentsRoute):
 
     def largest_l1(self) -> float:
         assert self._moments is not None
-        return float(self.groups.pulls(self._moments.cross.T, self.how.positive).max())
+        return float(self.groups.dual_norms(self._moments.cross.T, self.settings.positive).max())
 
     def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:
         count, width = len(penalties.l1), moments.n_features
@@ -41,7 +41,7 @@ class TallLasso(SparseRoute, MomentsRoute):
         sweeps, gaps, in_play, converged = np.zeros(shape, int), np.zeros(shape), np.zeros(width, bool), True
         l2 = penalties.l2
         for target, path in enumerate(coef):
-            problem, start = SparseProblem(moments.whole, target, self.groups, self.how), None
+            problem, start = SparseProblem(moments.whole, target, self.groups, self.settings), None
             for model, l1 in enumerate(penalties.l1):
                 start, sweeps[model, target], done = problem.solve(l1, l2[model, target], start, count == 1)
                 path[model], converged = start, converged and done
@@ -56,8 +56,10 @@ class TallLasso(SparseRoute, MomentsRoute):
         self, moments: RegressionMoments, problem: SparseProblem, path: Array, l1: Array, target: int
     ) -> Array:
         """The columns that only rounding may have kept out of some model."""
-        energy, width = moments.energy, moments.n_features
-        reach = np.sqrt(path**2 @ energy[:width] + energy[width + target])
-        slack = moments.rounding * np.outer(reach, self.groups.pulls(np.sqrt(energy[:width]), False))
-        pulls = self.groups.pulls(problem.slopes(path), self.how.positive)
-        return (pulls + slack > l1[:, None]).any(axis=0)[self.groups.labels]
+        sum_of_squares, width = moments.sum_of_squares, moments.n_features
+        magnitude = np.sqrt(path**2 @ sum_of_squares[:width] + sum_of_squares[width + target])
+        slack = moments.rounding * np.outer(
+            magnitude, self.groups.dual_norms(np.sqrt(sum_of_squares[:width]), False)
+        )
+        dual_norms = self.groups.dual_norms(problem.correlations(path), self.settings.positive)
+        return (dual_norms + slack > l1[:, None]).any(axis=0)[self.groups.labels]

@@ -24,7 +24,7 @@ _LEAST_GROWTH = 512
 _MOST_AT_ONCE = 64
 _EXPECTED_ROUNDS = 3
 # The Grams of a working set that a solver holds at its peak.
-_SQUARES = 3
+_GRAMS_HELD = 3
 
 
 class _Model(NamedTuple):
@@ -45,7 +45,7 @@ class WideLasso(SparseRoute):
         rounds = _EXPECTED_ROUNDS + models // 16
         passes, memory = self._new_set().needs(rounds, min(models, self._at_once))
         width = min(2 * _LEAST_GROWTH, self._most_columns, self.X.shape[1])
-        return Plan(SOLVER, passes, max(memory, _SQUARES * 8 * width**2))
+        return Plan(SOLVER, passes, max(memory, _GRAMS_HELD * 8 * width**2))
 
     def start(self) -> Solver[None]:
         if not self._started:
@@ -76,7 +76,7 @@ class WideLasso(SparseRoute):
     def _path(self, target: int, penalties: Penalties) -> Solver[list[_Model]]:
         held, scan = self._started[target]
         # The last term is the size of a product with the residual that is only rounding.
-        limits = penalties.l1 * (1 + self.how.tol) + (1e-11 * scan.worst[0] or 1.0)
+        limits = penalties.l1 * (1 + self.settings.tol) + (1e-11 * scan.worst[0] or 1.0)
         held, done, sweeps = replace(held), list[_Model](), 0
         nothing = needed = tried = np.zeros(0, np.intp)
         latest = _Model(nothing, np.zeros(0), np.zeros(0), 0, 0.0, True)
@@ -103,7 +103,7 @@ class WideLasso(SparseRoute):
         chosen = np.zeros(len(self.groups.weights), bool)
         chosen[labels[needed]] = chosen[tried] = True
         size = int(self.groups.sizes[chosen].sum())
-        budget.require(_SQUARES * 8 * size**2, f"Solving for {size:,} non-zero coefficients")
+        budget.require(_GRAMS_HELD * 8 * size**2, f"Solving for {size:,} non-zero coefficients")
         others = ranking[~chosen[ranking]]
         room = min(max(_LEAST_GROWTH, size), self._most_columns - size)
         chosen[others[np.cumsum(self.groups.sizes[others]) <= room]] = True
@@ -115,7 +115,7 @@ class WideLasso(SparseRoute):
         """Follow the path until the set seems too small. Returns the models and their weighted residuals."""
         columns, y = held.columns, self.targets.values[target]
         whole, means = yield from held.cross_product()
-        problem = SparseProblem(whole, target, self.groups.among(columns), self.how)
+        problem = SparseProblem(whole, target, self.groups.among(columns), self.settings)
         coef, fits = np.zeros(len(columns)), list[SparseFit]()
         coef[np.searchsorted(columns, start.columns)] = start.values
         for l1, l2 in zip(*penalties.at(slice(self._at_once)), strict=True):
@@ -135,14 +135,14 @@ class WideLasso(SparseRoute):
         return models, y - (yield from held.fitted(path))
 
     def _new_set(self) -> WorkingSet:
-        return working_set(self, self.crowd * self.target_count, self._at_once)
+        return working_set(self, self.fit_count * self.target_count, self._at_once)
 
     @cached_property
     def _at_once(self) -> int:
         """How many models a scan checks."""
-        share = Budget.of(self.X.source).limit // (self.crowd * self.target_count)
+        share = Budget.of(self.X.source).limit // (self.fit_count * self.target_count)
         return int(np.clip(share // (160 * max(self.X.shape)), 1, _MOST_AT_ONCE))
 
     @cached_property
     def _most_columns(self) -> int:
-        return int((Budget.of(self.X.source).limit / (2 * _SQUARES * 8)) ** 0.5)
+        return int((Budget.of(self.X.source).limit / (2 * _GRAMS_HELD * 8)) ** 0.5)

@@ -13,7 +13,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._lasso.tall import SparseRoute
 from dml.linear_model._shared.column_products import ColumnProducts
-from dml.linear_model._shared.column_scores import Probe, centred
+from dml.linear_model._shared.column_scores import ColumnQuery, centred
 from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide
 from dml.numerics.arrays import Array, Values
@@ -42,7 +42,7 @@ class Scan(NamedTuple):
 class WorkingSet(ABC):
     route: SparseRoute
     # How many sets share the memory.
-    crowd: int
+    set_count: int
     columns: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     # `X[:, columns]` as stored; None if it is too large, and is read again when needed.
     values: Values = None
@@ -96,7 +96,7 @@ class WorkingSet(ABC):
     def _bytes(self, count: int) -> int:
         """For that many columns: the crowd's values, and the float64 copies of the one that is solving."""
         form = self.route.X.form
-        return int(count * form.shape[0] * (2 * self.crowd * form.cell_bytes + 16 * (form.density or 1)))
+        return int(count * form.shape[0] * (2 * self.set_count * form.cell_bytes + 16 * (form.density or 1)))
 
     def _fits(self, count: int) -> bool:
         return self._bytes(count) <= Budget.of(self.route.X.source).limit // 2
@@ -112,19 +112,21 @@ class _ByProducts(WorkingSet):
 
     def needs(self, rounds: int, residuals: int) -> tuple[int, int]:
         X = self.route.X
-        request = self._request(np.broadcast_to(0.0, (self.crowd * residuals, X.shape[0])))
+        request = self._request(np.broadcast_to(0.0, (self.set_count * residuals, X.shape[0])))
         copies, memory = estimate(request, Budget.of(X.source))
         return copies + 1 + (rounds - 1) * (2 if self._fits(_MOST_CANDIDATES // 2) else 3), memory
 
     def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
         route = self.route
         (products,) = yield [self._request(residuals)]
-        pulls = route.groups.pulls(products.about(route.centre)[0], route.how.positive)
-        pulls /= 1.0 if limits is None else limits[:, None]
-        merits = pulls.max(axis=0)
-        pulls[:, route.groups.labels[self.columns]] = 0.0
-        worst, ranking = pulls.max(axis=1), np.argsort(-merits, kind="stable")
-        return Scan(worst, pulls.argmax(axis=1)[worst > (limits is not None)], ranking[merits[ranking] > 0])
+        dual_norms = route.groups.dual_norms(products.about(route.centre)[0], route.settings.positive)
+        dual_norms /= 1.0 if limits is None else limits[:, None]
+        scores = dual_norms.max(axis=0)
+        dual_norms[:, route.groups.labels[self.columns]] = 0.0
+        worst, ranking = dual_norms.max(axis=1), np.argsort(-scores, kind="stable")
+        return Scan(
+            worst, dual_norms.argmax(axis=1)[worst > (limits is not None)], ranking[scores[ranking] > 0]
+        )
 
     def _request(self, residuals: Array) -> Request:
         X = self.route.X
@@ -146,19 +148,21 @@ class _ByBestColumns(WorkingSet):
     def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
         route, floor = self.route, float(limits is not None)
         vectors = residuals if limits is None else residuals / limits[:, None]
-        probe = Probe(vectors, route.weights, route.centre, False, route.how.positive, floor, self.columns)
-        found = yield from self.search.find(probe, self._held_bytes + vectors.nbytes)
+        query = ColumnQuery(
+            vectors, route.weights, route.centre, False, route.settings.positive, floor, self.columns
+        )
+        found = yield from self.search.find(query, self._held_bytes + vectors.nbytes)
         columns, values = found.columns, found.values
         if self.values is not None:
             columns, first = np.unique(np.concatenate([self.columns, columns]), return_index=True)
             values = np.concatenate([self._block().dense().T, values])[first]
-        merits = np.zeros(len(columns))
+        scores = np.zeros(len(columns))
         for start in range(0, len(columns), _FEWEST_CANDIDATES):
             part = slice(start, start + _FEWEST_CANDIDATES)
-            merits[part] = probe.exact_scores(centred(values[part], route.weights, route.centre)).max(axis=0)
+            scores[part] = query.exact_scores(centred(values[part], route.weights, route.centre)).max(axis=0)
         self.pool = columns, values
         return Scan(
-            found.scores, found.winners[found.winners >= 0], columns[np.argsort(-merits, kind="stable")]
+            found.scores, found.winners[found.winners >= 0], columns[np.argsort(-scores, kind="stable")]
         )
 
     def move_to(self, columns: Array) -> Solver[None]:
@@ -169,12 +173,12 @@ class _ByBestColumns(WorkingSet):
             yield from super().move_to(columns)
 
 
-def working_set(route: SparseRoute, crowd: int, residuals: int) -> WorkingSet:
+def working_set(route: SparseRoute, set_count: int, residuals: int) -> WorkingSet:
     """An empty set, for scans of up to that many residuals."""
     X = route.X
     keep = min(candidate_count(X, Budget.of(X.source)), _MOST_CANDIDATES)
     # A search brings dense columns, and knows nothing of groups.
     if route.groups.plain and keep >= _FEWEST_CANDIDATES and X.form.density is None:
-        search = ColumnSearch.planned(X, crowd * residuals, keep=keep)
-        return _ByBestColumns(route, crowd, search=search)
-    return _ByProducts(route, crowd)
+        search = ColumnSearch.planned(X, set_count * residuals, keep=keep)
+        return _ByBestColumns(route, set_count, search=search)
+    return _ByProducts(route, set_count)

@@ -8,15 +8,17 @@ from dml.engine.solver import Solver
 from dml.linear_model._logistic.curvature import Costs
 from dml.linear_model._logistic.log_loss import LogLoss, Structure
 from dml.linear_model._logistic.newton import minimise
-from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
-from dml.linear_model._shared.coordinates import Columns
+from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
+from dml.linear_model._shared.coordinates import StandardisedColumns
 
 # The fewest columns that a round may add: in memory, and where each round costs passes.
 _FEWEST_LOCALLY, _FEWEST_BY_PASSES = 128, 1024
 _ROUGH_TOL = 0.03
 
 
-def minimise_active(problem: Problem, rows: Rows, columns: Columns, start: Model | None) -> Solver[Solution]:
+def minimise_active(
+    problem: Problem, rows: TrainingData, columns: StandardisedColumns, start: Model | None
+) -> Solver[Solution]:
     """Fit the model's columns and those that most want to join it, until no other does."""
     width, costs = len(columns.centre), Costs(problem, rows.form, rows.stored)
     if not problem.l1 or (width < problem.rows and costs.structure(0) is Structure.FULL):
@@ -28,16 +30,18 @@ def minimise_active(problem: Problem, rows: Rows, columns: Columns, start: Model
         model = solution.model
         loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, model.point(columns))
         evaluation = yield from rows.evaluate(loss, 4 * model.coef.nbytes)
-        excess = np.abs(evaluation.gradient[:, :width]).max(axis=0) - problem.entry * columns.multipliers
+        excess = (
+            np.abs(evaluation.gradient[:, :width]).max(axis=0) - problem.entry_threshold * columns.multipliers
+        )
         used = model.coef.any(axis=0)
-        wanting = np.flatnonzero((excess > 0) & ~(used if rough else offered))
-        if not (rough or (len(wanting) and solution.converged)):
+        violators = np.flatnonzero((excess > 0) & ~(used if rough else offered))
+        if not (rough or (len(violators) and solution.converged)):
             return solution
         # Accuracy is wasted while many columns have yet to join.
-        rough = len(wanting) > int(used.sum()) // 10
+        rough = len(violators) > int(used.sum()) // 10
         offered = used.copy()
         count = max(used.sum(), _FEWEST_LOCALLY) if rows.cheap else max(3 * used.sum(), _FEWEST_BY_PASSES)
-        offered[wanting[np.argsort(-excess[wanting], kind="stable")[:count]]] = True
+        offered[violators[np.argsort(-excess[violators], kind="stable")[:count]]] = True
         if not len(active := np.flatnonzero(offered)):
             return solution._replace(model=problem.null_model(width), gap=0.0, converged=True)
         part = replace(problem, tol=max(problem.tol, _ROUGH_TOL) if rough else problem.tol)

@@ -16,9 +16,9 @@ from dml.linear_model._logistic.active import minimise_active
 from dml.linear_model._logistic.curvature import Costs
 from dml.linear_model._logistic.log_loss import LogLoss, Structure
 from dml.linear_model._logistic.newton import minimise
-from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.wide import by_row_products, by_working_set, row_products_price, wide_plan
-from dml.linear_model._shared.coordinates import Columns, standard_columns
+from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
@@ -42,27 +42,31 @@ def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Sol
         if finished:
             return solution
         start = solution.model
-    if _second_resort(X, problem) is None:
+    if _fallback_plan(X, problem) is None:
         return (yield from _by_iteration(X, problem, start))
     patience = min(int(row_products_price(X, problem)), problem.max_iter)
     solution = yield from _by_iteration(X, replace(problem, max_iter=patience, hessians=False), start)
     return solution if solution.converged else (yield from by_row_products(X, problem))
 
 
-def _second_resort(X: Matrix, problem: Problem) -> Plan | None:
+def _fallback_plan(X: Matrix, problem: Problem) -> Plan | None:
     """Wide data's row products, once slow iterations have paid for them. They cost less than its Hessian."""
     return None if problem.l1 else wide_plan(X, problem, _PASSES_PER_ITERATION * problem.max_iter)
 
 
 def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[Solution]:
-    chances = _chances(X, problem)
-    drawn = _draw(problem, chances) if start is None else np.zeros(0, np.intp)
+    rates = _sampling_rates(X, problem)
+    drawn = _draw(problem, rates) if start is None else np.zeros(0, np.intp)
     moments, *values = yield _first_requests(X, problem, drawn)
     columns = standard_columns(moments, problem.intercept, X.form.density is not None)
-    rows = Rows(values[0], sparing=X.form.nbytes > _SMALL_BYTES) if _is_kept(X, problem) else Rows(X)
+    rows = (
+        TrainingData(values[0], large=X.form.nbytes > _SMALL_BYTES)
+        if _is_kept(X, problem)
+        else TrainingData(X)
+    )
     if len(drawn):
         sampled = values.pop()[drawn] if rows.local else values.pop()
-        start = yield from _start(problem, columns, sampled, drawn, chances)
+        start = yield from _start(problem, columns, sampled, drawn, rates)
         del sampled
     return (yield from minimise_active(problem, rows, columns, start))
 
@@ -70,14 +74,14 @@ def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[So
 def plan_logistic(X: Matrix, problem: Problem) -> Plan:
     if (plan := wide_plan(X, problem)) is not None:
         return plan
-    if (later := _second_resort(X, problem)) is None:
+    if (later := _fallback_plan(X, problem)) is None:
         return _iteration_plan(X, problem)
     plan = _iteration_plan(X, replace(problem, hessians=False))
     return replace(plan, memory=max(plan.memory, later.memory))
 
 
 def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
-    budget, drawn = Budget.of(X.source), _draw(problem, _chances(X, problem))
+    budget, drawn = Budget.of(X.source), _draw(problem, _sampling_rates(X, problem))
     costs = Costs(problem, X.form, not (X.source.in_memory or _is_kept(X, problem)))
     structure = costs.structure(0)
     name, iterations = ("newton", 5) if structure is Structure.FULL else ("lbfgs", 25)
@@ -86,7 +90,7 @@ def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
     if _is_kept(X, problem):
         # The values, and those of them that an evaluation copies.
         return Plan(name, 1, max(memory, 3 * X.form.nbytes) + held)
-    columns = Columns(np.zeros(X.shape[1]), np.ones(X.shape[1]), problem.intercept)
+    columns = StandardisedColumns(np.zeros(X.shape[1]), np.ones(X.shape[1]), problem.intercept)
     point, curvature = np.zeros((problem.scores, columns.width)), costs.curvature(structure, 1, 1, False)
     loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, point, curvature)
     copies, later = estimate(Request(X, loss, held_bytes=held), budget)
@@ -107,7 +111,7 @@ def _is_kept(X: Matrix, problem: Problem) -> bool:
     return X.form.nbytes <= min(most, problem.memory_limit * _DRAWN_SHARE)
 
 
-def _chances(X: Matrix, problem: Problem) -> Array:
+def _sampling_rates(X: Matrix, problem: Problem) -> Array:
     """For each class, the chance that a row is drawn. Weights play no part, so that folds draw alike."""
     (length, width), allowed = X.shape, problem.memory_limit * _DRAWN_SHARE
     if X.form.nbytes <= min(_SMALL_BYTES, allowed):
@@ -121,18 +125,20 @@ def _chances(X: Matrix, problem: Problem) -> Array:
     return np.minimum(wanted / 2 * (1 / length + 1 / (problem.classes * counts)), 1.0)
 
 
-def _draw(problem: Problem, chances: Array) -> Array:
-    return np.flatnonzero(random_uniform(1, np.arange(len(problem.codes))) < chances[problem.codes])
+def _draw(problem: Problem, rates: Array) -> Array:
+    return np.flatnonzero(random_uniform(1, np.arange(len(problem.codes))) < rates[problem.codes])
 
 
 def _start(
-    problem: Problem, columns: Columns, values: Values, drawn: Array, chances: Array
+    problem: Problem, columns: StandardisedColumns, values: Values, drawn: Array, rates: Array
 ) -> Solver[Model | None]:
     """The fit to the drawn rows, each standing for those that were not drawn."""
     codes = problem.codes[drawn]
-    weights = problem.weights(drawn) / chances[codes]
+    weights = problem.weights(drawn) / rates[codes]
     totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
-    costs = Costs(problem, Rows(values).form._replace(shape=(problem.rows, values.shape[1])), stored=True)
+    costs = Costs(
+        problem, TrainingData(values).form._replace(shape=(problem.rows, values.shape[1])), stored=True
+    )
     # A start with too many columns in it would only enlarge the working set.
     if not totals.all() or (problem.l1 and costs.structure(0) is not Structure.FULL):
         return None
@@ -149,4 +155,4 @@ def _start(
     )
     # So few rows overfit, and Newton's method overshoots from a model that is too sure of itself.
     ridge = totals.sum() / rows * columns.width / _PRIOR_VARIANCE
-    return (yield from minimise(part, Rows(values), columns, ridge=ridge)).model
+    return (yield from minimise(part, TrainingData(values), columns, ridge=ridge)).model

@@ -10,7 +10,7 @@ from dml.engine.reduction import Panels, Reduction
 from dml.engine.sample import Sample
 from dml.engine.view import Form
 from dml.linear_model._logistic.loss_kernels import log_loss, margin_range, score_count
-from dml.linear_model._shared.coordinates import Columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.linear_model._shared.design import Design
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.hashing import random_uniform
@@ -67,11 +67,11 @@ class LogLoss(Reduction[LossAt]):
     class_weights: Array
     # Not named `sample`: folds are at different points, and share nothing but the read.
     rows: Sample
-    columns: Columns
+    columns: StandardisedColumns
     point: Array
     curvature: Curvature = Curvature()
     # The step that led here, if separation is to be looked for.
-    watched: Array | None = None
+    last_step: Array | None = None
 
     panels = Panels.ROWS
 
@@ -88,14 +88,14 @@ class LogLoss(Reduction[LossAt]):
         losses, margins, count = [], [], score_count(classes)
 
         def link(part: slice, scores: Array) -> Array:
-            if self.watched is not None:
+            if self.last_step is not None:
                 gains, scores = scores[:, count:], np.ascontiguousarray(scores[:, :count])
                 margins.append((margin_range(scores, codes[part])[0], *margin_range(gains, codes[part])))
             residuals = np.empty_like(scores)
             losses.append(log_loss(scores, codes[part], weights[part], probabilities[part], residuals))
             return residuals
 
-        stacked = self.point if self.watched is None else np.vstack([self.point, self.watched])
+        stacked = self.point if self.last_step is None else np.vstack([self.point, self.last_step])
         gradient = design.sweep(stacked, link, norms)
         if norms is not None:
             self._add_grams(grams, design, probabilities, weights, weights * norms, block.row_start + kept)
@@ -115,10 +115,10 @@ class LogLoss(Reduction[LossAt]):
             terms = (own * (1 - own) for own in by_class)
         # A row is drawn if its curvature exceeds its bar. Scaled up, it then counts as at least `floors`.
         floors = 1 / (how.rate * norms)
-        bars = floors * random_uniform(how.seed, rows) if how.rate < np.inf else floors
+        thresholds = floors * random_uniform(how.seed, rows) if how.rate < np.inf else floors
         for gram, term in zip(grams, terms, strict=True):
             # Products of smaller terms would be subnormal in float32, and slow.
-            if len(drawn := np.flatnonzero(term > np.maximum(bars, 1e-24))):
+            if len(drawn := np.flatnonzero(term > np.maximum(thresholds, 1e-24))):
                 scaled = weights[drawn] * np.maximum(term[drawn], floors[drawn])
                 gram += design.gram(drawn, scaled, how.dtype)
 

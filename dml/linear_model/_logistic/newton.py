@@ -10,9 +10,9 @@ import numpy as np
 from dml.engine.solver import Solver
 from dml.linear_model._logistic.curvature import Costs, hessian_blocks
 from dml.linear_model._logistic.log_loss import Curvature, LogLoss, LossAt, Structure
-from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
+from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.quasi_newton import Quadratic
-from dml.linear_model._shared.coordinates import Columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.numerics.arrays import Array
 
 # The objective's own rounding error, relative to it.
@@ -22,7 +22,7 @@ _MOST_HALVINGS = 25
 _DRIFT, _NEAR = 0.15, 0.75
 
 
-class _Visit(NamedTuple):
+class _Iterate(NamedTuple):
     point: Array
     objective: float
     # Of the loss and the L2 penalty.
@@ -32,14 +32,20 @@ class _Visit(NamedTuple):
 
 
 def minimise(
-    problem: Problem, rows: Rows, columns: Columns, start: Model | None = None, ridge: float = 0.0
+    problem: Problem,
+    rows: TrainingData,
+    columns: StandardisedColumns,
+    start: Model | None = None,
+    ridge: float = 0.0,
 ) -> Solver[Solution]:
     """`ridge` is a further L2 penalty on the standardised coefficients."""
     return _Newton(problem, rows, columns, ridge).run(start)
 
 
 class _Newton:
-    def __init__(self, problem: Problem, rows: Rows, columns: Columns, ridge: float) -> None:
+    def __init__(
+        self, problem: Problem, rows: TrainingData, columns: StandardisedColumns, ridge: float
+    ) -> None:
         self.problem, self.rows, self.columns = problem, rows, columns
         self.costs = Costs(problem, rows.form, rows.stored)
         free = np.zeros(int(columns.intercept))
@@ -57,21 +63,21 @@ class _Newton:
 
     def run(self, start: Model | None) -> Solver[Solution]:
         problem = self.problem
-        here = yield from self._first_visit(start)
+        here = yield from self._first_iterate(start)
         gap, converged, separable, iteration = np.inf, False, False, 0
         point = here.point
         while iteration < problem.max_iter:
             iteration += 1
-            here = self._absorb(here)
+            here = self._update_model(here)
             step, decrement = self._step(here)
             self.decrements.append(decrement)
             gap = self._gap(here)
-            separable |= _only_gains(here.evaluation)
+            separable |= _step_separates(here.evaluation)
             if converged := self._is_close(here, gap):
                 # So short a step needs no pass to check it.
                 point = here.point + step
                 break
-            there = yield from self._search(here, step, decrement, self._next_curvature(here, iteration))
+            there = yield from self._line_search(here, step, decrement, self._next_curvature(here, iteration))
             if there is None:
                 converged = gap <= max(problem.tol**2, 1e3 * _NOISE)
                 break
@@ -83,7 +89,7 @@ class _Newton:
         name = "newton" if self.structure is Structure.FULL else "lbfgs"
         return Solution(Model.at(point, self.columns), name, iteration, gap, converged, separable)
 
-    def _first_visit(self, start: Model | None) -> Solver[_Visit]:
+    def _first_iterate(self, start: Model | None) -> Solver[_Iterate]:
         problem, columns = self.problem, self.columns
         null, weight = problem.null_model(len(columns.centre)).point(columns), problem.totals.sum()
         shares = (
@@ -93,22 +99,22 @@ class _Newton:
         if start is not None:
             # A fitted model has less curvature than the null model.
             curvature = self.costs.curvature(self.structure, variance / 2, 1, False)
-            visit = yield from self._visit(self._balanced(start.point(columns)), curvature)
-            if visit.objective <= -problem.totals @ np.log(shares) * (1 + 1e-9):
-                return visit
-        return (yield from self._visit(null, self.costs.curvature(self.structure, variance, 1, False)))
+            iterate = yield from self._evaluate(self._balanced(start.point(columns)), curvature)
+            if iterate.objective <= -problem.totals @ np.log(shares) * (1 + 1e-9):
+                return iterate
+        return (yield from self._evaluate(null, self.costs.curvature(self.structure, variance, 1, False)))
 
-    def _visit(self, point: Array, curvature: Curvature, step: Array | None = None) -> Solver[_Visit]:
+    def _evaluate(self, point: Array, curvature: Curvature, step: Array | None = None) -> Solver[_Iterate]:
         problem = self.problem
-        watched = step if problem.unpenalised else None
+        last_step = step if problem.unpenalised else None
         loss = LogLoss(
-            problem.codes, problem.class_weights, problem.sample, self.columns, point, curvature, watched
+            problem.codes, problem.class_weights, problem.sample, self.columns, point, curvature, last_step
         )
         evaluation = yield from self.rows.evaluate(loss, self.costs.held_bytes(self.structure))
         objective = evaluation.loss + (np.abs(point) @ self.l1 + point**2 @ self.l2 / 2).sum()
-        return _Visit(point, objective, evaluation.gradient + self.l2 * point, evaluation, curvature)
+        return _Iterate(point, objective, evaluation.gradient + self.l2 * point, evaluation, curvature)
 
-    def _absorb(self, here: _Visit) -> _Visit:
+    def _update_model(self, here: _Iterate) -> _Iterate:
         """Bring the quadratic model up to date. Returns the visit without its Grams."""
         curvature = here.curvature
         if curvature.structure is Structure.DIAGONAL and self.structure is not Structure.DIAGONAL:
@@ -122,7 +128,7 @@ class _Newton:
         self.precise |= not self.trusted
         return here._replace(evaluation=here.evaluation.without_grams())
 
-    def _step(self, here: _Visit) -> tuple[Array, float]:
+    def _step(self, here: _Iterate) -> tuple[Array, float]:
         """The step to the model's minimum, and the rate at which the objective falls along it."""
         gradient, point = here.gradient.ravel(), here.point.ravel()
         if self.problem.l1:
@@ -137,7 +143,7 @@ class _Newton:
         """Of the points that give the same probabilities, the one whose classes sum to zero."""
         return point - (self.l1 == 0) * point.mean(axis=0) if len(point) > 1 else point
 
-    def _gap(self, here: _Visit) -> float:
+    def _gap(self, here: _Iterate) -> float:
         """How far the objective will be from its minimum after the step, relative to it."""
         if self.structure is not Structure.FULL:
             # Secants know the flattest directions last, so one short step proves little.
@@ -147,7 +153,7 @@ class _Newton:
             last * (min(10 * last / before, 1.0) if before and not self.rows.cheap else 1.0) / here.objective
         )
 
-    def _is_close(self, here: _Visit, gap: float) -> bool:
+    def _is_close(self, here: _Iterate, gap: float) -> bool:
         tol = self.problem.tol
         if not self.trusted:
             return False
@@ -160,7 +166,7 @@ class _Newton:
         slopes = np.maximum(slopes, np.abs(here.gradient) - self.l1)[:, : len(self.columns.centre)]
         return bool((slopes / self.columns.multipliers).max() <= tol / 2 * self.problem.totals.sum())
 
-    def _next_curvature(self, here: _Visit, iteration: int) -> Curvature:
+    def _next_curvature(self, here: _Iterate, iteration: int) -> Curvature:
         """A new Hessian if the old one has had its cost's worth of passes, and no longer serves."""
         costs, structure = self.costs, max(self.costs.structure(iteration), self.structure)
         self.age += 1
@@ -180,7 +186,7 @@ class _Newton:
         last = structure is Structure.FULL and stride < _NEAR
         return costs.curvature(structure, variance, self.effort * (4 if last else 1), self.precise)
 
-    def _length(self, here: _Visit) -> float:
+    def _length(self, here: _Iterate) -> float:
         """Curvature falls as the model grows surer, so Newton's steps fall short until they become small."""
         # A longer step would undo an L1 penalty's zeros, and its correction would hide separation.
         plain = self.problem.l1 or self.problem.unpenalised
@@ -189,12 +195,14 @@ class _Newton:
         before, last = self.decrements[-2:]
         return 1 + min(self.shortfall * min(3 * last / max(before, 1e-300), 1.0), 1.0)
 
-    def _search(self, here: _Visit, step: Array, decrement: float, how: Curvature) -> Solver[_Visit | None]:
+    def _line_search(
+        self, here: _Iterate, step: Array, decrement: float, how: Curvature
+    ) -> Solver[_Iterate | None]:
         """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
         # The objective cannot fall below zero, whatever a poor Hessian promises.
         size = min(self._length(here), 4 * here.objective / max(decrement, 1e-300))
         for attempt in range(_MOST_HALVINGS):
-            there = yield from self._visit(here.point + size * step, how, step)
+            there = yield from self._evaluate(here.point + size * step, how, step)
             change = there.objective - here.objective
             slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
             if change <= _NOISE * here.objective - 1e-4 * size * decrement:
@@ -203,13 +211,13 @@ class _Newton:
                 return there
             parabola = size * decrement / (2 * (change + size * decrement))
             # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
-            corner = (slope - change) / (slope + size * decrement)
+            intersection = (slope - change) / (slope + size * decrement)
             self.effort *= 2 if attempt == 0 and self.structure is Structure.FULL else 1
-            size *= float(np.clip(np.nan_to_num(min(parabola, 2 * corner)), 1e-3, 0.5))
+            size *= float(np.clip(np.nan_to_num(min(parabola, 2 * intersection)), 1e-3, 0.5))
             del there
         return None
 
 
-def _only_gains(evaluation: LossAt) -> bool:
+def _step_separates(evaluation: LossAt) -> bool:
     """Whether the last step made some rows much surer and none less sure, as it then could for ever."""
     return evaluation.most_gain > 0.3 and evaluation.least_gain > -1e-6 * evaluation.most_gain

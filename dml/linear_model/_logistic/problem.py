@@ -12,7 +12,7 @@ from dml.engine.solver import Solver, ask
 from dml.engine.view import Form
 from dml.linear_model._logistic.log_loss import LogLoss, LossAt
 from dml.linear_model._logistic.loss_kernels import score_count
-from dml.linear_model._shared.coordinates import Columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
@@ -55,7 +55,7 @@ class Problem:
         return self.l1 == self.l2 == 0
 
     @property
-    def entry(self) -> float:
+    def entry_threshold(self) -> float:
         """The slope above which a column joins an L1 model: the penalty, and a margin for inexact fits."""
         return self.l1 * (1 + self.tol / 10)
 
@@ -76,7 +76,7 @@ class Model(NamedTuple):
     coef: Array
     intercept: Array
 
-    def point(self, columns: Columns) -> Array:
+    def point(self, columns: StandardisedColumns) -> Array:
         """The same model in the coordinates of a fit."""
         slopes = self.coef / columns.multipliers
         if not columns.intercept:
@@ -90,7 +90,7 @@ class Model(NamedTuple):
         return Model(coef, self.intercept)
 
     @staticmethod
-    def at(point: Array, columns: Columns) -> "Model":
+    def at(point: Array, columns: StandardisedColumns) -> "Model":
         coef = point[:, : len(columns.centre)] * columns.multipliers
         return Model(
             coef, point[:, -1] - coef @ columns.origin if columns.intercept else np.zeros(len(point))
@@ -109,16 +109,16 @@ class Solution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TrainingData:
     """A lazy matrix, or values in the solver's own memory, which cost no pass."""
 
     data: Matrix | Values
     # Local values so many that an evaluation is to be spared, as a pass is.
-    sparing: bool = False
+    large: bool = False
 
     @property
     def cheap(self) -> bool:
-        return self.local and not self.sparing
+        return self.local and not self.large
 
     @property
     def local(self) -> bool:
@@ -136,10 +136,10 @@ class Rows:
         density = self.data.nnz / (shape[0] * shape[1]) if scipy.sparse.issparse(self.data) else None
         return Form(shape, self.data.dtype, density)
 
-    def select(self, columns: Array) -> "Rows":
+    def select(self, columns: Array) -> "TrainingData":
         if not self.local:
-            return Rows(select_columns(self.data, columns))
-        return Rows(Block.of(self.data, 0, 0, Workspace()).take(columns), self.sparing)
+            return TrainingData(select_columns(self.data, columns))
+        return TrainingData(Block.of(self.data, 0, 0, Workspace()).take(columns), self.large)
 
     def evaluate(self, loss: LogLoss, held_bytes: int) -> Solver[LossAt]:
         if not self.local:

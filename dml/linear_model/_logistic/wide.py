@@ -15,10 +15,10 @@ from dml.linear_model._logistic.active import minimise_active
 from dml.linear_model._logistic.curvature import Costs
 from dml.linear_model._logistic.loss_kernels import log_loss
 from dml.linear_model._logistic.newton import minimise
-from dml.linear_model._logistic.problem import Model, Problem, Rows, Solution
-from dml.linear_model._shared.column_scores import Probe
+from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
+from dml.linear_model._shared.column_scores import ColumnQuery
 from dml.linear_model._shared.column_search import ColumnSearch
-from dml.linear_model._shared.coordinates import Columns, standard_columns
+from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Gram
 from dml.reductions.moments import ColumnMoments
@@ -94,8 +94,8 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
     centre = lower.mean(axis=0) * problem.intercept
     # One multiplier for all: scaling columns apart would scatter the penalty's cluster of eigenvalues.
     multipliers = np.full(len(lower), len(lower) / np.linalg.norm(lower))
-    columns = Columns(centre, multipliers, problem.intercept)
-    solution = yield from minimise(local, Rows(lower), columns)
+    columns = StandardisedColumns(centre, multipliers, problem.intercept)
+    solution = yield from minimise(local, TrainingData(lower), columns)
     slopes, intercept = solution.model
     duals = solve_triangular(lower.T, slopes.T, check_finite=False)
     held, intercept = lower.nbytes, intercept + slopes @ centre
@@ -147,10 +147,15 @@ def by_working_set(X: Matrix, problem: Problem) -> Solver[tuple[Solution, bool]]
     while True:
         residuals = np.zeros((problem.scores, X.shape[0]))
         residuals[:, kept] = _residuals(local, solution.model, pool)
-        probe = Probe(
-            residuals, present, problem.intercept, unit_length=False, floor=problem.entry, ignored=held
+        query = ColumnQuery(
+            residuals,
+            present,
+            problem.intercept,
+            unit_length=False,
+            floor=problem.entry_threshold,
+            ignored=held,
         )
-        found = yield from search.find(probe, min(_pool_bytes(problem), 3 * X.form.nbytes))
+        found = yield from search.find(query, min(_pool_bytes(problem), 3 * X.form.nbytes))
         scans += 1
         if (found.winners < 0).all():
             break
@@ -188,4 +193,4 @@ def _fit_pool(problem: Problem, pool: Array, model: Model) -> Solver[Solution]:
         state = moments.fold(state, Block.of(rows, 0, 0, Workspace()))
     assert state is not None
     columns = standard_columns(moments.finish(moments.seal(state)), problem.intercept, sparse=False)
-    return minimise_active(replace(problem, tol=problem.tol / 10), Rows(values), columns, model)
+    return minimise_active(replace(problem, tol=problem.tol / 10), TrainingData(values), columns, model)

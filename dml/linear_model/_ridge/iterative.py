@@ -10,7 +10,7 @@ from dml.engine.report import Plan
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._ridge.normal_products import NormalProducts
 from dml.linear_model._shared.column_products import ColumnProducts, Products
-from dml.linear_model._shared.coordinates import Columns, standard_columns
+from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.numerics.arrays import Array
 
@@ -21,7 +21,7 @@ _ARRAYS = 8
 
 
 @dataclass(eq=False)
-class LargeRidge(Route):
+class IterativeRidge(Route):
     """All penalties and targets advance on the same pass.
 
     A model is done when its error is provably within `tol` of its length, or its residual has fallen to
@@ -34,8 +34,10 @@ class LargeRidge(Route):
 
     def plan(self, models: int) -> Plan:
         width = self.X.shape[1]
-        directions = np.broadcast_to(0.0, (self.crowd * models * self.target_count, width))
-        request = self._request(Columns(np.zeros(width), np.ones(width), False), directions, directions.size)
+        directions = np.broadcast_to(0.0, (self.fit_count * models * self.target_count, width))
+        request = self._request(
+            StandardisedColumns(np.zeros(width), np.ones(width), False), directions, directions.size
+        )
         copies, memory = estimate(request, Budget.of(self.X.source))
         return Plan(SOLVER, copies + 1 + min(EXPECTED_STEPS, self.max_iter), memory)
 
@@ -49,48 +51,48 @@ class LargeRidge(Route):
         (cross, squares), moments = self._first.about(self.centre), self._first.moments
         standard = standard_columns(moments, self.centre, self.X.form.density is not None)
         centred = replace(standard, multipliers=np.ones(len(squares)), intercept=False)
-        shifts = penalties.l2.ravel()
+        l2 = penalties.l2.ravel()
         residual = np.tile(cross, (len(penalties.l2), 1))
         # Scaling would change which solution has least norm, and would scatter a wide matrix's null space.
-        scaled = (shifts > 0) & (moments.rows > len(squares))
-        scales = 1 / np.where(scaled[:, None], squares + shifts[:, None], squares.max() or 1.0)
+        scaled = (l2 > 0) & (moments.rows > len(squares))
+        scales = 1 / np.where(scaled[:, None], squares + l2[:, None], squares.max() or 1.0)
         # Progress is judged on unit-length columns, so that those in small units count.
         units = 1 / np.maximum(squares, np.finfo(float).tiny) * (squares > 0)
         floor = max(self.tol**2, 1e-14) ** 2 * (residual**2 @ units)
         coef, direction = np.zeros(residual.shape), residual * scales
-        size, steps = _dots(residual, direction), np.zeros(len(shifts), int)
+        size, steps = _dots(residual, direction), np.zeros(len(l2), int)
         while True:
-            proven = _dots(residual, residual) <= (self.tol * shifts) ** 2 * _dots(coef, coef)
+            proven = _dots(residual, residual) <= (self.tol * l2) ** 2 * _dots(coef, coef)
             live = np.flatnonzero(~proven & (residual**2 @ units > floor))
             if not len(live) or steps.max() >= self.max_iter:
                 break
             along = direction[live]
             (product,) = yield [self._request(centred, along, coef.size)]
-            image = product + shifts[live, None] * along
+            image = product + l2[live, None] * along
             step = (size[live] / _dots(along, image))[:, None]
             coef[live] += step * along
             residual[live] -= step * image
-            smoothed = residual[live] * scales[live]
-            before, size[live] = size[live], _dots(residual[live], smoothed)
-            direction[live] = smoothed + (size[live] / before)[:, None] * along
+            preconditioned = residual[live] * scales[live]
+            before, size[live] = size[live], _dots(residual[live], preconditioned)
+            direction[live] = preconditioned + (size[live] / before)[:, None] * along
             steps[live] += 1
         origin = np.concatenate([moments.mean * self.centre, self.targets.means])
         columns, shape = np.arange(len(squares)), penalties.l2.shape
         error = None
-        if shifts.all() and coef.any(axis=1).all():
-            error = float(np.max(np.sqrt(_dots(residual, residual) / _dots(coef, coef)) / shifts))
+        if l2.all() and coef.any(axis=1).all():
+            error = float(np.max(np.sqrt(_dots(residual, residual) / _dots(coef, coef)) / l2))
         counts = np.maximum(steps, 1).reshape(shape)
         return Models(
             columns, coef.T.reshape(-1, *shape), origin, SOLVER, error, counts, converged=not len(live)
         )
 
-    def _request(self, columns: Columns, directions: Array, held_values: int) -> Request:
+    def _request(self, columns: StandardisedColumns, directions: Array, held_values: int) -> Request:
         products = NormalProducts(columns, directions, self.sample)
         return Request(self.X, products, held_bytes=_ARRAYS * 8 * held_values)
 
 
 @dataclass(eq=False)
-class IterationFirst(LargeRidge):
+class IterationFirst(IterativeRidge):
     """For sparse data whose cross-product fits, but is slow to factor. It is used if `max_iter` runs out."""
 
     direct: Route = field(kw_only=True)
@@ -104,7 +106,7 @@ class IterationFirst(LargeRidge):
         return models if models.converged else (yield from self._direct().fit(penalties))
 
     def _direct(self) -> Route:
-        return replace(self.direct, sample=self.sample, crowd=self.crowd)
+        return replace(self.direct, sample=self.sample, fit_count=self.fit_count)
 
 
 def _dots(first: Array, second: Array) -> Array:

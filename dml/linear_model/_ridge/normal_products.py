@@ -7,7 +7,7 @@ import numpy as np
 from dml.engine.reduction import Panels, Reduction
 from dml.engine.sample import Sample
 from dml.engine.view import Form
-from dml.linear_model._shared.coordinates import Columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
 
@@ -16,7 +16,7 @@ from dml.storage.block import Block
 class NormalProducts(Reduction[Array]):
     """`vectors @ A.T @ diag(w) @ A`, where `A` has those `columns`. The values must be known to be finite."""
 
-    columns: Columns
+    columns: StandardisedColumns
     vectors: Array
     # Not named `sample`: folds have vectors of their own, and share nothing but the read.
     rows: Sample

@@ -57,14 +57,19 @@ class GramSystem(RidgeSystem):
     """
 
     def __init__(
-        self, gram: Array, right: Array, energy: Array, good_condition: float, filled: Array | None = None
+        self,
+        gram: Array,
+        right: Array,
+        sum_of_squares: Array,
+        good_condition: float,
+        filled: Array | None = None,
     ) -> None:
         """A condition below `good_condition` is not worth a closer estimate.
 
         `filled` is a null direction of `A`, which the caller has given a length to make `gram` definite.
         """
         self._filled = filled
-        self._gram, self._right, self._energy, self._good = gram, right, energy, good_condition
+        self._gram, self._right, self._squares, self._good = gram, right, sum_of_squares, good_condition
         self._conditions: dict[float, float] = {}
         self._krylov: _Krylov | None = None
 
@@ -76,14 +81,14 @@ class GramSystem(RidgeSystem):
             form = self._tridiagonal
             least = max(form.smallest, 0.0) + penalty
             known = (condition for smaller, condition in self._conditions.items() if smaller <= penalty)
-            condition = min([self._energy.max() / least, *known])
+            condition = min([self._squares.max() / least, *known])
             if condition <= self._good and form.largest <= _TRIDIAGONAL_CONDITION * least:
                 return RidgeSolution(form.solve(penalty), condition)
         factor = self._factor(penalty)
         if factor is None:
             return RidgeSolution(np.zeros(self._right.shape), np.inf)
         values = solve_factored(factor, self._right)
-        condition = magnification(partial(solve_factored, factor), self._energy)
+        condition = magnification(partial(solve_factored, factor), self._squares)
         steps = len(factor) // _COLUMNS_PER_STEP
         if (
             not self._conditions
@@ -91,12 +96,12 @@ class GramSystem(RidgeSystem):
             and values.shape[1] == 1
             and steps >= _FEWEST_STEPS
         ):
-            self._krylov = _Krylov(factor, penalty, values[:, 0], np.sqrt(self._energy), steps)
+            self._krylov = _Krylov(factor, penalty, values[:, 0], np.sqrt(self._squares), steps)
         self._conditions[penalty] = condition
         return RidgeSolution(values, condition)
 
     def spectrum(self) -> tuple[int, Array]:
-        live, filled = self._energy > 0, self._filled
+        live, filled = self._squares > 0, self._filled
         if filled is None:
             squares = np.linalg.eigvalsh(self._gram)[::-1]
             # Small values of a Gram in mixed units are lost, but its factor keeps them.
@@ -108,7 +113,7 @@ class GramSystem(RidgeSystem):
 
     def _factor(self, penalty: float) -> Array | None:
         # A blank column stands apart from the rest, so any positive pivot will do.
-        return cholesky(self._gram, penalty + (self._energy == 0))
+        return cholesky(self._gram, penalty + (self._squares == 0))
 
     @cached_property
     def _tridiagonal(self) -> "_Tridiagonal":
@@ -164,19 +169,21 @@ class _Tridiagonal:
 
     def __init__(self, gram: Array, right: Array) -> None:
         space = int(lapack.dsytrd_lwork(len(gram), lower=True)[0])
-        packed, self._diagonal, self._beside, self._scales, _ = lapack.dsytrd(gram.T, lower=True, lwork=space)
+        packed, self._diagonal, self._off_diagonal, self._scales, _ = lapack.dsytrd(
+            gram.T, lower=True, lwork=space
+        )
         self._reflectors = np.asfortranarray(packed[1:, :-1])
         self._right = self._rotated("T", right)
-        self.largest = float(self._diagonal.max() + 2 * np.abs(self._beside).max())
+        self.largest = float(self._diagonal.max() + 2 * np.abs(self._off_diagonal).max())
         unit = self.largest or 1.0
         self.smallest = unit * float(
             scipy.linalg.eigvalsh_tridiagonal(
-                self._diagonal / unit, self._beside / unit, select="i", select_range=(0, 0)
+                self._diagonal / unit, self._off_diagonal / unit, select="i", select_range=(0, 0)
             )[0]
         )
 
     def solve(self, penalty: float) -> Array:
-        return self._rotated("N", lapack.dptsv(self._diagonal + penalty, self._beside, self._right)[2])
+        return self._rotated("N", lapack.dptsv(self._diagonal + penalty, self._off_diagonal, self._right)[2])
 
     def _rotated(self, transpose: str, vectors: Array) -> Array:
         width = vectors.shape[1]

@@ -37,5 +37,5 @@ def _system(moments: RegressionMoments) -> RidgeSystem:
     if moments.factor is not None:
         return FactorSystem(moments.factor, width, np.sqrt(moments.weight) * np.abs(moments.origin[:width]))
     return GramSystem(
-        moments.gram, moments.cross, moments.energy[:width], moments.tolerance / moments.rounding - 1
+        moments.gram, moments.cross, moments.sum_of_squares[:width], moments.tolerance / moments.rounding - 1
     )

@@ -23,14 +23,14 @@ from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
 from dml.solvers.sides import RowSide
 
-_SQUARES = 6
+_GRAMS_HELD = 6
 
 
 class _Dual(NamedTuple):
     """Each model's coefficients as a combination of rows."""
 
     # Of shape (n_rows, n_models, n_targets), over the rows of the cross-product.
-    shares: Array
+    dual_coef: Array
     weights: Array
     target_means: Array
     error: float
@@ -40,7 +40,7 @@ class _Dual(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Product:
+class _SharedRowGram:
     """One object for all the candidates that are fitted to the same rows."""
 
     cross: CrossProduct
@@ -48,18 +48,18 @@ class _Product:
     systems: dict[int, tuple[RidgeSystem, Array]] = field(default_factory=dict)
 
     @staticmethod
-    def of(side: RowSide, summed: Any, precision: Precision) -> "_Product":
+    def of(side: RowSide, summed: Any, precision: Precision) -> "_SharedRowGram":
         side.answered(summed)
-        if _Product not in summed.derived:
-            summed.derived[_Product] = _Product(CrossProduct.of(side, summed, precision))
-        return summed.derived[_Product]
+        if _SharedRowGram not in summed.derived:
+            summed.derived[_SharedRowGram] = _SharedRowGram(CrossProduct.of(side, summed, precision))
+        return summed.derived[_SharedRowGram]
 
 
 @dataclass(eq=False)
 class WideRidge(Route):
     """The products are taken with no weights, so they serve every fold of these rows too."""
 
-    _product: _Product | None = field(default=None, init=False)
+    _product: _SharedRowGram | None = field(default=None, init=False)
 
     @cached_property
     def side(self) -> RowSide:
@@ -67,11 +67,11 @@ class WideRidge(Route):
 
     def plan(self, models: int) -> Plan:
         budget, size, precision = Budget.of(self.X.source), self.side.size, ladder(self.side)[0]
-        solving = _SQUARES * 8 * size**2
+        solving = _GRAMS_HELD * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
-        shares = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
+        dual_coef = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
         copies, memory = estimate(precision.request(self.side), budget)
-        last = estimate(Request(self.X, self._combinations(shares), held_bytes=solving // 2), budget)[1]
+        last = estimate(Request(self.X, self._combinations(dual_coef), held_bytes=solving // 2), budget)[1]
         return Plan("dual_gram", 2 + copies, max(solving, memory, last))
 
     def validation_passes(self, passes: int, folds: int) -> int:
@@ -80,22 +80,22 @@ class WideRidge(Route):
     def start(self) -> Solver[None]:
         if self._product is None:
             self._product, _ = yield from accurately(
-                self.side, lambda found: (found, True), ladder(self.side), _Product.of
+                self.side, lambda found: (found, True), ladder(self.side), _SharedRowGram.of
             )
 
     def fit(self, penalties: Penalties) -> Solver[Models]:
         dual, product = yield from self._accurate_dual(self.sample, penalties)
-        size = len(dual.shares)
+        size = len(dual.dual_coef)
         # One more combination turns the plain means into weighted ones.
         reweighting = (dual.weights / dual.weights.sum() - 1 / size) * self.centre
-        shares = np.column_stack([dual.shares.reshape(size, -1), reweighting])
-        units = np.maximum(np.abs(shares).max(axis=0), np.finfo(float).tiny)
-        combinations = self._combinations((shares / units).astype(product.precision.dtype))
-        held = 0 if dual.borrowed else _SQUARES * 4 * size**2
+        dual_coef = np.column_stack([dual.dual_coef.reshape(size, -1), reweighting])
+        units = np.maximum(np.abs(dual_coef).max(axis=0), np.finfo(float).tiny)
+        combinations = self._combinations((dual_coef / units).astype(product.precision.dtype))
+        held = 0 if dual.borrowed else _GRAMS_HELD * 4 * size**2
         found = units[:, None] * (yield from ask(self.X, combinations, held_bytes=held))[0]
         origin = np.concatenate([product.moments.mean * self.centre + found[-1], dual.target_means])
         coef, name = (
-            found[:-1].T.reshape(-1, *dual.shares.shape[1:]),
+            found[:-1].T.reshape(-1, *dual.dual_coef.shape[1:]),
             f"dual_{solver_name(product.precision)}",
         )
         return Models(np.arange(len(coef)), coef, origin, name, dual.error, spectrum=dual.system.spectrum)
@@ -103,15 +103,15 @@ class WideRidge(Route):
     def held_out_errors(self, train: Sample, test: Sample, penalties: Penalties) -> Solver[Array]:
         """Weighted sums of squared errors of shape (n_models, n_targets), for samples of these rows."""
         dual, product = yield from self._accurate_dual(train, penalties)
-        fitted = product.values @ dual.shares.reshape(len(dual.shares), -1)
+        fitted = product.values @ dual.dual_coef.reshape(len(dual.dual_coef), -1)
         if product.precision is Precision.TSQR:
             fitted = product.values.T @ fitted
         fitted -= self.centre * np.average(fitted, axis=0, weights=dual.weights)
-        errors = fitted.reshape(dual.shares.shape) - (self._y - dual.target_means)[:, None]
+        errors = fitted.reshape(dual.dual_coef.shape) - (self._y - dual.target_means)[:, None]
         return np.einsum("i,ijk,ijk->jk", self._weights_of(test), errors, errors)
 
     def _accurate_dual(self, sample: Sample, penalties: Penalties) -> Solver[tuple[_Dual, CrossProduct]]:
-        def solve(product: _Product) -> tuple[tuple[_Dual, CrossProduct], bool]:
+        def solve(product: _SharedRowGram) -> tuple[tuple[_Dual, CrossProduct], bool]:
             self._product, dual = product, self._dual(product, sample, penalties)
             return (dual, product.cross), dual.error <= TOLERANCES[product.cross.precision]
 
@@ -122,10 +122,10 @@ class WideRidge(Route):
         if finer and not accurate:
             del result
             self._product = None
-            result, _ = yield from accurately(self.side, solve, finer, _Product.of)
+            result, _ = yield from accurately(self.side, solve, finer, _SharedRowGram.of)
         return result
 
-    def _dual(self, product: _Product, sample: Sample, penalties: Penalties) -> _Dual:
+    def _dual(self, product: _SharedRowGram, sample: Sample, penalties: Penalties) -> _Dual:
         weights = self._weights_of(sample)
         kept = np.flatnonzero(weights)
         roots, targets = np.sqrt(weights[kept]), centred(self._y[kept].T, weights[kept], self.centre)
@@ -136,12 +136,14 @@ class WideRidge(Route):
             systems[id(self.y)] = _system(product.cross, kept, roots, mean, targets.values.T), self.y
         system, _ = systems[id(self.y)]
         values, condition = system.solve_all(penalties.l2)
-        shares = np.zeros((len(weights), *values.shape[1:]))
-        shares[kept] = roots[:, None, None] * (values - mean[:, None, None] * np.tensordot(mean, values, 1))
-        return _Dual(shares, weights, targets.means, product.cross.magnified(condition), system, borrowed)
+        dual_coef = np.zeros((len(weights), *values.shape[1:]))
+        dual_coef[kept] = roots[:, None, None] * (
+            values - mean[:, None, None] * np.tensordot(mean, values, 1)
+        )
+        return _Dual(dual_coef, weights, targets.means, product.cross.magnified(condition), system, borrowed)
 
-    def _combinations(self, shares: Array) -> StackedRowCombinations:
-        return StackedRowCombinations((shares,), self.side.standardising, self.side.sample)
+    def _combinations(self, dual_coef: Array) -> StackedRowCombinations:
+        return StackedRowCombinations((dual_coef,), self.side.standardising, self.side.sample)
 
     @cached_property
     def _rows(self) -> Array:
@@ -161,12 +163,14 @@ def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right
     if product.precision is Precision.TSQR:
         factor = product.values[:, kept] * roots
         return SingularSystem(factor - np.outer(factor @ mean, mean), right)
-    gram, energy = product.values, product.energy[kept] * roots**2
+    gram, sum_of_squares = product.values, product.energy[kept] * roots**2
     if len(kept) < len(gram) or (roots != 1).any():
         gram = gram[np.ix_(kept, kept)]
         gram *= roots
         gram *= roots[:, None]
     # The targets have no part in that direction, so giving it a typical length changes nothing.
-    gram = projected_out(gram, mean, energy.mean())
+    gram = projected_out(gram, mean, sum_of_squares.mean())
     good = TOLERANCES[product.precision] / product.rounding - 1
-    return GramSystem(gram, right, np.maximum(energy, np.diag(gram)), good, mean if mean.any() else None)
+    return GramSystem(
+        gram, right, np.maximum(sum_of_squares, np.diag(gram)), good, mean if mean.any() else None
+    )

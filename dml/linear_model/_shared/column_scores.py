@@ -54,7 +54,7 @@ def first_best(scores: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class ColumnQuery:
     """Column `x` scores `|v @ (sqrt(w) * (x - mean))|` against each row `v` of `vectors`.
 
     So a residual `r` is given as `sqrt(w) * r`. All arrays span every row of the matrix, in float64, and are

@@ -10,8 +10,8 @@ from dml.engine.collect import Collect
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
-from dml.linear_model._shared.column_scores import Probe
-from dml.linear_model._shared.top_columns import Found, TopColumns
+from dml.linear_model._shared.column_scores import ColumnQuery
+from dml.linear_model._shared.top_columns import BestColumns, TopColumns
 from dml.linear_model._shared.top_scores import TopScores
 from dml.numerics.arrays import as_dense
 from dml.transforms.columns import select_columns
@@ -56,14 +56,14 @@ class ColumnSearch:
         """
         budget = Budget.of(X.source)
         keep = candidate_count(X, budget) if keep is None else keep
-        probes = (Probe(np.broadcast_to(0.0, (vectors, X.shape[0]))),)
+        queries = (ColumnQuery(np.broadcast_to(0.0, (vectors, X.shape[0]))),)
         copies, memory = estimate(
-            Request(X, TopColumns(probes, keep, X.shape[1]), held_bytes=held_bytes), budget
+            Request(X, TopColumns(queries, keep, X.shape[1]), held_bytes=held_bytes), budget
         )
         if copies or _panel_is_most_of(X):
             held_bytes += X.shape[0] * (16 * vectors + 2 * keep * X.dtype.itemsize)
             with suppress(MemoryLimitError):
-                tiled = estimate(Request(X, TopScores(probes, keep), held_bytes=held_bytes), budget)
+                tiled = estimate(Request(X, TopScores(queries, keep), held_bytes=held_bytes), budget)
                 if not tiled[0]:
                     return ColumnSearch(X, keep, True, *tiled)
         return ColumnSearch(X, keep, False, copies, memory)
@@ -71,13 +71,13 @@ class ColumnSearch:
     def passes(self, searches: int) -> int:
         return self.copies + searches * (1 + self.by_tiles)
 
-    def find(self, probe: Probe, held_bytes: int = 0) -> Solver[Found]:
+    def find(self, query: ColumnQuery, held_bytes: int = 0) -> Solver[BestColumns]:
         X = self.X
         if not self.by_tiles:
-            (found,) = yield from ask(X, TopColumns((probe,), self.keep, X.shape[1]), held_bytes=held_bytes)
+            (found,) = yield from ask(X, TopColumns((query,), self.keep, X.shape[1]), held_bytes=held_bytes)
             return found
-        (ranked,) = yield from ask(X, TopScores((probe,), self.keep), held_bytes=held_bytes)
+        (ranked,) = yield from ask(X, TopScores((query,), self.keep), held_bytes=held_bytes)
         if not len(ranked.columns):
-            return Found(*ranked, np.empty((0, X.shape[0]), X.dtype))
+            return BestColumns(*ranked, np.empty((0, X.shape[0]), X.dtype))
         values = yield from ask(select_columns(X, ranked.columns), Collect(), held_bytes=held_bytes)
-        return Found(*ranked, as_dense(values).T)
+        return BestColumns(*ranked, as_dense(values).T)

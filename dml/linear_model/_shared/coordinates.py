@@ -14,7 +14,7 @@ _FAR = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class StandardisedColumns:
     """The coordinates of a fit: `(X - shift - centre) * multipliers`, then ones if there is an intercept."""
 
     centre: Array
@@ -31,9 +31,9 @@ class Columns:
     def origin(self) -> Array:
         return self.centre if self.shift is None else self.centre + self.shift
 
-    def select(self, columns: Array) -> "Columns":
+    def select(self, columns: Array) -> "StandardisedColumns":
         shift = None if self.shift is None else self.shift[columns]
-        return Columns(self.centre[columns], self.multipliers[columns], self.intercept, shift)
+        return StandardisedColumns(self.centre[columns], self.multipliers[columns], self.intercept, shift)
 
     def design(self, block: Block, weights: Array) -> Design:
         values, rows = block.values, np.flatnonzero(weights)
@@ -42,12 +42,12 @@ class Columns:
         return Design.of(values, rows, self.centre, self.multipliers, self.intercept)
 
 
-def standard_columns(moments: Moments, intercept: bool, sparse: bool) -> Columns:
+def standard_columns(moments: Moments, intercept: bool, sparse: bool) -> StandardisedColumns:
     mean = moments.mean
     variances = moments.squares / moments.weight + (0.0 if intercept else mean**2)
     multipliers = np.where(variances > 0, variances, 1.0) ** -0.5
     centre = mean if intercept else np.zeros(len(mean))
     far = centre**2 > _FAR**2 * variances
     if sparse and far.any():
-        return Columns(centre * ~far, multipliers, intercept, centre * far)
-    return Columns(centre, multipliers, intercept)
+        return StandardisedColumns(centre * ~far, multipliers, intercept, centre * far)
+    return StandardisedColumns(centre, multipliers, intercept)

@@ -40,10 +40,10 @@ class RegressionSide(FeatureSide):
     def reduction(self, summary: Summary, dtype: np.dtype) -> TargetScatter:
         return TargetScatter(summary, dtype, self.sample, targets=self.targets)
 
-    def needs(self, squares: int = 4, precision: Precision | None = None) -> tuple[int, int]:
-        """Scratch copies and memory, for a solver that holds `squares` cross-products; or a refusal."""
+    def needs(self, grams: int = 4, precision: Precision | None = None) -> tuple[int, int]:
+        """Scratch copies and memory, for a solver that holds `grams` cross-products; or a refusal."""
         budget, size = Budget.of(self.matrix.source), self.size + self.targets.size // len(self.targets)
-        solving = squares * 8 * size**2
+        solving = grams * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
         copies, memory = estimate((precision or ladder(self)[0]).request(self), budget)
         return copies, max(memory, solving)
@@ -117,7 +117,7 @@ class RegressionMoments:
         return self.product.moments.mean * self.centred
 
     @cached_property
-    def energy(self) -> Array:
+    def sum_of_squares(self) -> Array:
         """The diagonal that sets the rounding error of `whole`, as in `gram_rounding`."""
         moments = self.product.moments
         if self.centred or self.factor is not None:
@@ -158,7 +158,9 @@ class RegressionMoments:
             factor = np.linalg.qr(rows, mode="r")
         if factor is None:
             return np.inf
-        return self.product.magnified(magnification(partial(solve_factored, factor), self.energy[columns]))
+        return self.product.magnified(
+            magnification(partial(solve_factored, factor), self.sum_of_squares[columns])
+        )
 
     def squared_errors(self, coef: Array, intercept: Array | float, target: int = 0) -> tuple[Array, Array]:
         """The weighted sums of squared residuals over these rows, and bounds on their rounding errors.
@@ -168,16 +170,16 @@ class RegressionMoments:
         assert self.centred
         used = np.append(np.flatnonzero(coef.any(axis=1)), self.n_features + target)
         vectors = np.concatenate([coef[used[:-1]], np.full((1, coef.shape[1]), -1.0)])
-        moments, size = self.product.moments, self.energy[used] @ vectors**2
+        moments, size = self.product.moments, self.sum_of_squares[used] @ vectors**2
         bias = (moments.shift[used] @ vectors + intercept) + moments.offset[used] @ vectors
         if self.factor is None:
             whole = self.whole if len(used) == len(self.whole) else self.whole[np.ix_(used, used)]
-            spread = np.maximum(np.einsum("ij,ij->j", vectors, whole @ vectors), 0.0)
-            bound = self.rounding * (size + spread)
+            centred_errors = np.maximum(np.einsum("ij,ij->j", vectors, whole @ vectors), 0.0)
+            bound = self.rounding * (size + centred_errors)
         else:
-            spread = np.square(self.factor[:, used] @ vectors).sum(axis=0)
-            bound = self.rounding * (2 * np.sqrt(size * spread) + self.rounding * size)
-        return spread + moments.weight * bias**2, bound
+            centred_errors = np.square(self.factor[:, used] @ vectors).sum(axis=0)
+            bound = self.rounding * (2 * np.sqrt(size * centred_errors) + self.rounding * size)
+        return centred_errors + moments.weight * bias**2, bound
 
 
 def from_moments(

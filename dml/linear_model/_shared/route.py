@@ -63,7 +63,7 @@ class Models:
         count = len(self.columns)
         return self.origin[count:] - np.einsum("i,ijk->jk", self.origin[:count], self.coef)
 
-    def spread(self, width: int) -> tuple[Array, Array]:
+    def over_all_columns(self, width: int) -> tuple[Array, Array]:
         """`coef` and `origin` over all `width` columns."""
         count = len(self.columns)
         if count == width:
@@ -82,7 +82,7 @@ class Route(ABC):
     sample: Sample
     centre: bool
     # How many routes advance in lockstep, and so share the memory.
-    crowd: int = field(default=1, kw_only=True)
+    fit_count: int = field(default=1, kw_only=True)
 
     @abstractmethod
     def plan(self, models: int) -> Plan:
@@ -98,7 +98,7 @@ class Route(ABC):
 
     def validation_passes(self, passes: int, folds: int) -> int:
         """For that many folds, their predictions and the final fit, if one path takes `passes`."""
-        return (passes + 1) * (1 if self.crowd > 1 else folds) + passes - (self.crowd > 1)
+        return (passes + 1) * (1 if self.fit_count > 1 else folds) + passes - (self.fit_count > 1)
 
     def on(self, sample: Sample) -> Self:
         return replace(self, sample=sample)
@@ -153,12 +153,16 @@ class MomentsRoute(Route):
     def plan(self, models: int) -> Plan:
         precision = self.precisions()[0]
         # Each of a crowd of folds holds the moments of its training rows, and of its held-out rows.
-        squares = 2 * self.crowd + (8 if precision is Precision.TSQR else 2) + (not self.centre) * self.crowd
+        squares = (
+            2 * self.fit_count
+            + (8 if precision is Precision.TSQR else 2)
+            + (not self.centre) * self.fit_count
+        )
         copies, memory = self.side.needs(squares, precision)
         return Plan(solver_name(precision), 1 + copies, memory)
 
     def validation_passes(self, passes: int, folds: int) -> int:
-        return passes + (0 if self.crowd > 1 else folds)
+        return passes + (0 if self.fit_count > 1 else folds)
 
     def start(self) -> Solver[None]:
         if self._moments is None:

@@ -26,7 +26,7 @@ class TargetScatter(Scatter):
         targets = block.holding(self.targets[block.rows].reshape(block.shape[0], -1), block.shape[1])
         if not self.summary.additive:
             return super().fold(state, block.holding(np.hstack([block.dense(), targets.values])))
-        of_x, of_y, gram, cross, corner = state or (
+        of_x, of_y, gram, cross, target_gram = state or (
             Centring(block, weights),
             Centring(targets, weights),
             None,
@@ -38,14 +38,14 @@ class TargetScatter(Scatter):
         # Unit targets neither overflow nor vanish in float32.
         scale = np.maximum(np.abs(y).max(axis=0), np.finfo(y.dtype).tiny)
         cross = cross + scale[:, None] * ((y / scale).astype(x.dtype).T @ x)
-        return of_x, of_y, self.summary.add(gram, x, block.row_start), cross, corner + y.T @ y
+        return of_x, of_y, self.summary.add(gram, x, block.row_start), cross, target_gram + y.T @ y
 
     def seal(self, state: Any) -> Summed:
         if not self.summary.additive:
             return state
-        of_x, of_y, gram, cross, corner = state
+        of_x, of_y, gram, cross, target_gram = state
         moments = Moments.side_by_side({0: of_x.moments(), len(gram): of_y.moments()})
-        return self.centred(moments, np.block([[gram, cross.T], [cross, corner]]))
+        return self.centred(moments, np.block([[gram, cross.T], [cross, target_gram]]))
 
     def finish(self, state: Summed) -> SharedSummed:
         return SharedSummed(*state)

@@ -12,7 +12,7 @@ import scipy.sparse
 from dml.engine.lockstep.stacking import Stackable
 from dml.engine.reduction import Panels
 from dml.engine.view import Form
-from dml.linear_model._shared.column_scores import TIE, Probe, centred, first_best
+from dml.linear_model._shared.column_scores import TIE, ColumnQuery, centred, first_best
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
 from dml.storage.block import Block
 
@@ -21,10 +21,10 @@ _STRIP_CELLS = 131_072
 # Sums in float32 run over at most this many rows, so that their rounding stays small.
 _SUMMED_ROWS = 512
 # Below this, a sum of squares may have underflowed in float32.
-_LEAST_ENERGY = 1e-22
+_LEAST_SQUARES = 1e-22
 
 
-class Found(NamedTuple):
+class BestColumns(NamedTuple):
     """The answer to one probe. Probes that were asked together share `columns` and `values`."""
 
     # For each vector, the column of highest exact score (of equals, the first), and that score.
@@ -37,9 +37,9 @@ class Found(NamedTuple):
     values: Array
 
 
-class _Kept(NamedTuple):
+class _Candidates(NamedTuple):
     columns: Array
-    merits: Array
+    top_scores: Array
     values: Array
 
 
@@ -48,20 +48,20 @@ class _State(NamedTuple):
     winners: Array
     scores: Array
     # The winners, and the best columns beyond the blocks' shares, in case the good ones lie together.
-    leaders: _Kept
+    overall_best: _Candidates
     # Each block's own share of the best columns, which merges never copy.
-    spread: tuple[_Kept, ...]
+    block_best: tuple[_Candidates, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class TopColumns(Stackable[Found]):
+class TopColumns(Stackable[BestColumns]):
     """One pass over column panels. Solvers in lockstep share one matrix multiply a block, and one `keep`.
 
     Products in the data's own precision only screen the columns. Those that might win are scored again in
     float64, so winners are exact. `column_search` asks for this, and handles row chunks too.
     """
 
-    questions: tuple[Probe, ...]
+    questions: tuple[ColumnQuery, ...]
     keep: int
     # The number of columns in the matrix.
     width: int
@@ -69,24 +69,28 @@ class TopColumns(Stackable[Found]):
     panels = Panels.COLUMNS
 
     def fold(self, state: _State | None, block: Block) -> _State:
-        share = self.keep * block.columns.stop // self.width - self.keep * block.column_start // self.width
+        quota = self.keep * block.columns.stop // self.width - self.keep * block.column_start // self.width
         known = np.zeros(self._edges[-1]) if state is None else state.scores
         winners, scores = np.full(len(known), -1), np.zeros(len(known))
-        merits, ranks = np.zeros(block.shape[1]), np.zeros(block.shape[1])
-        for probe, part, screened in zip(self.questions, self._parts(), self._screen(block), strict=True):
-            winners[part], scores[part], merit = _best(probe, block, *screened, known[part])
-            np.maximum(merits, merit, out=merits)
+        top_scores, ranks = np.zeros(block.shape[1]), np.zeros(block.shape[1])
+        for query, part, screened in zip(self.questions, self._parts(), self._screen(block), strict=True):
+            winners[part], scores[part], top_score = _best(query, block, *screened, known[part])
+            np.maximum(top_scores, top_score, out=top_scores)
             # Probes on different scales get like parts of the share.
-            np.maximum(ranks, merit / (merit[_largest(merit, max(share, 1))].min() or 1.0), out=ranks)
-        spread = _largest(ranks, share)
-        others = np.delete(np.arange(len(merits)), spread)
-        leaders = others[_largest(merits[others], self._leader_count)]
-        if state is not None and len(state.leaders.columns) >= self._leader_count > 0:
-            leaders = leaders[merits[leaders] > np.sort(state.leaders.merits)[-self._leader_count]]
-        leaders = np.union1d(leaders, winners[winners >= 0] - block.column_start)
+            np.maximum(
+                ranks, top_score / (top_score[_largest(top_score, max(quota, 1))].min() or 1.0), out=ranks
+            )
+        block_best = _largest(ranks, quota)
+        others = np.delete(np.arange(len(top_scores)), block_best)
+        overall_best = others[_largest(top_scores[others], self._overall_count)]
+        if state is not None and len(state.overall_best.columns) >= self._overall_count > 0:
+            overall_best = overall_best[
+                top_scores[overall_best] > np.sort(state.overall_best.top_scores)[-self._overall_count]
+            ]
+        overall_best = np.union1d(overall_best, winners[winners >= 0] - block.column_start)
         kept = [
-            _Kept(block.column_start + local, merits[local], _dense_columns(block, local))
-            for local in (leaders, spread)
+            _Candidates(block.column_start + local, top_scores[local], _dense_columns(block, local))
+            for local in (overall_best, block_best)
         ]
         found = _State(winners, scores, kept[0], (kept[1],))
         return found if state is None else self.merge(state, found)
@@ -95,22 +99,30 @@ class TopColumns(Stackable[Found]):
         close = np.abs(second.scores - first.scores) <= TIE * first.scores
         later = np.where(close, second.winners < first.winners, second.scores > first.scores)
         winners = np.where(later, second.winners, first.winners)
-        columns, merits, values = map(np.concatenate, zip(first.leaders, second.leaders, strict=True))
-        stay = np.union1d(_largest(merits, self._leader_count), np.flatnonzero(np.isin(columns, winners)))
-        leaders = _Kept(columns[stay], merits[stay], values[stay])
+        columns, top_scores, values = map(
+            np.concatenate, zip(first.overall_best, second.overall_best, strict=True)
+        )
+        stay = np.union1d(
+            _largest(top_scores, self._overall_count), np.flatnonzero(np.isin(columns, winners))
+        )
+        overall_best = _Candidates(columns[stay], top_scores[stay], values[stay])
         scores = np.where(later, second.scores, first.scores)
-        return _State(winners, scores, leaders, first.spread + second.spread)
+        return _State(winners, scores, overall_best, first.block_best + second.block_best)
 
-    def finish(self, state: _State) -> list[Found]:
-        pieces = state.leaders, *state.spread
+    def finish(self, state: _State) -> list[BestColumns]:
+        pieces = state.overall_best, *state.block_best
         columns = np.unique(np.concatenate([piece.columns for piece in pieces]))
-        values = np.empty((len(columns), state.leaders.values.shape[1]), state.leaders.values.dtype)
+        values = np.empty((len(columns), state.overall_best.values.shape[1]), state.overall_best.values.dtype)
         for piece in pieces:
             values[np.searchsorted(columns, piece.columns)] = piece.values
-        return [Found(state.winners[part], state.scores[part], columns, values) for part in self._parts()]
+        return [
+            BestColumns(state.winners[part], state.scores[part], columns, values) for part in self._parts()
+        ]
 
     def state_bytes(self, form: Form) -> int:
-        return 2 * min(self._leader_count + self._edges[-1], self.width) * form.shape[0] * form.dtype.itemsize
+        return (
+            2 * min(self._overall_count + self._edges[-1], self.width) * form.shape[0] * form.dtype.itemsize
+        )
 
     def gathered_bytes(self, form: Form) -> int:
         # With the probes' vectors, and their stacked copy.
@@ -119,20 +131,20 @@ class TopColumns(Stackable[Found]):
     def line_bytes(self, length: int, form: Form) -> float:
         converted = 0 if form.dtype.char in "fd" else 8
         copies = converted if form.density is None else 40 * form.density
-        largest = max(probe.direction_count for probe in self.questions)
+        largest = max(query.direction_count for query in self.questions)
         return copies * length + 8 * self._direction_count + 40 * largest + 128
 
     @property
-    def _leader_count(self) -> int:
+    def _overall_count(self) -> int:
         return 0 if self.keep >= self.width else min(self.keep // 8, 128)
 
     @property
     def _direction_count(self) -> int:
-        return sum(probe.direction_count + 2 for probe in self.questions)
+        return sum(query.direction_count + 2 for query in self.questions)
 
     @cached_property
     def _edges(self) -> list[int]:
-        return np.cumsum([0, *(len(probe.vectors) for probe in self.questions)]).tolist()
+        return np.cumsum([0, *(len(query.vectors) for query in self.questions)]).tolist()
 
     def _parts(self) -> list[slice]:
         return list(map(slice, self._edges, self._edges[1:]))
@@ -145,12 +157,12 @@ class TopColumns(Stackable[Found]):
         """Each probe's weights; and its weighted directions and its weights, all in one matrix."""
         if dtype not in self._stacks:
             weights = np.ones((len(self.questions), self.questions[0].vectors.shape[1]))
-            for row, probe in zip(weights, self.questions, strict=True):
-                row *= 1.0 if probe.weights is None else probe.weights
+            for row, query in zip(weights, self.questions, strict=True):
+                row *= 1.0 if query.weights is None else query.weights
             rows = [
                 part.astype(dtype)
-                for row, probe in zip(weights, self.questions, strict=True)
-                for part in (probe.directions() * np.sqrt(row), row[None])
+                for row, query in zip(weights, self.questions, strict=True)
+                for part in (query.directions() * np.sqrt(row), row[None])
             ]
             self._stacks[dtype] = weights.astype(dtype), np.concatenate(rows)
         return self._stacks[dtype]
@@ -163,56 +175,56 @@ class TopColumns(Stackable[Found]):
         with np.errstate(all="ignore"):
             # A matrix multiply first repacks the block, which costs more than two sweeps of it.
             products = stacked @ values if len(stacked) > 2 else np.stack([row @ values for row in stacked])
-            energies = _weighted_squares(weights, values)
+            all_raw_squares = _weighted_squares(weights, values)
         start = 0
-        for probe, row, energy in zip(self.questions, weights, energies, strict=True):
-            stop = start + probe.direction_count
+        for query, row, raw_squares in zip(self.questions, weights, all_raw_squares, strict=True):
+            stop = start + query.direction_count
             own, sums, start = products[start:stop], products[stop].astype(FLOAT64), stop + 1
             with np.errstate(all="ignore"):
-                squares = energy - probe.centre * sums**2 / row.sum(dtype=FLOAT64)
-                slack = rounding * energy / squares
-                slack[~((slack > 0) & (slack < 0.1) & (energy > _LEAST_ENERGY))] = np.nan
-            empty = np.flatnonzero((energy == 0) & (sums == 0))
+                squares = raw_squares - query.centre * sums**2 / row.sum(dtype=FLOAT64)
+                slack = rounding * raw_squares / squares
+                slack[~((slack > 0) & (slack < 0.1) & (raw_squares > _LEAST_SQUARES))] = np.nan
+            empty = np.flatnonzero((raw_squares == 0) & (sums == 0))
             slack[empty[~own[:, empty].any(axis=0)]] = 0.0
             yield own, squares, slack
 
 
 def _best(
-    probe: Probe, block: Block, products: Array, squares: Array, slack: Array, known: Array
+    query: ColumnQuery, block: Block, products: Array, squares: Array, slack: Array, known: Array
 ) -> tuple[Array, Array, Array]:
     """The block's winners and their scores, where they may match `known`; and each column's highest score."""
     unsure = np.isnan(slack)
-    ignored = probe.ignored[(probe.ignored >= block.columns.start) & (probe.ignored < block.columns.stop)]
+    ignored = query.ignored[(query.ignored >= block.columns.start) & (query.ignored < block.columns.stop)]
     unsure[ignored - block.column_start], slack[ignored - block.column_start] = False, np.nan
     blank = np.isnan(slack)
     products[:, blank], squares[blank], slack[blank] = 0, 0, 0
-    lower, lengths = probe.scores(products, squares, -slack), probe.lengths
-    floor = np.maximum(np.maximum(known, probe.floor) * (1 - TIE), np.finfo(float).tiny)
+    lower, lengths = query.scores(products, squares, -slack), query.lengths
+    floor = np.maximum(np.maximum(known, query.floor) * (1 - TIE), np.finfo(float).tiny)
     longest = lengths.max() or 1.0
     with np.errstate(divide="ignore", over="ignore"):
         needed = np.maximum(lower.max(axis=1), floor / lengths).astype(lower.dtype)
     needed = np.maximum(needed, np.finfo(lower.dtype).tiny)[:, None]
     lower *= (lengths / longest).astype(lower.dtype)[:, None]
-    merits = longest * np.maximum(lower.max(axis=0), 0, dtype=FLOAT64)
-    unsure |= (probe.scores(products, squares, slack) >= needed).any(axis=0)
+    top_scores = longest * np.maximum(lower.max(axis=0), 0, dtype=FLOAT64)
+    unsure |= (query.scores(products, squares, slack) >= needed).any(axis=0)
     contenders = np.flatnonzero(unsure)
     if not len(contenders):
-        return np.full(len(known), -1), np.zeros(len(known)), merits
+        return np.full(len(known), -1), np.zeros(len(known)), top_scores
     batches = np.array_split(contenders, -(-len(contenders) // max(_STRIP_CELLS // block.shape[0], 8)))
-    exact = np.concatenate([_exact_scores(probe, block, batch) for batch in batches], axis=1)
-    merits[contenders] = exact.max(axis=0)
+    exact = np.concatenate([_exact_scores(query, block, batch) for batch in batches], axis=1)
+    top_scores[contenders] = exact.max(axis=0)
     best = first_best(exact)
     scores = exact[np.arange(len(best)), best]
     won = scores >= floor
-    return np.where(won, block.column_start + contenders[best], -1), scores * won, merits
+    return np.where(won, block.column_start + contenders[best], -1), scores * won, top_scores
 
 
-def _exact_scores(probe: Probe, block: Block, local: Array) -> Array:
-    columns = centred(_dense_columns(block, local), probe.weights, probe.centre)
+def _exact_scores(query: ColumnQuery, block: Block, local: Array) -> Array:
+    columns = centred(_dense_columns(block, local), query.weights, query.centre)
     for column in local[~np.isfinite(columns.squares)][:1]:
-        block.require_finite(local, probe.weights)
+        block.require_finite(local, query.weights)
         raise ValueError(f"Column {block.column_start + column:,} is too large to square; rescale it")
-    return probe.exact_scores(columns)
+    return query.exact_scores(columns)
 
 
 def _dense_columns(block: Block, local: Array) -> Array:
@@ -250,8 +262,8 @@ def _weighted_squares(weights: Array, values: Values) -> Array:
     return totals
 
 
-def _largest(merits: Array, count: int) -> Array:
+def _largest(top_scores: Array, count: int) -> Array:
     """The increasing positions of the `count` largest."""
-    if not len(merits):
+    if not len(top_scores):
         return np.zeros(0, np.intp)
-    return np.sort(np.argpartition(-merits, min(count, len(merits) - 1))[:count])
+    return np.sort(np.argpartition(-top_scores, min(count, len(top_scores) - 1))[:count])

@@ -6,8 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dml.linear_model._greedy.greedy_path import NEGLIGIBLE, Path, Rule, Step, Stop
-from dml.linear_model._shared.column_scores import DEPENDENT, TIE, Probe, centred, centred_targets, first_best
+from dml.linear_model._greedy.path import NEGLIGIBLE, GreedyPath, GreedyStep, Rule, Stop
+from dml.linear_model._shared.column_scores import (
+    DEPENDENT,
+    TIE,
+    ColumnQuery,
+    centred,
+    centred_targets,
+    first_best,
+)
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 
 _STRIP_CELLS = 65_536
@@ -15,7 +22,7 @@ _STRIP_CELLS = 65_536
 _FLOAT32_MARGIN = 1e-6
 
 
-class _Rows:
+class _GrowingRows:
     """Rows that are set one at a time, when it is not known how many there will be."""
 
     def __init__(self, width: int) -> None:
@@ -29,8 +36,8 @@ class _Rows:
         self.values[position] = row
 
 
-class Walk(ABC):
-    path: Path
+class GreedySelector(ABC):
+    path: GreedyPath
 
     @abstractmethod
     def best(self) -> int | None:
@@ -53,30 +60,30 @@ def _inverse_roots(outside: Array) -> Array:
     return (outside >= DEPENDENT) / np.sqrt(np.maximum(outside, DEPENDENT))
 
 
-class ColumnWalk(Walk):
+class QRSelector(GreedySelector):
     """Among the columns on offer, by Gram-Schmidt. It does not square the condition."""
 
     def __init__(self, rule: Rule, y: Array, weights: Array | None = None, centre: bool = False) -> None:
         target = centred_targets(y, weights, centre)
-        self.path = Path(rule, float(target.means[0]), float(target.squares[0]))
+        self.path = GreedyPath(rule, float(target.means[0]), float(target.squares[0]))
         # The stored values of the columns that entered.
         self.stored: dict[int, Array] = {}
         self._weights, self._centre = weights, centre
         self._target = self._residual = target.values[0]
-        self._directions = _Rows(len(y))
+        self._directions = _GrowingRows(len(y))
         # The offered columns at unit length, and the share of each outside the first `_projected` directions.
         self._unit: Array | None = None
         self._outside, self._projected = np.ones(0), 0
-        self.withdraw()
+        self.drop_candidates()
 
-    def offer(self, columns: Array, values: Array, rough: bool = False) -> None:
+    def set_candidates(self, columns: Array, values: Array, rough: bool = False) -> None:
         """`values` has a row for each of the increasing `columns`. With `rough`, float32 screens them."""
         self._columns, self._values, self._unit = columns, values, None
         self._dtype = FLOAT32 if rough and self.path.rule is not Rule.FORWARD else FLOAT64
 
-    def withdraw(self) -> None:
+    def drop_candidates(self) -> None:
         """Let go of the columns on offer."""
-        self.offer(np.zeros(0, np.intp), np.zeros((0, len(self._target))))
+        self.set_candidates(np.zeros(0, np.intp), np.zeros((0, len(self._target))))
 
     def best(self) -> int | None:
         if not len(self._columns):
@@ -117,7 +124,7 @@ class ColumnWalk(Walk):
         self._residual = self._residual - gain * direction
         self._directions.put(count, direction)
         self.stored[column] = stored.copy()
-        self.path.add(Step(column, mean, overlaps, gain, float(self._residual @ self._residual)))
+        self.path.add(GreedyStep(column, mean, overlaps, gain, float(self._residual @ self._residual)))
         return True
 
     def go_back(self, count: int) -> None:
@@ -126,7 +133,7 @@ class ColumnWalk(Walk):
         self.stored = {column: self.stored[column] for column in self.path.entered}
         self._residual = self._residual_after(count)
 
-    def probe(self, start: int, stop: int) -> Probe:
+    def query(self, start: int, stop: int) -> ColumnQuery:
         """Asks for the true winners of those steps. The last may be one that is not taken yet."""
         steps, forward = self.path.steps, self.path.rule is Rule.FORWARD
         vectors, floor = np.empty((stop - start, len(self._target))), np.zeros(stop - start)
@@ -145,7 +152,7 @@ class ColumnWalk(Walk):
             for vector in vectors:
                 vector -= roots * (vector @ roots / (roots @ roots))
         basis = self._directions.values[: stop - 1] if forward else None
-        return Probe(vectors, self._weights, self._centre, floor=floor, basis=basis)
+        return ColumnQuery(vectors, self._weights, self._centre, floor=floor, basis=basis)
 
     def _residual_after(self, count: int) -> Array:
         gains = np.array([step.gain for step in self.path.steps[:count]])
@@ -166,25 +173,25 @@ class ColumnWalk(Walk):
         return unit
 
 
-class GramWalk(Walk):
+class CholeskySelector(GreedySelector):
     """Among all columns, by an incremental Cholesky factor. It needs the Gram's rows for those that enter."""
 
-    def __init__(self, path: Path, cross: Array, squares: Array, means: Array, rounding: float) -> None:
+    def __init__(self, path: GreedyPath, cross: Array, squares: Array, means: Array, rounding: float) -> None:
         """`path` is empty. `rounding` is the error of a product of unit-length columns."""
         self.path = path
         self.rows: Mapping[int, Array] | Array = {}
         # The column that could not enter for want of its row.
-        self.wanted: int | None = None
+        self.missing_row: int | None = None
         # The steps before the first whose choice rounding may have changed.
         self.sure_steps = math.inf
         self._lengths, self._means, self._rounding = np.sqrt(squares), means, rounding
         self._inverse = 1 / np.where(squares > 0, self._lengths, np.inf)
         self._correlations, self._outside = cross * self._inverse, np.ones(len(cross))
-        self._open, self._size = (squares > 0).astype(FLOAT64), path.total
-        self._factor = _Rows(len(cross))
+        self._eligible, self._size = (squares > 0).astype(FLOAT64), path.total
+        self._factor = _GrowingRows(len(cross))
 
     def scores(self) -> Array:
-        scores = np.abs(self._correlations) * self._open
+        scores = np.abs(self._correlations) * self._eligible
         return scores * _inverse_roots(self._outside) if self.path.rule is Rule.FORWARD else scores
 
     def best(self) -> int | None:
@@ -196,8 +203,8 @@ class GramWalk(Walk):
 
     def enter(self, column: int) -> bool:
         count, outside = len(self.path), self._outside[column]
-        self.wanted = column if isinstance(self.rows, Mapping) and column not in self.rows else None
-        if self.wanted is not None:
+        self.missing_row = column if isinstance(self.rows, Mapping) and column not in self.rows else None
+        if self.missing_row is not None:
             return False
         if outside < DEPENDENT:
             self.sure_steps = min(self.sure_steps, count)
@@ -215,19 +222,19 @@ class GramWalk(Walk):
             row = (row - overlaps[:-1] @ factor) / root
             self._factor.put(count, row)
             self._outside -= row * row
-            self._open[column] = 0.0
+            self._eligible[column] = 0.0
         self._correlations -= gain * row
         self._size += gain**2 / outside
         rss = max(self.path.last_rss - gain**2, 0.0)
-        self.path.add(Step(column, self._means[column], overlaps * self._lengths[column], gain, rss))
+        self.path.add(GreedyStep(column, self._means[column], overlaps * self._lengths[column], gain, rss))
         return True
 
     def _in_doubt(self, column: int, score: float) -> bool:
         error = self._rounding * math.sqrt(self._size)
         if score + error <= NEGLIGIBLE * math.sqrt(self.path.total):
             return False
-        upper = (np.abs(self._correlations) + error) * self._open
+        upper = (np.abs(self._correlations) + error) * self._eligible
         if self.path.rule is Rule.FORWARD:
             upper /= np.sqrt(np.maximum(self._outside - self._rounding * (len(self.path) + 1), DEPENDENT))
         lower, upper[column] = 2 * score - upper[column], 0.0
-        return lower <= upper.max() and upper.max() - lower > TIE * score and bool(self._open.any())
+        return lower <= upper.max() and upper.max() - lower > TIE * score and bool(self._eligible.any())

@@ -26,7 +26,7 @@ class Rule(Enum):
     MATCHING = auto()  # By its correlation; only its own coefficient moves, and it may enter again.
 
 
-class Step(NamedTuple):
+class GreedyStep(NamedTuple):
     """The residual loses `gain` times a unit direction."""
 
     column: int
@@ -37,12 +37,14 @@ class Step(NamedTuple):
     rss: float
 
 
-class Path:
+class GreedyPath:
     """Model `t` is the one after `t` steps."""
 
-    def __init__(self, rule: Rule, target_mean: float, total: float, steps: Iterable[Step] = ()) -> None:
+    def __init__(
+        self, rule: Rule, target_mean: float, total: float, steps: Iterable[GreedyStep] = ()
+    ) -> None:
         self.rule, self.target_mean, self.total = rule, target_mean, total
-        self.steps: list[Step] = []
+        self.steps: list[GreedyStep] = []
         # The mean of each distinct column, in order of entry.
         self.entered: dict[int, float] = {}
         self._rss, self._sizes = array("d", [total]), array("q", [0])
@@ -52,17 +54,17 @@ class Path:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: GreedyStep) -> None:
         self.steps.append(step)
         self.entered[step.column] = step.mean
         self._rss.append(step.rss)
         self._sizes.append(len(self.entered))
 
-    def through(self, steps: Iterable[Step]) -> "Path":
+    def through(self, steps: Iterable[GreedyStep]) -> "GreedyPath":
         """Another path from the same start."""
-        return Path(self.rule, self.target_mean, self.total, steps)
+        return GreedyPath(self.rule, self.target_mean, self.total, steps)
 
-    def first(self, count: int) -> "Path":
+    def first(self, count: int) -> "GreedyPath":
         return self.through(self.steps[:count])
 
     @property
@@ -139,17 +141,17 @@ class Stop:
     rss: float = 0.0
     criterion: Criterion | None = None
 
-    def reached(self, path: Path) -> bool:
+    def reached(self, path: GreedyPath) -> bool:
         if len(path) >= self.steps or path.last_rss <= max(self.rss, NEGLIGIBLE**2 * path.total):
             return True
         return (
             self.criterion is not None and len(path) >= PATIENCE and len(path) - self.chosen(path) >= PATIENCE
         )
 
-    def admits(self, path: Path, column: int) -> bool:
+    def admits(self, path: GreedyPath, column: int) -> bool:
         return len(path.entered) < self.size or column in path.entered
 
-    def chosen(self, path: Path) -> int:
+    def chosen(self, path: GreedyPath) -> int:
         """How many of the steps to keep."""
         if self.criterion is None:
             return len(path)
