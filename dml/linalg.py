@@ -9,8 +9,8 @@ import scipy.linalg
 from dml.base.estimator import output
 from dml.base.inputs import as_matrix, as_sample, as_seed
 from dml.base.parameters import check_number
-from dml.decomposition._svd.goal import Goal
 from dml.decomposition._svd.principal_axes import AxesProblem
+from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS
@@ -20,7 +20,7 @@ from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.hashing import random_uniform
 from dml.numerics.spectra import component_signs
 from dml.reductions.standardising import Standardising
-from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import FeatureSide
 from dml.storage.block import Block
 from dml.transforms.offset import Offset
@@ -42,7 +42,9 @@ def covariance(X: Any, *, sample_weight: Any = None) -> Array:
     """
     matrix = as_matrix(X)
     side = FeatureSide(matrix, as_sample(sample_weight, matrix))
-    product = drive(_cross_product(side, ladder(side)[0]), matrix, label="covariance", job=side.sample)
+    product = drive(
+        _cross_product(side, precisions_to_try(side)[0]), matrix, label="covariance", job=side.sample
+    )
     if product.moments.rows < 2:
         raise ValueError("A covariance needs at least 2 rows, but X has 1 sample")
     return (product.values / product.moments.degrees_of_freedom).astype(result_dtype(matrix.dtype))
@@ -77,8 +79,8 @@ def svd(
     count = min(matrix.shape) if k is None else k
     check_number(count, "k", least=1, most=min(matrix.shape), integer=True)
     check_number(tol, "tol", most=1, strict=True)
-    goal = Goal(count, tol, seed=as_seed(random_state))
-    basis, coordinates = drive(_svd_basis(matrix, goal), matrix, label="svd", job=(count, tol))
+    target = SpectrumTarget(count, tol, seed=as_seed(random_state))
+    basis, coordinates = drive(_svd_basis(matrix, target), matrix, label="svd", job=(count, tol))
     left, values, right = np.linalg.svd(coordinates, full_matrices=False)
     signs = component_signs(right)
     dtype = result_dtype(matrix.dtype)
@@ -149,10 +151,10 @@ def _orthonormal_basis(matrix: Matrix) -> Solver[tuple[_Basis, Array]]:
     ), correction @ coordinates
 
 
-def _svd_basis(matrix: Matrix, goal: Goal) -> Solver[tuple[_Basis, Array]]:
-    if goal.count == matrix.shape[1]:
+def _svd_basis(matrix: Matrix, target: SpectrumTarget) -> Solver[tuple[_Basis, Array]]:
+    if target.count == matrix.shape[1]:
         return (yield from _orthonormal_basis(matrix))
-    axes = yield from AxesProblem(matrix, ALL_ROWS, _UNCENTRED, goal, "auto").solve()
+    axes = yield from AxesProblem(matrix, ALL_ROWS, _UNCENTRED, target, "auto").solve()
     components = axes.components.astype(FLOAT64)
     basis, coordinates = yield from _orthonormal_basis(matrix.then(Product(components.T)))
     return basis, coordinates @ components

@@ -10,8 +10,8 @@ from dml.base.estimator import output
 from dml.base.inputs import as_matrix, as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.transformer import Transformer, numbered_names
-from dml.decomposition._svd.goal import Goal
 from dml.decomposition._svd.principal_axes import SOLVERS, AxesProblem
+from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -29,7 +29,7 @@ class LinearAxes(Transformer):
     @abstractmethod
     def _inverse_view(self, scores: Matrix) -> Matrix: ...
 
-    def _goal(self, X: Matrix, count: Any, share: float | None, solver: tuple[str, Any]) -> Goal:
+    def _target(self, X: Matrix, count: Any, share: float | None, solver: tuple[str, Any]) -> SpectrumTarget:
         check_choice(solver[1], solver[0], SOLVERS)
         check_number(self.tol, "tol", most=1)
         check_number(count, "n_components", least=1, integer=True)
@@ -39,7 +39,7 @@ class LinearAxes(Transformer):
                 f"X has n_samples={X.shape[0]} and n_features={X.shape[1]}"
             )
         # scikit-learn's tol=0 means "as accurate as the arithmetic allows".
-        return Goal(int(count), max(self.tol, 1e-12), share, as_seed(self.random_state))
+        return SpectrumTarget(int(count), max(self.tol, 1e-12), share, as_seed(self.random_state))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         return self._problem(X, ALL_ROWS).plan()

@@ -94,9 +94,11 @@ class PCA(LinearAxes):
         if isinstance(count, float | np.floating):
             check_number(count, "n_components, as a share of the variance,", most=1, strict=True)
             share, count = float(count), None
-        goal = self._goal(X, min(X.shape) if count is None else count, share, ("svd_solver", self.svd_solver))
+        target = self._target(
+            X, min(X.shape) if count is None else count, share, ("svd_solver", self.svd_solver)
+        )
         return AxesProblem(
-            X, sample, Standardising(True, self.scale, feature_weight, True), goal, self.svd_solver
+            X, sample, Standardising(True, self.scale, feature_weight, True), target, self.svd_solver
         )
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:

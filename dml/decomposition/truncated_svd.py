@@ -55,8 +55,8 @@ class TruncatedSVD(LinearAxes):
         return self._fit(X, None, sample_weight)
 
     def _problem(self, X: Matrix, sample: Sample) -> AxesProblem:
-        goal = self._goal(X, self.n_components, None, ("algorithm", self.algorithm))
-        return AxesProblem(X, sample, Standardising(centre=False), goal, self.algorithm)
+        target = self._target(X, self.n_components, None, ("algorithm", self.algorithm))
+        return AxesProblem(X, sample, Standardising(centre=False), target, self.algorithm)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         axes = yield from self._problem(X, sample).solve()

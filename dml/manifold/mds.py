@@ -121,7 +121,11 @@ class MDS(Embedding):
         normalised = not self.metric_mds if self.normalized_stress == "auto" else self.normalized_stress
 
         def stress(run: Any) -> float:
-            return float(np.sqrt(run.stress / run.spread) if normalised and run.spread else run.stress)
+            return float(
+                np.sqrt(run.stress / run.squared_distances)
+                if normalised and run.squared_distances
+                else run.stress
+            )
 
         best = min(runs, key=stress)
         self.stress_, self.n_iter_ = stress(best), best.iterations

@@ -31,13 +31,13 @@ def solve_factored(factor: Array, right: Array) -> Array:
     return solved
 
 
-def magnification(solve: Callable[[Array], Array], energy: Array) -> float:
-    """An estimate of the largest eigenvalue of `sqrt(D) @ inverse @ sqrt(D)`, where `D = diag(energy)`.
+def magnification(solve: Callable[[Array], Array], raw_squares: Array) -> float:
+    """An estimate of the largest eigenvalue of `sqrt(D) @ inverse @ sqrt(D)`, where `D = diag(raw_squares)`.
 
     `solve` applies the inverse to columns. For a Gram, this is its condition with unit-length columns.
     """
-    roots = np.sqrt(energy)[:, None]
-    vectors = np.random.default_rng(0).standard_normal((len(energy), _POWER_WIDTH))
+    roots = np.sqrt(raw_squares)[:, None]
+    vectors = np.random.default_rng(0).standard_normal((len(raw_squares), _POWER_WIDTH))
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(_POWER_STEPS):
             lengths = np.linalg.norm(vectors, axis=0)

@@ -90,12 +90,13 @@ def projected_out(gram: Array, direction: Array, length: float = 0.0) -> Array:
     return out
 
 
-def gram_rounding(gram: Array, energy: Array, dtype: DTypeLike) -> float:
-    """A level `r` such that rounding moves `v @ gram @ v` by at most `r * (v**2 @ energy + v @ gram @ v)`.
+def gram_rounding(gram: Array, raw_squares: Array, dtype: DTypeLike) -> float:
+    """An `r` such that rounding moves `q = v @ gram @ v` by at most `r * (v**2 @ raw_squares + q)`.
 
-    `energy` is the diagonal as it went through the products, and `dtype` their type. The level is a
-    high-probability bound: errors of separate entries add in quadrature, and grow with the correlations.
+    `raw_squares` holds the columns' sums of squares as they were multiplied, before any correction for their
+    means, and `dtype` is the type of the products. The bound holds with high probability, not always:
+    errors of separate entries add in quadrature, and grow with the correlations.
     """
-    inverse = np.divide(1.0, energy, out=np.zeros(len(energy)), where=energy > 0)
-    correlation = np.einsum("ij,ij,j->i", gram, gram, inverse) @ inverse / max(len(energy), 1)
+    inverse = np.divide(1.0, raw_squares, out=np.zeros(len(raw_squares)), where=raw_squares > 0)
+    correlation = np.einsum("ij,ij,j->i", gram, gram, inverse) @ inverse / max(len(raw_squares), 1)
     return float(np.finfo(dtype).eps * (32 + 4 * np.sqrt(correlation)))

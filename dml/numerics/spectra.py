@@ -53,9 +53,9 @@ def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
 
 
 def gram_spectrum(
-    gram: Array, count: int, energy: Array, rounding: float, guess: Array | None = None
+    gram: Array, count: int, raw_squares: Array, rounding: float, guess: Array | None = None
 ) -> Spectrum:
-    """`energy` and `rounding` are as in `gram_rounding`. A `guess` spans nearly the leading eigenvectors."""
+    """See `gram_rounding` for `raw_squares` and `rounding`. `guess` spans roughly the wanted vectors."""
     if guess is None:
         found = _iterated_pairs(gram, count, rounding) or leading_eigenpairs(gram, count)
         values, vectors, errors = *found, np.zeros(count)
@@ -66,7 +66,7 @@ def gram_spectrum(
             if (krylov.errors <= 1e-8 * krylov.values).all():
                 break
         values, vectors, errors = krylov.values, krylov.vectors(), krylov.errors
-    errors = errors + rounding * (energy @ np.square(vectors) + values) + 16 * EPS64 * values[0]
+    errors = errors + rounding * (raw_squares @ np.square(vectors) + values) + 16 * EPS64 * values[0]
     return Spectrum(values, vectors, errors)
 
 

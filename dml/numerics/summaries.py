@@ -116,7 +116,7 @@ class Triangle(Summary):
 
 
 @dataclass(frozen=True)
-class Stack(Summary):
+class KeptRows(Summary):
     """The rows themselves, for a few rows that are in memory already."""
 
     additive = False

@@ -30,9 +30,10 @@ class Moments:
     column_start: int
     shift: Array
     offset: Array
-    # The weighted sums of squares about the mean, and of all that went through products on the way.
+    # The weighted sums of squares about the mean.
     squares: Array
-    energy: Array
+    # Those of the values that were multiplied, which were only roughly centred. They set the rounding error.
+    raw_squares: Array
 
     @property
     def mean(self) -> Array:
@@ -64,7 +65,7 @@ class Moments:
             self.shift,
             self.offset + step * (other.weight / weight),
             self.squares + other.squares + row**2,
-            self.energy + other.energy + row**2,
+            self.raw_squares + other.raw_squares + row**2,
         )
         return merged, row
 
@@ -73,7 +74,7 @@ class Moments:
         """Join the moments of neighbouring columns, keyed by their first column."""
         ordered = [parts[start] for start in sorted(parts)]
         first = ordered[0]
-        names = "shift", "offset", "squares", "energy"
+        names = "shift", "offset", "squares", "raw_squares"
         joined = (np.concatenate([getattr(part, name) for part in ordered]) for name in names)
         return Moments(
             first.rows, first.weight, first.squared_weight, first.some_row, first.column_start, *joined

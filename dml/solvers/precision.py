@@ -14,7 +14,7 @@ from dml.numerics.gram import gram_rounding
 from dml.numerics.summaries import Gram, Triangle
 from dml.reductions.moments import Moments
 from dml.reductions.scatter import Summed
-from dml.solvers.sides import Side
+from dml.solvers.sides import GramSide
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ class Precision(Enum):
     def finer(self) -> list["Precision"]:
         return [precision for precision in Precision if precision.value > self.value]
 
-    def request(self, side: Side, lines: range | None = None) -> Request:
+    def request(self, side: GramSide, lines: range | None = None) -> Request:
         return side.request(Triangle() if self is Precision.TSQR else Gram(), self.dtype, lines)
 
 
@@ -44,38 +44,40 @@ class CrossProduct:
     precision: Precision
     # In float64. With TSQR a factor F, whose F'F is the cross-product; otherwise the Gram itself.
     values: Array
-    # The diagonal as it went through the products.
-    energy: Array
+    # The diagonal before the correction for the means. It sets the rounding error.
+    raw_squares: Array
 
     @cached_property
     def rounding(self) -> float:
         """For a Gram: as in `gram_rounding`. For a factor: the relative error of its columns."""
         if self.precision is Precision.TSQR:
             return 32 * EPS64
-        return gram_rounding(self.values, np.maximum(self.energy, np.diag(self.values)), self.precision.dtype)
+        return gram_rounding(
+            self.values, np.maximum(self.raw_squares, np.diag(self.values)), self.precision.dtype
+        )
 
     def magnified(self, condition: float) -> float:
         """A bound on the relative error of the solution of a system with that `magnification`."""
         return self.rounding * (1 + (condition**0.5 if self.precision is Precision.TSQR else condition))
 
     @staticmethod
-    def of(side: Side, summed: Summed | None, precision: Precision) -> "CrossProduct":
+    def of(side: GramSide, summed: Summed | None, precision: Precision) -> "CrossProduct":
         summed = side.answered(summed)
         moments = summed.moments
         if precision is Precision.TSQR:
             factor = side.adjust(side.total(summed, Triangle()).T, moments).T
             return CrossProduct(moments, precision, factor, np.einsum("ij,ij->j", factor, factor))
         raw = side.total(summed, Gram()).astype(FLOAT64, copy=False)
-        return CrossProduct(moments, precision, side.adjust_gram(raw, moments), side.energy(summed))
+        return CrossProduct(moments, precision, side.adjust_gram(raw, moments), side.raw_squares(summed))
 
 
-def ladder(side: Side) -> list[Precision]:
+def precisions_to_try(side: GramSide) -> list[Precision]:
     """The precisions to try in turn."""
     return list(Precision)[side.product_dtype(side.size) != FLOAT32 :]
 
 
 def accurately(
-    side: Side,
+    side: GramSide,
     solve: Callable[[Any], tuple[Result, bool]],
     precisions: Iterable[Precision],
     read: Callable[..., Any] = CrossProduct.of,

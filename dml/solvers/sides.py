@@ -24,7 +24,7 @@ _WORTH_FLOAT32 = 1e9
 
 
 @dataclass(frozen=True, eq=False)
-class Side(ABC):
+class GramSide(ABC):
     """Reductions return summaries of raw blocks; a linear map, `adjust`, finishes the standardising."""
 
     matrix: Matrix
@@ -53,8 +53,8 @@ class Side(ABC):
         return self.adjust(self.adjust(gram, moments).T, moments).T
 
     @abstractmethod
-    def energy(self, summed: Summed) -> Array:
-        """The diagonal of a Gram as it went through the products, which sets its rounding error."""
+    def raw_squares(self, summed: Summed) -> Array:
+        """The diagonal of the Gram before the correction for the means, which sets its rounding error."""
 
     @property
     def needs_moments(self) -> bool:
@@ -86,7 +86,7 @@ class Side(ABC):
         return summed
 
 
-class FeatureSide(Side):
+class FeatureSide(GramSide):
     """`C'C`, from row panels."""
 
     axis = 0
@@ -110,8 +110,8 @@ class FeatureSide(Side):
         multipliers = self.multipliers(moments)
         return vectors if multipliers is None else vectors * multipliers[:, None]
 
-    def energy(self, summed: Summed) -> Array:
-        return summed.moments.energy * self.standardising.multipliers(summed.moments) ** 2
+    def raw_squares(self, summed: Summed) -> Array:
+        return summed.moments.raw_squares * self.standardising.multipliers(summed.moments) ** 2
 
     def total(self, summed: Summed, summary: Summary) -> Any:
         if self.standardising.centre:
@@ -120,7 +120,7 @@ class FeatureSide(Side):
         return summary.add_row(summed.total.copy(), np.sqrt(summed.moments.weight) * summed.moments.mean)
 
 
-class RowSide(Side):
+class RowSide(GramSide):
     """`CC'` over the rows that have a weight, from column panels."""
 
     axis = 1
@@ -147,5 +147,5 @@ class RowSide(Side):
     def adjust_gram(self, gram: Array, moments: Moments) -> Array:
         return projected_out(gram, self.mean_direction) if self.standardising.centre else gram
 
-    def energy(self, summed: Summed) -> Array:
+    def raw_squares(self, summed: Summed) -> Array:
         return np.diag(summed.total).astype(FLOAT64)

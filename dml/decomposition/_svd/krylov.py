@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dml.decomposition._svd.goal import Goal, Solved
 from dml.decomposition._svd.sketched_gram import SketchedGram
+from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine.collect import Collect
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
 from dml.numerics.krylov import PROBES, BlockKrylov, width_for_one_step
 from dml.numerics.spectra import Spectrum, leading_eigenpairs
-from dml.numerics.summaries import GramTimes, Stack
+from dml.numerics.summaries import GramTimes, KeptRows
 from dml.reductions.moments import ColumnMoments, Moments
-from dml.solvers.sides import Side
+from dml.solvers.sides import GramSide
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 
@@ -24,13 +24,13 @@ _SPARE_BLOCKS = 5
 _BUCKETS = 256
 
 
-def block_width(side: Side, count: int) -> int:
+def block_width(side: GramSide, count: int) -> int:
     width = 16 * -(-(count + max(count * 3 // 5, 12) + PROBES) // 16)
     return width if side.size >= 3 * width else side.size
 
 
 @dataclass(frozen=True)
-class Extras:
+class KrylovOptions:
     """What the memory limit leaves room for. Each saves passes."""
 
     # The blocks that the basis holds before a restart.
@@ -43,17 +43,21 @@ class Extras:
     widest: int = 0
 
 
-def step_request(side: Side, vectors: Array, extras: Extras, first: bool, seed: int = 0) -> Request:
-    buckets = _BUCKETS * extras.sketch
-    summary = SketchedGram(vectors, seed, buckets) if first and extras.sketch else GramTimes(vectors)
-    held = len(vectors) * (8 * vectors.shape[1] * (extras.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets)
+def step_request(
+    side: GramSide, vectors: Array, options: KrylovOptions, first: bool, seed: int = 0
+) -> Request:
+    buckets = _BUCKETS * options.sketch
+    summary = SketchedGram(vectors, seed, buckets) if first and options.sketch else GramTimes(vectors)
+    held = len(vectors) * (
+        8 * vectors.shape[1] * (options.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets
+    )
     # The projected problems, and the search for a ceiling.
-    projected = min((extras.depth + 1) * vectors.shape[1], len(vectors))
+    projected = min((options.depth + 1) * vectors.shape[1], len(vectors))
     held += 8 * projected * (8 * projected + 200 * PROBES)
     return side.request(summary, vectors.dtype, held_bytes=held)
 
 
-def pilot_lines(side: Side, width: int) -> range:
+def pilot_lines(side: GramSide, width: int) -> range:
     """The first rows (or columns), if their PCA is a start worth their reading; otherwise none."""
     source = side.matrix.source
     length = side.matrix.shape[side.axis]
@@ -62,32 +66,34 @@ def pilot_lines(side: Side, width: int) -> range:
     return range(lines if lines >= 2 * width and width < side.size and first_tile <= 0.25 else 0)
 
 
-def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> Solver[Solved]:
+def krylov_spectrum(
+    side: GramSide, target: SpectrumTarget, options: KrylovOptions, most_steps: int
+) -> Solver[Solved]:
     """Returns after `most_steps` even if the tolerance is not met; the errors then say so."""
-    count = min(goal.count, side.size)
+    count = min(target.count, side.size)
     width = block_width(side, count)
     dtype = side.product_dtype(4 * width)
     moments: Moments | None = None
     if side.needs_moments:
         moments = yield from ask(side.matrix, ColumnMoments(side.sample, side.standardising.allow_missing))
     guess = None
-    if extras.pilot:
-        (pilot,) = yield [pilot_request(side, extras.pilot)]
+    if options.pilot:
+        (pilot,) = yield [pilot_request(side, options.pilot)]
         guess = _pilot_vectors(
-            side, pilot, goal, range(width, max(width, extras.widest) + 1, 16), dtype, moments
+            side, pilot, target, range(width, max(width, options.widest) + 1, 16), dtype, moments
         )
         width = width if guess is None else max(width, guess.shape[1] + PROBES)
         del pilot
-    krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed)
+    krylov = BlockKrylov(count, side.size, width, options.depth, guess, target.seed)
     del guess
     near_rounding, sketch = 0, None
     for step in range(most_steps):
         vectors = side.adjust(krylov.block, moments)
         vectors = np.ascontiguousarray(vectors, _holding(vectors, dtype))
-        summed = side.answered((yield [step_request(side, vectors, extras, step == 0, goal.seed)])[0])
+        summed = side.answered((yield [step_request(side, vectors, options, step == 0, target.seed)])[0])
         moments = summed.moments
-        if step == 0 and extras.sketch:
-            product, rows = SketchedGram(vectors, goal.seed).product(summed.total)
+        if step == 0 and options.sketch:
+            product, rows = SketchedGram(vectors, target.seed).product(summed.total)
             sketch = side.adjust(rows.T, moments).T
             sketch = sketch.astype(_holding(sketch, dtype), copy=False)
             del rows
@@ -99,15 +105,15 @@ def krylov_spectrum(side: Side, goal: Goal, extras: Extras, most_steps: int) -> 
         rounding = np.finfo(dtype).eps * (32 * values + 2 * values[0])
         unexplained = max(side.standardising.squares(moments).sum() - values.sum(), 0) + rounding.sum()
         errors = np.minimum(krylov.errors, unexplained + krylov.raised.sum()) + rounding
-        spectrum = goal.wanted(Spectrum(values, np.empty((0, count)), errors), moments, side.standardising)
-        near_rounding += spectrum.relative_error(goal.tol) <= goal.tol
-        if spectrum.relative_error() <= goal.tol or near_rounding == 2 or step == most_steps - 1:
+        spectrum = target.wanted(Spectrum(values, np.empty((0, count)), errors), moments, side.standardising)
+        near_rounding += spectrum.relative_error(target.tol) <= target.tol
+        if spectrum.relative_error() <= target.tol or near_rounding == 2 or step == most_steps - 1:
             break
-        lost = (rounding > 0.5 * goal.tol * values)[: len(spectrum.values)] & (spectrum.errors > 0)
+        lost = (rounding > 0.5 * target.tol * values)[: len(spectrum.values)] & (spectrum.errors > 0)
         if dtype == FLOAT32 and lost.any():
             dtype, guess = FLOAT64, krylov.vectors(width)
             del krylov
-            krylov = BlockKrylov(count, side.size, width, extras.depth, guess, goal.seed + 1)
+            krylov = BlockKrylov(count, side.size, width, options.depth, guess, target.seed + 1)
         elif krylov.exhausted:
             break
     assert moments is not None
@@ -121,23 +127,28 @@ def _holding(vectors: Array, dtype: np.dtype) -> np.dtype:
     return dtype if 1e-8 < max(vectors.max(), -vectors.min()) < 1e8 else FLOAT64
 
 
-def pilot_request(side: Side, lines: range) -> Request:
+def pilot_request(side: GramSide, lines: range) -> Request:
     """Collected tile by tile, so that all threads share the decoding of the first panel."""
     nbytes = len(lines) * side.matrix.shape[1 - side.axis] * 8
     # Two copies of the lines, and the decomposition of their Gram.
     held = 2 * nbytes + 48 * len(lines) ** 2
-    return replace(side.request(Stack(), FLOAT64, lines), reduction=Collect(nbytes), held_bytes=held)
+    return replace(side.request(KeptRows(), FLOAT64, lines), reduction=Collect(nbytes), held_bytes=held)
 
 
 def _pilot_vectors(
-    side: Side, pilot: Values, goal: Goal, widths: range, dtype: np.dtype, moments: Moments | None
+    side: GramSide,
+    pilot: Values,
+    target: SpectrumTarget,
+    widths: range,
+    dtype: np.dtype,
+    moments: Moments | None,
 ) -> Array | None:
     """The leading directions of the pilot's rows, to fill the block that they call for."""
-    reduction = side.reduction(Stack(), dtype)
+    reduction = side.reduction(KeptRows(), dtype)
     state = reduction.fold(None, Block.of(pilot, 0, 0, Workspace()))
     if state is None:
         return None
-    rows = side.adjust(side.total(reduction.finish(reduction.seal(state)), Stack()).T, moments).T
+    rows = side.adjust(side.total(reduction.finish(reduction.seal(state)), KeptRows()).T, moments).T
     # Scaled so that the products cannot overflow.
     rows /= max(rows.max(), -rows.min(), 1e-30)
     values, left = leading_eigenpairs((rows @ rows.T).astype(FLOAT64), len(rows))
@@ -146,6 +157,6 @@ def _pilot_vectors(
         if len(rows) >= 4 * widths[0]
         else widths[:1]
     )
-    width = (len(widths) > 1 and width_for_one_step(values, goal.count, widths, goal.tol)) or widths[0]
+    width = (len(widths) > 1 and width_for_one_step(values, target.count, widths, target.tol)) or widths[0]
     kept = np.flatnonzero(values > np.finfo(rows.dtype).eps * values[0])[: width - PROBES]
     return (left[:, kept].T.astype(rows.dtype) @ rows).T.astype(FLOAT64)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dml.decomposition._svd.goal import Goal
-from dml.decomposition._svd.krylov import Extras, block_width, pilot_lines, pilot_request, step_request
+from dml.decomposition._svd.krylov import KrylovOptions, block_width, pilot_lines, pilot_request, step_request
+from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
 from dml.engine.report import whole_passes
@@ -15,8 +15,8 @@ from dml.engine.solver import Request
 from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64
 from dml.reductions.row_products import RowCombinations
-from dml.solvers.precision import Precision, ladder
-from dml.solvers.sides import Side
+from dml.solvers.precision import Precision, precisions_to_try
+from dml.solvers.sides import GramSide
 
 _DENSE_STEPS, _SPARSE_STEPS = 4, 8
 # An iteration's cost is a guess, so it must promise to be clearly cheaper.
@@ -31,7 +31,7 @@ _DEPTHS = (8, 4, 2)
 class SpectrumRoute:
     """One way to a spectrum."""
 
-    side: Side
+    side: GramSide
     solver: str
     seconds: float
     passes: float
@@ -39,7 +39,7 @@ class SpectrumRoute:
     # For exact routes: the precisions to try. Memory is planned for the first.
     precisions: tuple[Precision, ...] = ()
     # For Krylov routes.
-    extras: Extras = field(default_factory=Extras)
+    options: KrylovOptions = field(default_factory=KrylovOptions)
     step_seconds: float = 0.0
 
     @property
@@ -47,15 +47,17 @@ class SpectrumRoute:
         return whole_passes(self.passes)
 
 
-def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget) -> SpectrumRoute:
+def choose_route(
+    sides: Sequence[GramSide], target: SpectrumTarget, solver: str, budget: Budget
+) -> SpectrumRoute:
     """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". Reads nothing."""
     best: SpectrumRoute | None = None
     refusals = []
-    for route in sorted(_routes(sides, goal, solver), key=lambda route: route.seconds):
+    for route in sorted(_routes(sides, target, solver), key=lambda route: route.seconds):
         if best is not None and best.seconds <= route.seconds:
             break
         try:
-            route = _fitted(route, goal, budget)
+            route = _fitted(route, target, budget)
         except MemoryLimitError as refusal:
             refusals.append(refusal)
             continue
@@ -65,26 +67,26 @@ def choose_route(sides: Sequence[Side], goal: Goal, solver: str, budget: Budget)
     return best
 
 
-def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[SpectrumRoute]:
+def _routes(sides: Sequence[GramSide], target: SpectrumTarget, solver: str) -> Iterator[SpectrumRoute]:
     for side in sides:
         form, size = side.matrix.form, side.size
         cells, read = form.shape[0] * form.shape[1], _read_seconds(side)
         # The row side gives left vectors, and takes one more pass to turn them into components.
-        last = side.axis * (read + _product_seconds(side, 2 * goal.count))
+        last = side.axis * (read + _product_seconds(side, 2 * target.count))
         if solver != "randomized":
-            precisions = [Precision.TSQR] if solver == "tsqr" else ladder(side)
+            precisions = [Precision.TSQR] if solver == "tsqr" else precisions_to_try(side)
             precisions = precisions[:-1] if solver == "covariance_eigh" else precisions
             gram = _product_seconds(side, size) * (form.density or 1.0)
             products = 8 * cells * size * 8 * costs.DENSE_FLOP_SECONDS if solver == "tsqr" else gram
             seconds = (
-                read + products + costs.EIGH_SECONDS * size**3 * (1 if goal.count < size / 5 else 3) + last
+                read + products + costs.EIGH_SECONDS * size**3 * (1 if target.count < size / 5 else 3) + last
             )
             name = "tsqr" if solver == "tsqr" else "covariance_eigh"
             yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
-        width = block_width(side, _first_count(goal))
+        width = block_width(side, _first_count(target))
         if solver == "randomized" or (solver == "auto" and width < size):
             steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
-            steps = steps * (1 if goal.share is None else 3) if width < size else 1
+            steps = steps * (1 if target.share is None else 3) if width < size else 1
             step = (
                 costs.PASS_SECONDS
                 + read
@@ -98,22 +100,22 @@ def _routes(sides: Sequence[Side], goal: Goal, solver: str) -> Iterator[Spectrum
             yield SpectrumRoute(side, "randomized", seconds, passes, step_seconds=step)
 
 
-def _first_count(goal: Goal) -> int:
-    return goal.count if goal.share is None else min(goal.count, 24)
+def _first_count(target: SpectrumTarget) -> int:
+    return target.count if target.share is None else min(target.count, 24)
 
 
-def first_goal(route: SpectrumRoute, goal: Goal) -> Goal:
+def first_target(route: SpectrumRoute, target: SpectrumTarget) -> SpectrumTarget:
     """Krylov does not know how many pairs a share of the variance takes, and starts with a few."""
-    return replace(goal, count=_first_count(goal)) if route.solver == "randomized" else goal
+    return replace(target, count=_first_count(target)) if route.solver == "randomized" else target
 
 
-def _read_seconds(side: Side) -> float:
+def _read_seconds(side: GramSide) -> float:
     return side.matrix.view.forms[0].nbytes * (
         costs.MEMORY_BYTE_SECONDS if side.matrix.source.in_memory else costs.STORED_BYTE_SECONDS
     )
 
 
-def _product_seconds(side: Side, flops_per_cell: int) -> float:
+def _product_seconds(side: GramSide, flops_per_cell: int) -> float:
     form = side.matrix.form
     dense_flop = costs.DENSE_FLOP_SECONDS * side.product_dtype(flops_per_cell).itemsize
     return (
@@ -124,13 +126,13 @@ def _product_seconds(side: Side, flops_per_cell: int) -> float:
     )
 
 
-def _fitted(route: SpectrumRoute, goal: Goal, budget: Budget) -> SpectrumRoute:
+def _fitted(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> SpectrumRoute:
     """The route with its memory, and the cost of any scratch copy."""
-    side, count = route.side, _first_count(goal)
+    side, count = route.side, _first_count(target)
     if route.solver == "randomized":
         route, (copies, memory) = _fit_krylov(route, count, budget)
     else:
-        copies, memory = exact_needs(side, route.precisions[0], goal.count, budget)
+        copies, memory = exact_needs(side, route.precisions[0], target.count, budget)
     components = 8 * count * side.matrix.shape[1]
     if side.axis == 1:
         weights = _unallocated(side.size, count, side.product_dtype(side.size))
@@ -142,7 +144,7 @@ def _fitted(route: SpectrumRoute, goal: Goal, budget: Budget) -> SpectrumRoute:
     return replace(route, seconds=seconds, passes=route.passes + copies, memory=max(memory, 2 * components))
 
 
-def exact_needs(side: Side, precision: Precision, count: int, budget: Budget) -> tuple[int, int]:
+def exact_needs(side: GramSide, precision: Precision, count: int, budget: Budget) -> tuple[int, int]:
     """The scratch copies and the memory of one exact pass and its decomposition."""
     squares = 8 if precision is Precision.TSQR else 4 if count < side.size / 5 else 6
     solving = squares * 8 * side.size**2
@@ -160,23 +162,23 @@ def _fit_krylov(route: SpectrumRoute, count: int, budget: Budget) -> tuple[Spect
         (depth for depth in _DEPTHS if 32 * depth * width * (side.size + 16 * depth * width) <= budget.limit),
         _DEPTHS[-1],
     )
-    extras = Extras(depth)
-    copies, memory = estimate(step_request(side, vectors, extras, True), budget)
+    options = KrylovOptions(depth)
+    copies, memory = estimate(step_request(side, vectors, options, True), budget)
     with suppress(MemoryLimitError):
         most_lines = min(budget.limit // (80 * side.size), int((budget.limit / 200) ** 0.5))
         if pilot := pilot_lines(side, width)[:most_lines]:
             memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
-            extras = replace(extras, pilot=pilot)
+            options = replace(options, pilot=pilot)
         # The sketch helps only a fit that is nearly done after a pass or two, and must not cost it threads.
         dense_rows = side.axis == 0 and side.matrix.form.density is None and side.standardising.centre
-        if extras.pilot and dense_rows and 2 * memory <= budget.limit:
-            memory = estimate(step_request(side, vectors, replace(extras, sketch=True), True), budget)[1]
-            extras = replace(extras, sketch=True)
-        if extras.sketch and 4 * memory <= budget.limit:
+        if options.pilot and dense_rows and 2 * memory <= budget.limit:
+            memory = estimate(step_request(side, vectors, replace(options, sketch=True), True), budget)[1]
+            options = replace(options, sketch=True)
+        if options.sketch and 4 * memory <= budget.limit:
             widest = _unallocated(side.size, width + _WIDTH_WORTH_A_PASS, vectors.dtype)
-            memory = estimate(step_request(side, widest, extras, True), budget)[1]
-            extras = replace(extras, widest=widest.shape[1])
-    return replace(route, extras=extras), (copies, memory)
+            memory = estimate(step_request(side, widest, options, True), budget)[1]
+            options = replace(options, widest=widest.shape[1])
+    return replace(route, options=options), (copies, memory)
 
 
 def _unallocated(rows: int, columns: int, dtype: np.dtype = FLOAT64) -> np.ndarray:

@@ -9,10 +9,10 @@ import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from dml.decomposition._svd.exact import exact_spectrum
-from dml.decomposition._svd.goal import Goal, Solved
 from dml.decomposition._svd.krylov import MOST_STEPS, krylov_spectrum
-from dml.decomposition._svd.plan import SpectrumRoute, choose_route, exact_needs, first_goal
+from dml.decomposition._svd.plan import SpectrumRoute, choose_route, exact_needs, first_target
 from dml.decomposition._svd.sketched import end_windows, sketched_spectrum
+from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -24,7 +24,7 @@ from dml.reductions.moments import Moments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import Precision
-from dml.solvers.sides import FeatureSide, RowSide, Side
+from dml.solvers.sides import FeatureSide, GramSide, RowSide
 
 SOLVERS = ("auto", "covariance_eigh", "tsqr", "full", "randomized")
 
@@ -44,29 +44,35 @@ class Axes:
 
 class AxesProblem:
     def __init__(
-        self, matrix: Matrix, sample: Sample, standardising: Standardising, goal: Goal, solver: str
+        self,
+        matrix: Matrix,
+        sample: Sample,
+        standardising: Standardising,
+        target: SpectrumTarget,
+        solver: str,
     ) -> None:
-        self.goal, self.solver = goal, "tsqr" if solver == "full" else solver
+        self.target, self.solver = target, "tsqr" if solver == "full" else solver
         self.standardising, self.budget = standardising, Budget.of(matrix.source)
         self.sides = [side(matrix, sample, standardising) for side in (FeatureSide, RowSide)]
         if matrix.shape[0] >= 100 * matrix.shape[1] and matrix.shape[0] > 100_000:
             del self.sides[1]  # Never the cheaper one, and it holds a vector of row weights.
 
     def plan(self) -> Plan:
-        route = self._route(self.goal, self.solver)
+        route = self._route(self.target, self.solver)
         return Plan(route.solver, route.whole_passes, route.memory)
 
     def solve(self) -> Solver[Axes]:
-        route = self._route(self.goal, self.solver)
+        route = self._route(self.target, self.solver)
         if route.solver == "randomized":
             route, solved = yield from self._iterate(route)
         else:
             solved = yield from self._decompose(route)
-        error = solved.spectrum.relative_error(self.goal.tol)
-        if error > self.goal.tol:
+        error = solved.spectrum.relative_error(self.target.tol)
+        if error > self.target.tol:
             warnings.warn(
                 f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their "
-                f"size, against tol={self.goal.tol:g}. Raise dml.memory-limit or tol, or change the solver.",
+                f"size, against tol={self.target.tol:g}. "
+                "Raise dml.memory-limit or tol, or change the solver.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -80,46 +86,46 @@ class AxesProblem:
         columns = int(np.count_nonzero(~moments.missing))
         if columns == 0:
             raise ValueError("Every value of X is NaN")
-        if min(moments.rows, columns) < self.goal.count < min(self.sides[0].matrix.shape):
+        if min(moments.rows, columns) < self.target.count < min(self.sides[0].matrix.shape):
             raise ValueError(
-                f"n_components={self.goal.count} is too many: {moments.rows:,} rows have a weight, "
+                f"n_components={self.target.count} is too many: {moments.rows:,} rows have a weight, "
                 f"and {columns:,} columns are not missing"
             )
 
-    def _route(self, goal: Goal, solver: str) -> SpectrumRoute:
-        return choose_route(self.sides, goal, solver, self.budget)
+    def _route(self, target: SpectrumTarget, solver: str) -> SpectrumRoute:
+        return choose_route(self.sides, target, solver, self.budget)
 
     def _decompose(self, route: SpectrumRoute) -> Solver[Solved]:
         side, precisions = route.side, self._affordable(route)
-        ends = end_windows(side, self.goal) if self.solver == "auto" else None
+        ends = end_windows(side, self.target) if self.solver == "auto" else None
         if ends is not None and isinstance(side, FeatureSide) and self.budget.limit > 80 * side.size**2:
-            return (yield from sketched_spectrum(side, self.goal, ends, list(precisions)))
-        return (yield from exact_spectrum(side, self.goal, precisions))
+            return (yield from sketched_spectrum(side, self.target, ends, list(precisions)))
+        return (yield from exact_spectrum(side, self.target, precisions))
 
     def _affordable(self, route: SpectrumRoute) -> Iterator[Precision]:
         yield route.precisions[0]
         for precision in route.precisions[1:]:
             try:
-                exact_needs(route.side, precision, self.goal.count, self.budget)
+                exact_needs(route.side, precision, self.target.count, self.budget)
             except MemoryLimitError:
                 return
             yield precision
 
     def _iterate(self, route: SpectrumRoute) -> Solver[tuple[SpectrumRoute, Solved]]:
         """Krylov, until it has cost as much as an exact route that fits would."""
-        exact, goal = self._exact_route(), first_goal(route, self.goal)
+        exact, target = self._exact_route(), first_target(route, self.target)
         steps = (
             MOST_STEPS if exact is None else int(np.clip(exact.seconds / route.step_seconds, 4, MOST_STEPS))
         )
         while True:
-            solved = yield from krylov_spectrum(route.side, goal, route.extras, steps)
-            more = self._count_for_share(solved, goal)
-            if exact is not None and solved.spectrum.relative_error(goal.tol) > goal.tol:
+            solved = yield from krylov_spectrum(route.side, target, route.options, steps)
+            more = self._count_for_share(solved, target)
+            if exact is not None and solved.spectrum.relative_error(target.tol) > target.tol:
                 break
             if more is None:
                 return route, solved
-            goal = replace(goal, count=more)
-            route = self._route(replace(goal, share=None), self.solver)
+            target = replace(target, count=more)
+            route = self._route(replace(target, share=None), self.solver)
             if route.solver != "randomized":
                 break
         route = exact or route
@@ -127,20 +133,25 @@ class AxesProblem:
 
     def _exact_route(self) -> SpectrumRoute | None:
         try:
-            return self._route(self.goal, "exact") if self.solver == "auto" else None
+            return self._route(self.target, "exact") if self.solver == "auto" else None
         except MemoryLimitError:
             return None
 
-    def _count_for_share(self, solved: Solved, goal: Goal) -> int | None:
+    def _count_for_share(self, solved: Solved, target: SpectrumTarget) -> int | None:
         """How many pairs to try next, if these fall short of the share."""
         values = solved.spectrum.values
-        if goal.share is None or len(values) < goal.count or goal.count == self.goal.count or values[-1] == 0:
+        if (
+            target.share is None
+            or len(values) < target.count
+            or target.count == self.target.count
+            or values[-1] == 0
+        ):
             return None
-        short = goal.share * self.standardising.squares(solved.moments).sum() - values.sum()
-        return None if short < 0 else int(min(2 * (goal.count + short / values[-1]), self.goal.count))
+        short = target.share * self.standardising.squares(solved.moments).sum() - values.sum()
+        return None if short < 0 else int(min(2 * (target.count + short / values[-1]), self.target.count))
 
 
-def _components(side: Side, solved: Solved) -> Solver[Array]:
+def _components(side: GramSide, solved: Solved) -> Solver[Array]:
     """Orthonormal rows that are zero on missing columns, each with its largest entry positive."""
     missing = solved.moments.missing
     vectors = solved.spectrum.vectors[:, : min(np.count_nonzero(~missing), solved.moments.rows)]

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from dml.decomposition._svd.exact import exact_spectrum, solve_cross_product
-from dml.decomposition._svd.goal import Goal, Solved
 from dml.decomposition._svd.sketched_gram import SketchedGram, sketch_errors, width_for
+from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine.budget import local_threads
 from dml.engine.solver import Solver
 from dml.engine.tasks.blas import blas_shared_by
@@ -20,7 +20,7 @@ from dml.numerics.spectra import leading_eigenpairs
 from dml.numerics.summaries import Gram
 from dml.reductions.scatter import Summed
 from dml.solvers.precision import CrossProduct, Precision
-from dml.solvers.sides import FeatureSide, Side
+from dml.solvers.sides import FeatureSide, GramSide
 
 _FEWEST_COLUMNS = 512
 _END_ROWS_PER_COLUMN = 8
@@ -28,15 +28,15 @@ _END_ROWS_PER_COLUMN = 8
 _COLUMNS_PER_DIRECTION = 8
 
 
-def end_windows(side: Side, goal: Goal) -> tuple[range, range] | None:
+def end_windows(side: GramSide, target: SpectrumTarget) -> tuple[range, range] | None:
     """The first and last rows, in whole tiles, if the shape leaves enough to gain."""
     rows, columns = side.matrix.shape
     dense = side.matrix.form.density is None
     if (
         side.axis != 0
         or not dense
-        or goal.share is not None
-        or columns < max(_FEWEST_COLUMNS, 16 * goal.count)
+        or target.share is not None
+        or columns < max(_FEWEST_COLUMNS, 16 * target.count)
     ):
         return None
     source = side.matrix.source
@@ -48,7 +48,7 @@ def end_windows(side: Side, goal: Goal) -> tuple[range, range] | None:
 
 
 def sketched_spectrum(
-    side: FeatureSide, goal: Goal, ends: tuple[range, range], precisions: Sequence[Precision]
+    side: FeatureSide, target: SpectrumTarget, ends: tuple[range, range], precisions: Sequence[Precision]
 ) -> Solver[Solved]:
     precision = precisions[0]
     scatter = side.reduction(Gram(), precision.dtype)
@@ -60,59 +60,64 @@ def sketched_spectrum(
         parts = [scatter.merge(head, tail)]
         # BLAS's threads gain little at this size, and would go on spinning beside the next pass's tasks.
         with blas_shared_by(local_threads()):
-            sketch = _choose_sketch(side, goal, head, tail, CrossProduct.of(side, parts[0], precision))
+            sketch = _choose_sketch(side, target, head, tail, CrossProduct.of(side, parts[0], precision))
     del head, tail
     held = Gram().nbytes(side.size)
     (middle,) = yield [side.request(sketch or Gram(), precision.dtype, between, held)]
     if sketch is not None and middle is not None:
-        solved, accurate = _solve_sketch(side, goal, sketch, parts[0], middle, precision)
+        solved, accurate = _solve_sketch(side, target, sketch, parts[0], middle, precision)
     else:
         parts += [] if middle is None else [middle]
         whole = scatter.merge(*parts) if len(parts) == 2 else next(iter(parts), None)
-        solved, accurate = solve_cross_product(side, goal, CrossProduct.of(side, whole, precision))
+        solved, accurate = solve_cross_product(side, target, CrossProduct.of(side, whole, precision))
         precisions = precisions[1:]
     if accurate or not precisions:
         return solved
-    return (yield from exact_spectrum(side, goal, precisions))
+    return (yield from exact_spectrum(side, target, precisions))
 
 
 def _choose_sketch(
-    side: Side, goal: Goal, head: Summed, tail: Summed, ends: CrossProduct
+    side: GramSide, target: SpectrumTarget, head: Summed, tail: Summed, ends: CrossProduct
 ) -> SketchedGram | None:
     gram, moments = ends.values, ends.moments
-    widest = min(side.size // _COLUMNS_PER_DIRECTION, 4 * goal.count + 48)
+    widest = min(side.size // _COLUMNS_PER_DIRECTION, 4 * target.count + 48)
     # float32 is twice as fast, and any basis is valid: a poor one only shows in the errors.
     size = max(np.trace(gram), np.finfo(float).tiny)
     values, vectors = leading_eigenpairs((gram / size).astype(FLOAT32), widest + 1)
     values = values.astype(float) * size
     tail_squares = max(float(np.vdot(gram, gram) - values @ values), 0.0)
     width = width_for(
-        values, tail_squares, goal.count, int(moments.weight**2 / moments.squared_weight), goal.tol
+        values, tail_squares, target.count, int(moments.weight**2 / moments.squared_weight), target.tol
     )
     if width is None:
         return None
     vectors = side.adjust(vectors[:, :width], moments)
     # Sorted rows show as ends that differ in their means or spreads. The rows between would differ too.
-    leading = vectors[:, : goal.count]
+    leading = vectors[:, : target.count]
     first, last = (
         np.einsum("ji,ji->i", leading, end.total @ leading) / end.moments.weight for end in (head, tail)
     )
     apart = np.square(np.nan_to_num(head.moments.mean - tail.moments.mean) @ leading)
     if not (np.abs(first - last) + 4 * apart < 0.15 * (first + last)).all():
         return None
-    return SketchedGram((vectors / np.linalg.norm(vectors, axis=0)).astype(ends.precision.dtype), goal.seed)
+    return SketchedGram((vectors / np.linalg.norm(vectors, axis=0)).astype(ends.precision.dtype), target.seed)
 
 
 def _solve_sketch(
-    side: FeatureSide, goal: Goal, sketch: SketchedGram, ends: Summed, middle: Summed, precision: Precision
+    side: FeatureSide,
+    target: SpectrumTarget,
+    sketch: SketchedGram,
+    ends: Summed,
+    middle: Summed,
+    precision: Precision,
 ) -> tuple[Solved, bool]:
     moments, row = ends.moments.merged(middle.moments)
     product = CrossProduct.of(side, Summed(moments, Gram().add_row(ends.total, row)), precision)
     estimate, basis, across = sketch.gram(middle.total, side.standardising.multipliers(moments))
     estimate += product.values
-    solved, _ = solve_cross_product(side, goal, replace(product, values=estimate), basis)
+    solved, _ = solve_cross_product(side, target, replace(product, values=estimate), basis)
     values, vectors, errors = solved.spectrum
     spectrum = solved.spectrum._replace(errors=errors + sketch_errors(values, vectors, across))
     return solved._replace(
         spectrum=spectrum, solver="sketched_covariance"
-    ), spectrum.relative_error() <= goal.tol
+    ), spectrum.relative_error() <= target.tol

@@ -19,7 +19,7 @@ from dml.numerics.summaries import GramTimes, Summary
 
 BUCKETS = 1024
 # Five standard deviations of the sketch's relative error.
-_SPREAD = 5 * np.sqrt(2 / BUCKETS)
+_SKETCH_ERROR = 5 * np.sqrt(2 / BUCKETS)
 
 
 class Sketch(NamedTuple):
@@ -105,10 +105,14 @@ def sketch_errors(values: Array, vectors: Array, across: Array) -> Array:
         return np.zeros(len(values))
     leaked = np.square(across @ vectors).sum(axis=0)
     (largest,) = svds(across, 1, tol=0.1, return_singular_vectors=False, rng=0)
-    gaps = values - largest**2 / (1 - _SPREAD)
+    gaps = values - largest**2 / (1 - _SKETCH_ERROR)
     if gaps.min() <= 0:
         return np.full(len(values), np.inf)
-    return leaked * (_SPREAD + 2 * np.einsum("ij,ij->", across, across) / BUCKETS / gaps) / (1 - _SPREAD)
+    return (
+        leaked
+        * (_SKETCH_ERROR + 2 * np.einsum("ij,ij->", across, across) / BUCKETS / gaps)
+        / (1 - _SKETCH_ERROR)
+    )
 
 
 def width_for(values: Array, tail_squares: float, count: int, rows: int, tol: float) -> int | None:
@@ -121,6 +125,6 @@ def width_for(values: Array, tail_squares: float, count: int, rows: int, tol: fl
     for width in range(16 * (count // 16 + 1), len(values), 16):
         leaked = (tail_squares + np.square(values[width:]).sum()) / rows
         gap = values[count - 1] - values[width]
-        if gap > values[width] and _SPREAD * leaked <= 0.45 * tol * gap**2:
+        if gap > values[width] and _SKETCH_ERROR * leaked <= 0.45 * tol * gap**2:
             return width
     return None

@@ -15,7 +15,7 @@ from dml.linear_model._greedy.selectors import CholeskySelector, QRSelector
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
 from dml.numerics.arrays import Array
 from dml.numerics.definite import cholesky
-from dml.solvers.precision import Precision, ladder
+from dml.solvers.precision import Precision, precisions_to_try
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ def solver_name(precision: Precision) -> str:
 
 def select_tall(problem: GreedyProblem, allow_float32: bool = True) -> Solver[Selection]:
     """Rounding may call for more passes, in more exact arithmetic."""
-    precisions = ladder(problem.side) if allow_float32 else list(EXACT_PRECISIONS)
+    precisions = precisions_to_try(problem.side) if allow_float32 else list(EXACT_PRECISIONS)
     selecting = from_moments(problem.side, partial(_select, problem), precisions)
     if problem.held_out is None:
         return (yield from selecting)[0]

@@ -24,7 +24,7 @@ from dml.numerics.summaries import Gram
 from dml.reductions.moments import ColumnMoments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
-from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import RowSide
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
@@ -90,7 +90,7 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
         settled = problem.unpenalised and product.precision is Precision.FLOAT64
         return (lower, product.moments.mean), exact_enough or settled
 
-    (lower, mean), precision = yield from accurately(side, factor, ladder(side))
+    (lower, mean), precision = yield from accurately(side, factor, precisions_to_try(side))
     centre = lower.mean(axis=0) * problem.intercept
     # One multiplier for all: scaling columns apart would scatter the penalty's cluster of eigenvalues.
     multipliers = np.full(len(lower), len(lower) / np.linalg.norm(lower))
@@ -110,8 +110,8 @@ def _row_factor(product: CrossProduct, centred_rows: bool) -> tuple[Array, float
 
     Centred rows are dependent, so they get a constant column, which the intercept leaves unused.
     """
-    size, largest = len(product.energy), product.energy.max() or 1.0
-    constant = centred_rows * np.median(product.energy) / size
+    size, largest = len(product.raw_squares), product.raw_squares.max() or 1.0
+    constant = centred_rows * np.median(product.raw_squares) / size
     if product.precision is Precision.TSQR:
         error = (size * np.finfo(FLOAT64).eps) ** 2 * largest
         extra = np.full((1, size), np.sqrt(constant)), np.sqrt(error) * np.eye(size)

@@ -20,7 +20,7 @@ from dml.numerics.arrays import Array
 from dml.numerics.gram import projected_out
 from dml.reductions.row_products import StackedRowCombinations
 from dml.reductions.standardising import Standardising
-from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import RowSide
 
 _GRAMS_HELD = 6
@@ -66,7 +66,7 @@ class WideRidge(Route):
         return RowSide(self.X, Present(self.sample), Standardising(self.centre))
 
     def plan(self, models: int) -> Plan:
-        budget, size, precision = Budget.of(self.X.source), self.side.size, ladder(self.side)[0]
+        budget, size, precision = Budget.of(self.X.source), self.side.size, precisions_to_try(self.side)[0]
         solving = _GRAMS_HELD * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
         dual_coef = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
@@ -80,7 +80,7 @@ class WideRidge(Route):
     def start(self) -> Solver[None]:
         if self._product is None:
             self._product, _ = yield from accurately(
-                self.side, lambda found: (found, True), ladder(self.side), _SharedRowGram.of
+                self.side, lambda found: (found, True), precisions_to_try(self.side), _SharedRowGram.of
             )
 
     def fit(self, penalties: Penalties) -> Solver[Models]:
@@ -163,7 +163,7 @@ def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right
     if product.precision is Precision.TSQR:
         factor = product.values[:, kept] * roots
         return SingularSystem(factor - np.outer(factor @ mean, mean), right)
-    gram, sum_of_squares = product.values, product.energy[kept] * roots**2
+    gram, sum_of_squares = product.values, product.raw_squares[kept] * roots**2
     if len(kept) < len(gram) or (roots != 1).any():
         gram = gram[np.ix_(kept, kept)]
         gram *= roots

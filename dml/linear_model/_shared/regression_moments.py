@@ -17,7 +17,7 @@ from dml.numerics.arrays import EPS64, Array
 from dml.numerics.definite import cholesky, magnification, solve_factored
 from dml.numerics.summaries import Summary
 from dml.reductions.standardising import Standardising
-from dml.solvers.precision import CrossProduct, Precision, accurately, ladder
+from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import FeatureSide
 
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ class RegressionSide(FeatureSide):
         budget, size = Budget.of(self.matrix.source), self.size + self.targets.size // len(self.targets)
         solving = grams * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
-        copies, memory = estimate((precision or ladder(self)[0]).request(self), budget)
+        copies, memory = estimate((precision or precisions_to_try(self)[0]).request(self), budget)
         return copies, max(memory, solving)
 
 
@@ -121,9 +121,9 @@ class RegressionMoments:
         """The diagonal that sets the rounding error of `whole`, as in `gram_rounding`."""
         moments = self.product.moments
         if self.centred or self.factor is not None:
-            return self.product.energy
+            return self.product.raw_squares
         # The means are put back in float64, whatever the type of the products.
-        return moments.energy + moments.weight * moments.mean**2 * (
+        return moments.raw_squares + moments.weight * moments.mean**2 * (
             EPS64 / np.finfo(self.precision.dtype).eps
         )
 
@@ -188,4 +188,6 @@ def from_moments(
     precisions: Iterable[Precision] | None = None,
 ) -> Solver[tuple[Result, Precision]]:
     """One pass, and one more each time `solve` says that its result is not accurate: see `accurately`."""
-    return accurately(side, solve, ladder(side) if precisions is None else precisions, RegressionMoments.of)
+    return accurately(
+        side, solve, precisions_to_try(side) if precisions is None else precisions, RegressionMoments.of
+    )

@@ -15,7 +15,7 @@ from dml.engine.solver import Solver
 from dml.linear_model._shared.column_scores import Centred, centred
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
 from dml.numerics.arrays import Array
-from dml.solvers.precision import Precision, ladder
+from dml.solvers.precision import Precision, precisions_to_try
 
 
 class Penalties(NamedTuple):
@@ -144,7 +144,7 @@ class MomentsRoute(Route):
         return super().weight if self._moments is None else self._moments.weight
 
     def precisions(self) -> list[Precision]:
-        return ladder(self.side)
+        return precisions_to_try(self.side)
 
     @abstractmethod
     def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:

@@ -21,7 +21,7 @@ class Configuration(NamedTuple):
     points: Array
     stress: float
     # The sum of the points' squared distances, which normalises the stress.
-    spread: float
+    squared_distances: float
     iterations: int
     # The distances that were aimed at.
     targets: Array
@@ -63,14 +63,14 @@ class Ranking:
 def smacof(
     dissimilarities: Array, start: Array, weights: Array, ranking: Ranking | None, max_iter: int, eps: float
 ) -> Configuration:
-    """Descend from `start` until the stress falls by less than `eps` times the spread."""
+    """Descend from `start` until the stress falls by less than `eps` times the squared_distances."""
     targets = dissimilarities if ranking is None else ranking.disparities(dissimilarities)
     moved, before, iterations = _guttman(np.array(start.T, float, order="C"), targets, weights)[0], np.inf, 0
     while True:
         axes, iterations = moved, iterations + 1
-        moved, stress, spread = _guttman(axes, targets, weights)
-        if iterations == max_iter or before - stress < eps * spread or not spread:
-            return Configuration(axes.T.copy(), stress, spread, iterations, targets)
+        moved, stress, squared_distances = _guttman(axes, targets, weights)
+        if iterations == max_iter or before - stress < eps * squared_distances or not squared_distances:
+            return Configuration(axes.T.copy(), stress, squared_distances, iterations, targets)
         before = stress
         if ranking is not None:
             targets = ranking.disparities(pdist(axes.T))
@@ -78,15 +78,15 @@ def smacof(
 
 
 def _guttman(axes: Array, targets: Array, weights: Array) -> tuple[Array, float, float]:
-    """The next points, and the stress and spread of these. `axes` has a column for each point."""
+    """The next points, and the stress and squared_distances of these. `axes` has a column for each point."""
     moved = np.zeros_like(axes)
-    stress, spread = _sweep_pairs(axes, targets, weights, moved, np.empty(len(weights)))
-    return moved / weights.sum(), stress, spread
+    stress, squared_distances = _sweep_pairs(axes, targets, weights, moved, np.empty(len(weights)))
+    return moved / weights.sum(), stress, squared_distances
 
 
 @kernel
 def _sweep_pairs(axes: Array, targets: Array, weights: Array, moved: Array, line: Array) -> tuple[float, ...]:
-    stress, spread, first = 0.0, 0.0, 0
+    stress, squared_distances, first = 0.0, 0.0, 0
     for i in range(len(weights) - 1):
         # Slices count from zero, which lets these loops vectorise.
         later = weights[i + 1 :]
@@ -101,7 +101,7 @@ def _sweep_pairs(axes: Array, targets: Array, weights: Array, moved: Array, line
         for j in range(len(later)):
             distance = np.sqrt(line[j])
             stress += weight * later[j] * (distance - wanted[j]) ** 2
-            spread += weight * later[j] * line[j]
+            squared_distances += weight * later[j] * line[j]
             line[j] = wanted[j] / distance if distance > 0 else 0.0
         for axis in range(len(axes)):
             own, others, pushed, total = axes[axis, i], axes[axis, i + 1 :], moved[axis, i + 1 :], 0.0
@@ -110,7 +110,7 @@ def _sweep_pairs(axes: Array, targets: Array, weights: Array, moved: Array, line
                 total += later[j] * push
                 pushed[j] -= weight * push
             moved[axis, i] += total
-    return stress, spread
+    return stress, squared_distances
 
 
 def place_by_stress(targets: Array, anchors: Array, weights: Array, starts: Array) -> Array:

@@ -11,7 +11,7 @@ from dml.reductions.standardising import Standardising
 
 
 @dataclass(frozen=True)
-class Goal:
+class SpectrumTarget:
     """`count` eigenpairs or, with `share`, the fewest of those that explain more than that share."""
 
     count: int
