@@ -15,7 +15,7 @@ from dml.engine.solver import ask
 from dml.io.matching import table_column
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.storage.files.locating import find_file
+from dml.storage.files.data_file import find_file
 
 
 def as_matrix(X: Any) -> Matrix:

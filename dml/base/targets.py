@@ -21,7 +21,7 @@ from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.conventions.anndata import is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix
 from dml.storage.files.arrays import map_npy
-from dml.storage.files.locating import find_file
+from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.zarr.location import locate
 

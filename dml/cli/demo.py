@@ -32,7 +32,7 @@ def demo(samples: int, features: int, output: str | None, overwrite: bool, dry_r
     from dml.decomposition import PCA
     from dml.engine import settings
     from dml.io.example import example_matrix, planted_variances
-    from dml.storage.fs.targets import Target
+    from dml.storage.fs.paths import FsPath
     from dml.storage.output.discarding import discard
 
     data, model = example_matrix(samples, features), PCA(_COMPONENTS)
@@ -44,7 +44,7 @@ def demo(samples: int, features: int, output: str | None, overwrite: bool, dry_r
     with ExitStack() as stack:
         folder = output
         if not folder:
-            temporary = Target.parse(settings.scratch()) / f"dml-demo-{os.urandom(4).hex()}"
+            temporary = FsPath.parse(settings.scratch()) / f"dml-demo-{os.urandom(4).hex()}"
             stack.callback(discard, temporary)
             folder = str(temporary)
         click.echo(f"Making a {samples:,} x {features:,} matrix in {folder}/data.zarr", err=True)

@@ -29,11 +29,11 @@ def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
 def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     from dml.io.models.save_load import model_header
     from dml.io.results import read_manifest
-    from dml.storage.fs.targets import Target, inside
+    from dml.storage.fs.paths import FsPath, inside
 
     # A chained URL can only be a matrix.
     if "::" not in path:
-        folder = Target.parse(path)
+        folder = FsPath.parse(path)
         if manifest := read_manifest(folder):
             stores = [name for name in manifest["members"] if name.endswith(".zarr")]
             members = {name: _describe(inside(path, name), {}) for name in stores}
@@ -45,7 +45,7 @@ def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
 
 def _large_table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
     """Opening a table converts all of it, which is too much to pay for a look."""
-    from dml.storage.files.locating import find_file
+    from dml.storage.files.data_file import find_file
     from dml.storage.files.tables import TableOptions, open_table
 
     file = find_file(path)

@@ -21,10 +21,11 @@ def plan_fit(estimator: Any, matrix: Any) -> dict[str, Any]:
 
 def check_output(output: str | None, overwrite: bool, inputs: Iterable[str]) -> None:
     """Refuse in a dry run what a real run would refuse."""
-    from dml.storage.fs.targets import Target, check_target
+    from dml.storage.fs.paths import FsPath
+    from dml.storage.output.targets import check_target
 
     if output is not None:
-        check_target(Target.parse(output), overwrite=overwrite, inputs=inputs)
+        check_target(FsPath.parse(output), overwrite=overwrite, inputs=inputs)
 
 
 def write_transformed(draft: Any, estimator: Any, matrix: Any) -> tuple[int, ...]:

@@ -36,8 +36,8 @@ def target_options(command: Command) -> Command:
 
 def _column_path(holder: str, column: str) -> str:
     """In a table, or in AnnData's `obs`."""
-    from dml.storage.files.locating import find_file
-    from dml.storage.fs.targets import inside
+    from dml.storage.files.data_file import find_file
+    from dml.storage.fs.paths import inside
 
     file = find_file(holder)
     return inside(holder, column if file and file.is_table else f"obs/{column}")
@@ -46,7 +46,7 @@ def _column_path(holder: str, column: str) -> str:
 def open_with_vectors(source: str, opening: dict[str, Any], target: str | None, **paths: str | None) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
     from dml.base.targets import read_vector
-    from dml.storage.files.locating import find_file
+    from dml.storage.files.data_file import find_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}
     table, files = find_file(source), map(find_file, given.values())

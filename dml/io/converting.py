@@ -15,9 +15,9 @@ from dml.io.files import is_streamed, table_options, write_file
 from dml.io.opening import open as open_matrix
 from dml.io.writing import NamedArray, inputs_of
 from dml.numerics.arrays import Values
-from dml.storage.files.locating import find_file
+from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 from dml.storage.output.anndata_writing import write_sparse
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft
@@ -66,7 +66,7 @@ def convert(
         len(chunks) == 2 and all(isinstance(step, Integral) and (step > 0 or step == -1) for step in chunks)
     ):
         raise ValueError(f"chunks must be two lengths, or -1 for a whole side, not {chunks!r}.")
-    place = Target.parse(output, output_storage_options)
+    place = FsPath.parse(output, output_storage_options)
     file = find_file(source, opening.get("storage_options"))
     options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
     transpose = bool(opening.get("transpose"))

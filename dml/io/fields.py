@@ -12,7 +12,7 @@ from dml.engine.matrix import Matrix
 from dml.storage.conventions.xarray import dimension_names
 from dml.storage.fs.extras import require
 from dml.storage.source import Source
-from dml.storage.zarr.location import Place
+from dml.storage.zarr.location import ZarrPath
 
 
 class Field(Matrix):
@@ -27,7 +27,7 @@ def rows_first(data: Any, axis: int) -> Any:
     return data.transpose(data.dims[axis], ...)
 
 
-def stored_variable(place: Place, array: "zarr.Array[Any]", axis: int) -> Any:
+def stored_variable(place: ZarrPath, array: "zarr.Array[Any]", axis: int) -> Any:
     """The array at `place` as xarray sees it."""
     import xarray
 

@@ -9,10 +9,10 @@ from tqdm.auto import tqdm
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
-from dml.storage.files.locating import File
 from dml.storage.files.tables import TableOptions, open_table
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.scratch.folder import ScratchFolder
@@ -21,25 +21,25 @@ from dml.storage.zarr.fingerprints import Fingerprint, note_origin
 
 @dataclass(frozen=True)
 class _Copy:
-    file: File
+    file: DataFile
     options: TableOptions
     stamp: Any
     folder: ScratchFolder
 
     @property
-    def place(self) -> Target:
-        return self.folder.place / "copy.zarr"
+    def place(self) -> FsPath:
+        return self.folder.root / "copy.zarr"
 
 
 # Kept until exit: lazy results read them, and a fit followed by a transform parses the file once.
 _copies: list[_Copy] = []
 
 
-def is_streamed(file: File) -> bool:
+def is_streamed(file: DataFile) -> bool:
     return file.format != "npy" and (file.format != "hdf5" or is_single_cell(file))
 
 
-def table_options(given: dict[str, Any], file: File | None) -> TableOptions:
+def table_options(given: dict[str, Any], file: DataFile | None) -> TableOptions:
     options = TableOptions.of(given)
     if options != TableOptions() and not (file and file.is_table):
         raise ValueError(f"{', '.join(given)}: only a CSV, TSV or Parquet table takes this.")
@@ -47,7 +47,7 @@ def table_options(given: dict[str, Any], file: File | None) -> TableOptions:
 
 
 def write_file(
-    file: File,
+    file: DataFile,
     draft: Draft,
     options: TableOptions,
     target: str | None = None,
@@ -76,11 +76,11 @@ def write_file(
         write_single_cell(file, draft, budget.limit, budget.threads)
 
 
-def fingerprint_of(file: File) -> Fingerprint:
+def fingerprint_of(file: DataFile) -> Fingerprint:
     return Fingerprint(str(file), file.stamp(wait=settings.checkpoint() is not None))
 
 
-def scratch_copy(file: File, options: TableOptions) -> Target:
+def scratch_copy(file: DataFile, options: TableOptions) -> FsPath:
     """The place of the file's content as Zarr, converted unless it already is and has not changed since."""
     original, scratch = fingerprint_of(file), settings.scratch()
     stamp = original.stamp or file.fs.ukey(file.path), scratch
@@ -101,7 +101,7 @@ def scratch_copy(file: File, options: TableOptions) -> Target:
     return copy.place
 
 
-def options_if_read_from(matrix: Matrix, file: File) -> TableOptions | None:
+def options_if_read_from(matrix: Matrix, file: DataFile) -> TableOptions | None:
     """How `matrix` was opened, if it came from `file`."""
     places = matrix.source.locations()
     ours = (copy for copy in _copies if copy.file.is_same(file))

@@ -14,7 +14,7 @@ from dml.numerics.arrays import Array
 from dml.storage.conventions.anndata import enclosing_anndata, read_index
 from dml.storage.conventions.find_matrix import find_matrix
 from dml.storage.conventions.xarray import label_loaders
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import Table, TableOptions, is_identifier, listing, open_table
 from dml.storage.zarr.array import written_by_dml
 from dml.storage.zarr.location import locate
@@ -22,7 +22,7 @@ from dml.storage.zarr.location import locate
 _MOST_KEYS = 8
 
 
-def table_column(file: File, X: Matrix | None) -> Array:
+def table_column(file: DataFile, X: Matrix | None) -> Array:
     """The column `file.member`, or the only one beside the names. Matched by name where there are names."""
     own = None if X is None else options_if_read_from(X, file)
     if (

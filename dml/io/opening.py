@@ -11,7 +11,7 @@ from dml.io.objects import is_instance, open_object
 from dml.io.stores import is_zarr, open_array_file, open_zarr
 from dml.storage.checks import check_not_empty
 from dml.storage.encoding import Encoding, markers
-from dml.storage.files.locating import find_file
+from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.names import given_names
 

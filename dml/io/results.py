@@ -11,9 +11,10 @@ from typing import Any
 from zarr.storage import MemoryStore
 
 import dml
-from dml.storage.fs.targets import MANIFEST, Target
+from dml.storage.fs.paths import FsPath
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
+from dml.storage.output.targets import MANIFEST
 
 FORMAT = 1
 MODEL = "model.zarr"
@@ -63,7 +64,7 @@ def publish_results(
         )
 
 
-def read_manifest(folder: Target) -> dict[str, Any]:
+def read_manifest(folder: FsPath) -> dict[str, Any]:
     """What a finished output folder says of itself; empty for anything else."""
     manifest = folder.document(MANIFEST)
     if "members" not in manifest:

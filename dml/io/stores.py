@@ -22,10 +22,10 @@ from dml.storage.conventions.xarray import dimension_names, label_loaders
 from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.files.arrays import open_array
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names, flattened_names
 from dml.storage.zarr.array import written_by_dml, zarr_source
-from dml.storage.zarr.location import Place, locate
+from dml.storage.zarr.location import ZarrPath, locate
 from dml.storage.zarr.sparse import SparseSource
 
 
@@ -66,7 +66,7 @@ def open_zarr(
 
 
 def _open_stored_array(
-    place: Place, array: "zarr.Array[Any]", rows: int | str | None, missing: tuple[float, ...], absent: str
+    place: ZarrPath, array: "zarr.Array[Any]", rows: int | str | None, missing: tuple[float, ...], absent: str
 ) -> Opened:
     dimensions = dimension_names(array)
     axis = row_axis(rows, array.ndim, dimensions)
@@ -80,7 +80,7 @@ def _open_stored_array(
 
 
 def open_array_file(
-    file: File, member: str | None, rows: int | str | None, missing: tuple[float, ...]
+    file: DataFile, member: str | None, rows: int | str | None, missing: tuple[float, ...]
 ) -> Opened:
     values, labels, attributes = open_array(file, member, Budget.here().limit)
     axis = row_axis(rows, values.ndim, [name for name, _ in labels])

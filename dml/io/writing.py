@@ -115,7 +115,7 @@ class NamedArray:
         if self._labels is None:
             chunks = self._chunks or natural_chunks(self._matrix)
             writer = create_array(place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions)
-            waits = not draft.stage.folder.is_local
+            waits = not draft.folder.root.is_local
             rows, columns = map(regular_edges, self._matrix.shape, chunks)
             for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", waits)
         else:

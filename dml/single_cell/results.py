@@ -15,8 +15,8 @@ from dml.pipeline.axes import InputAxes, input_axes
 from dml.storage.block import Block
 from dml.storage.conventions.anndata import is_anndata, read_index
 from dml.storage.fs.extras import require
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.output.additions import add_members, check_additions
-from dml.storage.output.drafts import Stage
 from dml.storage.source import regular_edges
 from dml.storage.zarr.location import locate
 
@@ -62,7 +62,7 @@ def member_names(key: str) -> list[str]:
 def write_members(store: str | os.PathLike[str], axes: InputAxes, names: list[str], overwrite: bool) -> None:
     summary, loadings, scores = names
     write = require("anndata", "Adding to an AnnData store").io.write_elem
-    with add_members(store, names, overwrite=overwrite) as (stage, draft):
+    with add_members(store, names, overwrite=overwrite) as (folder, draft):
         for name in _GROUPS:
             draft.create_group(name, attributes=_MAPPING)
         variances = {
@@ -73,7 +73,7 @@ def write_members(store: str | os.PathLike[str], axes: InputAxes, names: list[st
         for name, value in ((summary, variances), (loadings, np.nan_to_num(axes.components.T))):
             group, key = name.split("/")
             write(draft[group], key, value)
-        _write_scores(stage, draft, scores, axes.scores)
+        _write_scores(folder, draft, scores, axes.scores)
 
 
 def check_store(store: str | os.PathLike[str], X: Matrix, key: str, overwrite: bool) -> None:
@@ -89,7 +89,7 @@ def check_store(store: str | os.PathLike[str], X: Matrix, key: str, overwrite: b
     check_additions(store, member_names(key), overwrite=overwrite, inputs=X.source.locations())
 
 
-def _write_scores(stage: Stage, draft: zarr.Group, name: str, scores: Matrix) -> None:
+def _write_scores(folder: SharedFolder, draft: zarr.Group, name: str, scores: Matrix) -> None:
     chunks = natural_chunks(scores)
     array = draft.create_array(
         name,
@@ -100,9 +100,9 @@ def _write_scores(stage: Stage, draft: zarr.Group, name: str, scores: Matrix) ->
         config={"write_empty_chunks": True},
     )
     rows, columns = map(regular_edges, scores.shape, chunks)
-    for_each_tile(scores, (rows, columns), partial(_write_block, stage, array), "write")
+    for_each_tile(scores, (rows, columns), partial(_write_block, folder, array), "write")
 
 
-def _write_block(stage: Stage, array: "zarr.Array[Any]", block: Block) -> None:
-    stage.check_visible()
+def _write_block(folder: SharedFolder, array: "zarr.Array[Any]", block: Block) -> None:
+    folder.check_visible()
     array[block.rows, block.columns] = block.dense()

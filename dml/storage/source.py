@@ -79,7 +79,7 @@ class Source(ABC):
         return self
 
     def identity(self) -> Any:
-        """With the grid and dtype, all that decides the values; a `Place` stands for what it holds.
+        """With the grid and dtype, all that decides the values; a `ZarrPath` stands for what it holds.
 
         None if that cannot be known.
         """

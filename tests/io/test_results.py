@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dml.io.results import publish_results, read_manifest, table_as_csv
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 
 
 def test_names_stay_text_and_numbers_stay_numbers():
@@ -20,8 +20,8 @@ def test_names_stay_text_and_numbers_stay_numbers():
 def test_a_newer_output_folder_is_refused(tmp_path):
     with publish_results(tmp_path / "out", "pca", overwrite=False, inputs=()) as results:
         results.add_table("table.csv", [{"a": 1}])
-    manifest = read_manifest(Target.parse(tmp_path / "out"))
+    manifest = read_manifest(FsPath.parse(tmp_path / "out"))
     assert manifest["members"] == ["table.csv"]
     (tmp_path / "out/dml.json").write_text(json.dumps({**manifest, "format": 2}))
     with pytest.raises(ValueError, match="upgrade"):
-        read_manifest(Target.parse(tmp_path / "out"))
+        read_manifest(FsPath.parse(tmp_path / "out"))

@@ -14,11 +14,12 @@ from dml.engine.checkpoint.code_parts import Code, code_parts
 from dml.engine.report import Meter, Report
 from dml.engine.view import View
 from dml.numerics.arrays import Array
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.scratch.folder import ScratchFolder
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
 from dml.storage.zarr.fingerprints import Fingerprint, fingerprint, mapped_file
-from dml.storage.zarr.location import Place
+from dml.storage.zarr.location import ZarrPath
 
 _BY_TEXT = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, slice})
 # They hold times and leftovers, on which no result depends.
@@ -96,7 +97,7 @@ class Digests:
             return [self.folders.index(value)]
         if isinstance(value, Source):
             return [self._source(value)]
-        if isinstance(value, Place):
+        if isinstance(value, ZarrPath):
             return fingerprint(value)
         if isinstance(value, Fingerprint):
             return [value.name, value.stamp or self._token(f"{value.name} (which lists no times or ETags)")]
@@ -159,9 +160,9 @@ def _content(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, np.dtype | Enum):
         return [repr(value)]
-    if isinstance(value, str) and kind.__module__.startswith("dml."):
-        # A scratch folder's address, less its credentials.
-        return [str.__str__(value)]
+    if isinstance(value, SharedFolder):
+        # Its address, less its credentials.
+        return [str(value)]
     if isinstance(value, np.generic):
         return [np.asarray(value)]
     if kind is np.ndarray:

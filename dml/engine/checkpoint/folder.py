@@ -23,8 +23,8 @@ from dml.engine.checkpoint.record_store import CheckpointWarning, RecordStore
 from dml.engine.checkpoint.sample_tiles import digests_of_corners
 from dml.engine.report import Meter, Reads
 from dml.engine.view import View
+from dml.storage.fs.paths import FsPath
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.fs.targets import Target
 from dml.storage.scratch.folder import ScratchFolder
 
 _FORMAT = 1
@@ -38,7 +38,7 @@ _finished: ContextVar[list[Claim] | None] = ContextVar("finished", default=None)
 class Checkpoint:
     """The client's side of one job's folder."""
 
-    def __init__(self, folder: Target, digests: Digests, meter: Meter) -> None:
+    def __init__(self, folder: FsPath, digests: Digests, meter: Meter) -> None:
         self._own, self._digests, self._meter = RecordStore(folder), digests, meter
         # Passes of the earlier run that this one has not come to yet.
         self._ahead = {name for name in folder.names() if re.fullmatch(f"[0-9a-f]{{{_KEY_LENGTH}}}", name)}
@@ -135,7 +135,7 @@ def checkpointed(view: View, label: str, job: Any, meter: Meter) -> Iterator[Non
     with ExitStack() as stack:
         checkpoint, limits = None, {}
         if job is not None and (place := settings.checkpoint()) is not None:
-            checkpoint = stack.enter_context(_kept(Target.parse(place), view, label, job, meter))
+            checkpoint = stack.enter_context(_kept(FsPath.parse(place), view, label, job, meter))
             limits = checkpoint.limits
         stack.callback(_active.reset, _active.set(checkpoint))
         with steady_budgets(limits):
@@ -158,7 +158,7 @@ def kept_until_done() -> Iterator[None]:
 
 
 @contextmanager
-def _kept(place: Target, view: View, label: str, job: Any, meter: Meter) -> Iterator[Checkpoint]:
+def _kept(place: FsPath, view: View, label: str, job: Any, meter: Meter) -> Iterator[Checkpoint]:
     digests = Digests()
     digest, prefix = _name_of_job(digests, view, label, job), f"dml-checkpoint-{label}-"
     finished = _finished.get()

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from typing import BinaryIO
 
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 
 _LOCK = "lock"
 
@@ -13,7 +13,7 @@ _LOCK = "lock"
 class Claim:
     """Held from `take` until `release`, or until the process dies. Object stores have no locks."""
 
-    def __init__(self, folder: Target) -> None:
+    def __init__(self, folder: FsPath) -> None:
         self.folder = folder
         self._lock: BinaryIO | None = None
 

@@ -8,9 +8,8 @@ from typing import Any
 import distributed
 
 from dml.engine.checkpoint import records
+from dml.storage.fs.paths import FsPath, whole_file
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.fs.targets import Target
-from dml.storage.scratch.folder import whole_file
 
 
 class CheckpointWarning(UserWarning):
@@ -21,7 +20,7 @@ class CheckpointWarning(UserWarning):
 class RecordStore:
     """A folder of named records. Workers get one for each pass."""
 
-    folder: Target
+    folder: FsPath
 
     def write(self, name: str, value: Any) -> None:
         pieces = records.encode(value, self._title(name))

@@ -14,7 +14,7 @@ from dml.io.models.flattening import Flattener
 from dml.io.models.rebuilding import Rebuilder
 from dml.io.results import MODEL, read_manifest
 from dml.numerics.arrays import Array
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.output.zarr_writer import create_group, put_array, read_array
@@ -72,7 +72,7 @@ def load(source: str | os.PathLike[str], *, storage_options: Mapping[str, Any] |
     OSError
         If a chunk is missing or damaged.
     """
-    folder = model_folder(Target.parse(source, storage_options))
+    folder = model_folder(FsPath.parse(source, storage_options))
     header = _checked_header(folder)
     read_member = partial(_read_member, folder)
     try:
@@ -87,19 +87,19 @@ def load(source: str | os.PathLike[str], *, storage_options: Mapping[str, Any] |
         ) from error
 
 
-def _read_member(folder: Target, node: dict[str, Any], dtype: np.dtype) -> Array:
+def _read_member(folder: FsPath, node: dict[str, Any], dtype: np.dtype) -> Array:
     if not node["member"].replace("-", "_").isidentifier():
         raise ValueError(f"it names the array {node['member']!r}, which is not one of its members")
     return read_array(folder / node["member"], node["shape"], dtype, node["chunks"])
 
 
-def model_folder(source: str | os.PathLike[str] | Target) -> Target:
+def model_folder(source: str | os.PathLike[str] | FsPath) -> FsPath:
     """`source`, or the model inside it if it is the output folder of a command."""
-    folder = Target.parse(source)
+    folder = FsPath.parse(source)
     return folder / MODEL if read_manifest(folder) else folder
 
 
-def model_header(folder: Target) -> dict[str, Any]:
+def model_header(folder: FsPath) -> dict[str, Any]:
     """What the group's attributes say of the model in `folder`; empty if it holds none."""
     match folder.document("zarr.json"):
         case {"attributes": {"dml": {"kind": "model"} as header}}:
@@ -134,7 +134,7 @@ class FlatModel:
         create_group(draft, header)
 
 
-def _checked_header(folder: Target) -> dict[str, Any]:
+def _checked_header(folder: FsPath) -> dict[str, Any]:
     if not (header := model_header(folder)):
         if not folder.fs.exists(folder.path):
             raise FileNotFoundError(f"No model at {folder}: it does not exist.")

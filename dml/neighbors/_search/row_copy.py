@@ -12,8 +12,9 @@ from dml.engine.tasks.planner import even_parts
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, Values, exact_dtype
 from dml.storage.block import Block
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.region import stored_bytes
-from dml.storage.scratch.folder import ScratchFolder, create_file, open_file
+from dml.storage.scratch.folder import ScratchFolder, create_file
 from dml.storage.scratch.kept_array import KeptArray, name_by_content
 
 # By first row: the arrays of a panel, or the shape, type and name of their files.
@@ -40,22 +41,22 @@ class CopyRows(Reduction[RowCopy]):
     # A panel stays in memory if it takes no more than this for each row.
     row_bytes: float
     folder: InitVar[ScratchFolder | None]
-    url: str | None = field(init=False, compare=False)
+    shared: SharedFolder | None = field(init=False, compare=False)
 
     panels = Panels.ROWS
 
     def __post_init__(self, folder: ScratchFolder | None) -> None:
-        self._folder, self.url = folder, None if folder is None else folder.url
+        self._folder, self.shared = folder, None if folder is None else folder.shared
 
     def fold(self, state: _State | None, block: Block) -> _State:
         state, count = {} if state is None else state, block.shape[0]
         values = scipy.sparse.csr_array(block.values) if scipy.sparse.issparse(block.values) else block.values
         size = stored_bytes(values) * exact_dtype(values.dtype).itemsize / values.dtype.itemsize
-        url = self.url if size > self.row_bytes * count else None
+        shared = self.shared if size > self.row_bytes * count else None
         for span in even_parts(range(count), max(int(count * self.panel_bytes / size), 1)):
             parts = _arrays_of(values[span.start : span.stop])
             state[block.row_start + span.start] = [
-                part.copy() if url is None else _put(part, url) for part in parts
+                part.copy() if shared is None else _put(part, shared) for part in parts
             ]
         return state
 
@@ -72,7 +73,7 @@ class CopyRows(Reduction[RowCopy]):
         return KeptArray(shape, dtype, None, name, partial(_read, self._folder, name))
 
     def gathered_bytes(self, form: Form) -> int:
-        return copy_bytes(form) if self.url is None else int(self.row_bytes * form.shape[0])
+        return copy_bytes(form) if self.shared is None else int(self.row_bytes * form.shape[0])
 
 
 def copy_bytes(form: Form) -> int:
@@ -86,13 +87,13 @@ def _arrays_of(rows: Values) -> list[Array]:
     return [rows.data, rows.indices, rows.indptr] if scipy.sparse.issparse(rows) else [rows]
 
 
-def _put(part: Array, url: str) -> tuple[Any, ...]:
+def _put(part: Array, shared: SharedFolder) -> tuple[Any, ...]:
     name = name_by_content(part)
-    with create_file(url, name) as file:
+    with create_file(shared, name) as file:
         np.save(file, np.ascontiguousarray(part))
     return part.shape, part.dtype, name
 
 
 def _read(folder: Any, name: str) -> Array:
-    with open_file(folder, name) as file:
+    with folder.open(name) as file:
         return np.load(file)

@@ -11,7 +11,7 @@ import zarr
 from dml.numerics.arrays import Array
 from dml.storage.names import as_names
 from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import Node, Place
+from dml.storage.zarr.location import Node, ZarrPath
 
 # The tables that name the rows and the columns of each kind of member.
 _TABLES = {
@@ -25,7 +25,7 @@ _TABLES = {
 _COLUMN_GROUPS = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
-def is_anndata(place: Place, node: "Node | None") -> bool:
+def is_anndata(place: ZarrPath, node: "Node | None") -> bool:
     if not isinstance(node, zarr.Group):
         return False
     if "encoding-type" in node.attrs:
@@ -34,7 +34,7 @@ def is_anndata(place: Place, node: "Node | None") -> bool:
     return all(_index_place(place.child(table)) is not None for table in ("obs", "var"))
 
 
-def anndata_member(place: Place, member: str | None) -> str:
+def anndata_member(place: ZarrPath, member: str | None) -> str:
     """`X` by default. A layer may go by its bare name."""
     if member is None:
         return "X"
@@ -42,11 +42,11 @@ def anndata_member(place: Place, member: str | None) -> str:
     return f"layers/{member}" if is_layer else member
 
 
-def enclosing_anndata(place: Place) -> tuple[Place, tuple[str, str | None]] | None:
+def enclosing_anndata(place: ZarrPath) -> tuple[ZarrPath, tuple[str, str | None]] | None:
     """The store that holds the member at `place`, and the tables that name the member's axes."""
     for pattern, tables in _TABLES.items():
         if found := re.search(f"/({pattern})$", str(place).replace("\\", "/")):
-            root: Place | None = place
+            root: ZarrPath | None = place
             for _ in found[1].split("/"):
                 root = root and root.parent()
             if root is not None and is_anndata(root, root.node_if_allowed()):
@@ -54,7 +54,7 @@ def enclosing_anndata(place: Place) -> tuple[Place, tuple[str, str | None]] | No
     return None
 
 
-def anndata_names(place: Place, shape: tuple[int, ...]) -> list[Callable[[], Array] | None] | None:
+def anndata_names(place: ZarrPath, shape: tuple[int, ...]) -> list[Callable[[], Array] | None] | None:
     """A loader of names for each axis, if `place` is a matrix or a column of an AnnData store."""
     found = enclosing_anndata(place) if len(shape) <= 2 else None
     if found is None:
@@ -66,7 +66,7 @@ def anndata_names(place: Place, shape: tuple[int, ...]) -> list[Callable[[], Arr
     ]
 
 
-def read_index(table: Place, length: int | None = None) -> Array:
+def read_index(table: ZarrPath, length: int | None = None) -> Array:
     """The names of the rows of `obs` or `var`."""
     place = _index_place(table)
     node = None if place is None else place.node()
@@ -78,7 +78,7 @@ def read_index(table: Place, length: int | None = None) -> Array:
     return names
 
 
-def _index_place(table: Place) -> Place | None:
+def _index_place(table: ZarrPath) -> ZarrPath | None:
     node = table.node()
     if isinstance(node, zarr.Array):
         return table if "index" in (node.dtype.names or ()) else None
@@ -92,7 +92,7 @@ def is_coded_column(node: "Node | None") -> bool:
     return node is not None and node.attrs.get("encoding-type") in _COLUMN_GROUPS
 
 
-def read_column(place: Place, node: Node) -> Array:
+def read_column(place: ZarrPath, node: Node) -> Array:
     """A column of a table, in memory. Missing entries are masked."""
     if not is_coded_column(node):
         values = _read(place, node)
@@ -108,14 +108,14 @@ def read_column(place: Place, node: Node) -> Array:
     return np.ma.MaskedArray(values, codes < 0)
 
 
-def _member(group: Place, name: str) -> Array:
+def _member(group: ZarrPath, name: str) -> Array:
     place = group.child(name)
     if (node := place.node()) is None:
         raise FileNotFoundError(f"The column is incomplete: there is no {place}.")
     return read_column(place, node)
 
 
-def _read(place: Place, array: Any) -> Array:
+def _read(place: ZarrPath, array: Any) -> Array:
     with place.explaining("the values"):
         values = np.asarray(array[...])
     # A store that is gone reads as its fill value.

@@ -9,14 +9,14 @@ from dml.storage.conventions.anndata import anndata_member, is_anndata, is_coded
 from dml.storage.conventions.vcf import GENOTYPES
 from dml.storage.conventions.xarray import dimension_names
 from dml.storage.zarr.array import written_by_dml
-from dml.storage.zarr.location import Node, Place
+from dml.storage.zarr.location import Node, ZarrPath
 from dml.storage.zarr.loop import start
 from dml.storage.zarr.sparse import is_sparse_group
 
 _LISTED = 20
 
 
-def find_matrix(place: Place, member: str | None, node: "Node | None" = None) -> "tuple[Place, Node]":
+def find_matrix(place: ZarrPath, member: str | None, node: "Node | None" = None) -> "tuple[ZarrPath, Node]":
     """The array, sparse matrix or coded column at `place` or its `member`. `node` is `place`, if open.
 
     In any other group it is AnnData's `X`, VCF's genotypes, or the only data array.
@@ -53,7 +53,7 @@ def find_matrix(place: Place, member: str | None, node: "Node | None" = None) ->
     return find_matrix(place, next(iter(candidates)), node)
 
 
-def _not_zarr(place: Place) -> Exception:
+def _not_zarr(place: ZarrPath) -> Exception:
     table = place.parent()
     node = None if table is None else table.node_if_allowed()
     if node is not None and "column-order" in node.attrs:
@@ -65,7 +65,7 @@ def _not_zarr(place: Place) -> Exception:
     return FileNotFoundError(f"Found no Zarr array or group at {place}.")
 
 
-def _no_member(place: Place, member: str) -> Exception:
+def _no_member(place: ZarrPath, member: str) -> Exception:
     node = place.node()
     if node is None:
         return _not_zarr(place)
@@ -84,7 +84,7 @@ def _holds_members(node: "Node | None") -> bool:
     return isinstance(node, zarr.Group) and not is_sparse_group(node) and not is_coded_column(node)
 
 
-def _candidates(place: Place) -> "dict[str, Node | None]":
+def _candidates(place: ZarrPath) -> "dict[str, Node | None]":
     """The members that could be the data: matrices, or else vectors, but never coordinates."""
     members = dict(_members(place, ""))
     coordinates = set()
@@ -103,7 +103,7 @@ def _candidates(place: Place) -> "dict[str, Node | None]":
     return matrices or vectors
 
 
-def _members(place: Place, prefix: str) -> "Iterator[tuple[str, Node | None]]":
+def _members(place: ZarrPath, prefix: str) -> "Iterator[tuple[str, Node | None]]":
     """Arrays and sparse matrices at any depth. An unreadable member is None: it may be the one wanted."""
     names = _child_names(place)
     for name in names:
@@ -120,7 +120,7 @@ def _members(place: Place, prefix: str) -> "Iterator[tuple[str, Node | None]]":
             yield prefix + name, node
 
 
-def _child_names(place: Place) -> list[str]:
+def _child_names(place: ZarrPath) -> list[str]:
     async def listed() -> list[str]:
         return [name.strip("/") async for name in place.store.list_dir(place.path)]
 

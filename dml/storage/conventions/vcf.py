@@ -14,12 +14,12 @@ from dml.storage.names import as_names
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.wrappers import Transposed, Wrapper, held_bytes
 from dml.storage.zarr.array import ZarrSource
-from dml.storage.zarr.location import Node, Place
+from dml.storage.zarr.location import Node, ZarrPath
 
 GENOTYPES = "call_genotype"
 
 
-def is_genotypes(place: Place, node: Node | None) -> bool:
+def is_genotypes(place: ZarrPath, node: Node | None) -> bool:
     return isinstance(node, zarr.Array) and node.ndim == 3 and str(place).endswith(GENOTYPES)
 
 
@@ -47,7 +47,7 @@ class _Dosages(Wrapper):
         return [out.reshape(heights[i], widths[j]) for (i, j), out in zip(tiles, outs, strict=True)]
 
 
-def dosage_source(place: Place, array: "zarr.Array[Any]", absent_chunks: str) -> Source:
+def dosage_source(place: ZarrPath, array: "zarr.Array[Any]", absent_chunks: str) -> Source:
     """Samples by variants, in float32."""
     ploidy = array.shape[2]
     if array.dtype.kind != "i" or not ploidy:
@@ -58,18 +58,18 @@ def dosage_source(place: Place, array: "zarr.Array[Any]", absent_chunks: str) ->
     return Transposed(_Dosages(calls, ploidy))
 
 
-def vcf_names(place: Place, shape: tuple[int, int]) -> list[Callable[[], Any]]:
+def vcf_names(place: ZarrPath, shape: tuple[int, int]) -> list[Callable[[], Any]]:
     """Loaders of the names of the samples and of the variants, for the genotypes at `place`."""
     root = place.parent() or place
     return [partial(_sample_names, root, shape[0]), partial(_variant_names, root, shape[1])]
 
 
-def _sample_names(root: Place, length: int) -> Array | None:
+def _sample_names(root: ZarrPath, length: int) -> Array | None:
     ids = _field(root, "sample_id", length)
     return None if ids is None else as_names(ids)
 
 
-def _variant_names(root: Place, length: int) -> Array | None:
+def _variant_names(root: ZarrPath, length: int) -> Array | None:
     """The ID, or "contig:position" where there is none."""
     ids = _field(root, "variant_id", length)
     names = np.full(length, ".", object) if ids is None else as_names(ids)
@@ -85,7 +85,7 @@ def _variant_names(root: Place, length: int) -> Array | None:
     return names
 
 
-def _field(root: Place, name: str, length: int | None = None) -> Array | None:
+def _field(root: ZarrPath, name: str, length: int | None = None) -> Array | None:
     place = root.child(name)
     if not isinstance(node := place.node(), zarr.Array):
         return None

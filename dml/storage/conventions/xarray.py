@@ -12,7 +12,7 @@ from dml.numerics.arrays import Array
 from dml.storage.encoding import cf_encoding
 from dml.storage.names import as_names
 from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import Place
+from dml.storage.zarr.location import ZarrPath
 
 
 def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
@@ -23,7 +23,9 @@ def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
     )
 
 
-def label_loaders(place: Place, array: "zarr.Array[Any]", complete: bool) -> list[Callable[[], Array] | None]:
+def label_loaders(
+    place: ZarrPath, array: "zarr.Array[Any]", complete: bool
+) -> list[Callable[[], Array] | None]:
     """For each dimension of the array at `place`, a function that loads its labels, if it has any.
 
     `complete` says that their writer stored every chunk.
@@ -43,7 +45,7 @@ def label_loaders(place: Place, array: "zarr.Array[Any]", complete: bool) -> lis
     ]
 
 
-def _label_loader(sibling: Place, name: str, length: int, complete: bool) -> Callable[[], Array] | None:
+def _label_loader(sibling: ZarrPath, name: str, length: int, complete: bool) -> Callable[[], Array] | None:
     labels = sibling.node()
     if (
         not isinstance(labels, zarr.Array)
@@ -54,7 +56,7 @@ def _label_loader(sibling: Place, name: str, length: int, complete: bool) -> Cal
     return partial(_load_labels, sibling, labels, length, complete)
 
 
-def _load_labels(place: Place, labels: "zarr.Array[Any]", length: int, complete: bool) -> Array:
+def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int, complete: bool) -> Array:
     if labels.shape != (length,):
         raise ValueError(
             f"{place} holds {labels.shape[0]:,} names for a dimension of length {length:,}. "

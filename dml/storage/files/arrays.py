@@ -11,7 +11,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.checks import real_dtype
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import listing
 from dml.storage.fs.extras import require
 from dml.storage.names import as_names
@@ -27,10 +27,10 @@ class StoredArray(NamedTuple):
 
 
 @contextmanager
-def open_hdf5(file: File | str) -> Iterator[Any]:
+def open_hdf5(file: DataFile | str) -> Iterator[Any]:
     h5py = require("h5py", "Reading HDF5")
     try:
-        opened = h5py.File(file if isinstance(file, str) else file.local_path(), "r")
+        opened = h5py.DataFile(file if isinstance(file, str) else file.local_path(), "r")
     except OSError as error:
         raise OSError(f"Cannot read {file} as HDF5: {error}") from None
     with opened:
@@ -64,7 +64,7 @@ class _Slices:
             return opened[self.dataset][region].astype(self.dtype, copy=False)
 
 
-def open_array(file: File, member: str | None, limit: int) -> StoredArray:
+def open_array(file: DataFile, member: str | None, limit: int) -> StoredArray:
     if file.format == "npy":
         if member is not None:
             raise ValueError(f"{file} is one array, so the member {member!r} does not apply.")
@@ -96,7 +96,7 @@ def _axis(dimension: Any) -> tuple[str | None, Array | None]:
 
 
 def _lazy(
-    file: File, name: str | None, stored: Any, unit: Any, limit: int, by_columns: bool = False
+    file: DataFile, name: str | None, stored: Any, unit: Any, limit: int, by_columns: bool = False
 ) -> dask.array.Array:
     """In tiles of whole stored chunks, which grow along the dimensions that are contiguous first."""
     dtype, tile = real_dtype(stored.dtype, str(file)), list(unit)
@@ -108,7 +108,7 @@ def _lazy(
     return dask.array.from_array(slices, tuple(tile), name=False, meta=meta, inline_array=True, fancy=False)
 
 
-def _find_dataset(opened: Any, member: str | None, file: File) -> Any:
+def _find_dataset(opened: Any, member: str | None, file: DataFile) -> Any:
     if member is not None and hasattr(opened.get(member), "dtype"):
         return opened[member]
     found: dict[str, Any] = {}

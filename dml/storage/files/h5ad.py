@@ -12,7 +12,7 @@ import scipy.sparse
 
 from dml.numerics.arrays import Values
 from dml.storage.files.arrays import open_hdf5
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names
 from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_group, write_sparse
 from dml.storage.output.appending import Appender, chunk_shape
@@ -23,7 +23,7 @@ _RESERVED = "..", "zarr.json"
 _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"
 
 
-def is_single_cell(file: File) -> bool:
+def is_single_cell(file: DataFile) -> bool:
     """Whether an HDF5 file is AnnData's or a count matrix from 10x Genomics."""
     with open_hdf5(file) as opened:
         return _is_tenx(opened) or _plain(opened.attrs.get("encoding-type")) == "anndata"
@@ -33,7 +33,7 @@ def _is_tenx(opened: Any) -> bool:
     return all(f"matrix/{name}" in opened for name in _TENX_MEMBERS)
 
 
-def write_single_cell(file: File, draft: Draft, limit: int, threads: int) -> None:
+def write_single_cell(file: DataFile, draft: Draft, limit: int, threads: int) -> None:
     with open_hdf5(file) as opened, ThreadPoolExecutor(threads, "dml") as pool:
         if _is_tenx(opened):
             matrix = opened["matrix"]

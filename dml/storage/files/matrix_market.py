@@ -9,14 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.storage.files.locating import File, find_file
-from dml.storage.files.text_layout import Layout, read_line
+from dml.storage.files.data_file import DataFile, find_file
+from dml.storage.files.text_layout import TextLayout, read_line
 from dml.storage.files.text_table import TextTable
 from dml.storage.output.anndata_writing import write_sparse
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import DIMENSIONS
-from dml.storage.scratch.folder import ScratchFolder, create_file, open_file
+from dml.storage.scratch.folder import ScratchFolder, create_file
 
 _BANNER = re.compile(
     r"%%?matrixmarket matrix (coordinate|array) (real|double|integer|pattern) "
@@ -39,7 +39,13 @@ class _Header:
 
 
 def write_matrix_market(
-    file: File, draft: Draft, dtype: np.dtype | None, transpose: bool, limit: int, threads: int, scratch: str
+    file: DataFile,
+    draft: Draft,
+    dtype: np.dtype | None,
+    transpose: bool,
+    limit: int,
+    threads: int,
+    scratch: str,
 ) -> None:
     """A sparse file becomes CSR in AnnData's layout, with the names in 10x Genomics' files beside it."""
     header = _read_header(file)
@@ -101,7 +107,7 @@ class _Runs:
             order = np.argsort(rows, kind="stable")
             entries, rows = entries.take(order), rows[order]
         self._counts += np.bincount(rows, minlength=len(self._counts))
-        with create_file(self.folder.url, str(len(self._marks))) as file:
+        with create_file(self.folder, str(len(self._marks))) as file:
             file.write(entries.view(np.uint8).data)
         places = np.append(np.arange(0, len(rows), 1024), len(rows))
         self._marks.append((rows[places[:-1]].astype(np.int64), places))
@@ -120,13 +126,13 @@ class _Runs:
         rows, places = self._marks[run]
         before, after = np.searchsorted(rows, [first, last])
         start, stop = places[max(before - 1, 0)], places[after]
-        with open_file(self.folder.url, str(run)) as file:
+        with self.folder.open(str(run)) as file:
             file.seek(start * _ENTRY.itemsize)
             entries = np.frombuffer(file.read((stop - start) * _ENTRY.itemsize), _ENTRY)
         return entries[slice(*np.searchsorted(entries["row"], [first, last]))]
 
 
-def _read_header(file: File) -> _Header:
+def _read_header(file: DataFile) -> _Header:
     with file.text() as stream:
         line, lines = read_line(stream, file), 1
         while line.isspace():
@@ -152,9 +158,9 @@ def _read_header(file: File) -> _Header:
     )
 
 
-def _entries(file: File, header: _Header, limit: int, threads: int) -> Iterator[Array]:
+def _entries(file: DataFile, header: _Header, limit: int, threads: int) -> Iterator[Array]:
     titles = ["value"] if header.is_dense else ["row", "column", "value"][: 3 - (header.field == "pattern")]
-    layout = Layout(
+    layout = TextLayout(
         " ", ".", header.lines + 1, titles, np.empty((0, len(titles))), np.zeros(len(titles), bool)
     )
     count, sides = 0, set()
@@ -190,7 +196,7 @@ def _write_dense(
     columns.close([height], DIMENSIONS)
 
 
-def _names_beside(file: File, shape: tuple[int, int]) -> list[Array | None]:
+def _names_beside(file: DataFile, shape: tuple[int, int]) -> list[Array | None]:
     """Gene symbols for the rows and barcodes for the columns."""
     prefix = re.fullmatch(r"(.*)matrix\.mtx[.\w]*", file.path)
     found: list[Array | None] = []

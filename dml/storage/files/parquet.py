@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, exact_dtype
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import Batch, Table
 from dml.storage.fs.extras import require
 
@@ -21,7 +21,7 @@ _BUFFER_BYTES = 65_536
 
 
 class ParquetTable(Table):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file, self._parts = file, _parts(file)
         # Opening costs some time for every column, so the last part stays open.
         self._last: tuple[str, Any] | None = None
@@ -113,7 +113,7 @@ def _longest_group(metadata: Any) -> int:
     return max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0)
 
 
-def _parts(file: File) -> list[str]:
+def _parts(file: DataFile) -> list[str]:
     """In the order of the numbers in their names, so that part.10 follows part.9."""
     if not file.fs.isdir(file.path):
         return [file.path]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 
 _IDENTIFIER = re.compile(
     r"|unnamed: 0|index|__index_level_\d+__|row[._ ]?names?|(.*[ _.-])?id"
@@ -59,7 +59,7 @@ class Roles(NamedTuple):
 
 
 class Table(ABC):
-    file: File
+    file: DataFile
     # A name for every column: x0, x1 and so on where the file has none.
     columns: list[str]
     has_header: bool = True
@@ -182,7 +182,7 @@ def listing(names: Sequence[Any] | Array) -> str:
     return ", ".join(repr(str(name)[:60]) for name in names[:_LISTED]) + more
 
 
-def open_table(file: File, options: TableOptions, named: str | None = None) -> Table:
+def open_table(file: DataFile, options: TableOptions, named: str | None = None) -> Table:
     """`named` is a column that the caller will ask for, which shows where the header is."""
     if file.format == "text":
         from dml.storage.files.text_table import TextTable

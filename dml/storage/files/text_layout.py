@@ -12,7 +12,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.files.cells import MISSING, is_in, is_number, matches, pa, to_numbers
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import TableOptions, is_identifier
 
 LONGEST_LINE = 50_000_000
@@ -29,7 +29,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     decimal: str
     # Of the first row of data, counted from 1.
@@ -41,14 +41,14 @@ class Layout:
     empty: frozenset[int] = frozenset()
 
 
-def read_line(stream: IO[str], file: File) -> str:
+def read_line(stream: IO[str], file: DataFile) -> str:
     line = stream.readline(LONGEST_LINE)
     if len(line) == LONGEST_LINE:
         raise ValueError(f"{file} has a line of more than {LONGEST_LINE:,} characters, which is the limit.")
     return line
 
 
-def records(lines: Iterable[str], separator: str, first_line: int, file: File) -> Iterator[Record]:
+def records(lines: Iterable[str], separator: str, first_line: int, file: DataFile) -> Iterator[Record]:
     """The rows that hold more than spaces and dashes."""
     if separator == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
@@ -63,7 +63,7 @@ def records(lines: Iterable[str], separator: str, first_line: int, file: File) -
         raise ValueError(f"{file}, line {line:,}: a quote is misplaced or not closed ({error}).") from None
 
 
-def find_layout(file: File, options: TableOptions, named: str | None) -> Layout:
+def find_layout(file: DataFile, options: TableOptions, named: str | None) -> TextLayout:
     lines = _first_lines(file, options.encoding)
     separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\1*\n', lines[0])):
@@ -104,7 +104,7 @@ def find_layout(file: File, options: TableOptions, named: str | None) -> Layout:
     if not has_header:
         sample = np.vstack([np.array([top], object), sample[: len(rows) - 1]])
         spacers = np.logical_and.accumulate(spacers[::-1])[::-1]
-    return Layout(
+    return TextLayout(
         separator,
         _decimal(options.decimal, separator, sample[:, ~is_text], file),
         rows[int(has_header)].line,
@@ -115,7 +115,7 @@ def find_layout(file: File, options: TableOptions, named: str | None) -> Layout:
     )
 
 
-def _first_lines(file: File, encoding: str | None) -> list[str]:
+def _first_lines(file: DataFile, encoding: str | None) -> list[str]:
     lines: list[str] = []
     letters = quotes = long_lines = 0
     with file.text(encoding) as stream:
@@ -155,7 +155,7 @@ def _likeliest_separator(lines: list[str]) -> str:
 
 
 def _from_the_header(
-    rows: list[Record], separator: str, file: File
+    rows: list[Record], separator: str, file: DataFile
 ) -> tuple[list[Record], int, list[Record]]:
     """The rows from the header on, the usual number of cells, and the titles and comments above."""
     plain = [row for row in rows if not row.cells[0].startswith("#")] or rows
@@ -202,7 +202,7 @@ def _padded(cells: list[str], width: int) -> list[str]:
     return cells if any(cells[width:]) else cells[:width] + [""] * (width - len(cells))
 
 
-def _header_without_corner(first: Record, sample: Array, is_text: Array, file: File) -> Record:
+def _header_without_corner(first: Record, sample: Array, is_text: Array, file: DataFile) -> Record:
     """R leaves out the cell above the row names."""
     names = sample[:, 0].tolist()
     counted = all(map(str.isdecimal, names)) and (np.diff([float(name) for name in names]) == 1).all()
@@ -257,7 +257,7 @@ def _like_titles(top: Array, below: Array) -> bool:
     return all(map(str.isdecimal, top)) and len(set(top)) == len(top) and not whole.any()
 
 
-def _decimal(given: str | None, separator: str, sample: Array, file: File) -> str:
+def _decimal(given: str | None, separator: str, sample: Array, file: DataFile) -> str:
     if given is not None:
         if given not in (".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {given!r}.")

@@ -16,9 +16,9 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.files.cells import MISSING, BadCell, pa, pc, to_numbers
-from dml.storage.files.locating import File
+from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import Batch, Table, TableOptions, is_varied
-from dml.storage.files.text_layout import Layout, Record, find_layout, read_line, records
+from dml.storage.files.text_layout import Record, TextLayout, find_layout, read_line, records
 from dml.storage.fs.extras import require
 
 arrow_csv = require("pyarrow.csv", "Reading a table")
@@ -33,7 +33,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 
 class TextTable(Table):
-    def __init__(self, file: File, layout: Layout, encoding: str | None = None) -> None:
+    def __init__(self, file: DataFile, layout: TextLayout, encoding: str | None = None) -> None:
         self.file, self.layout, self._encoding = file, layout, encoding
         self.is_text, self.empty, self.decimal = layout.is_text, layout.empty, layout.decimal
         self.has_header = layout.header is not None
@@ -44,7 +44,7 @@ class TextTable(Table):
             self.index = first
 
     @classmethod
-    def open(cls, file: File, options: TableOptions, named: str | None) -> "TextTable":
+    def open(cls, file: DataFile, options: TableOptions, named: str | None) -> "TextTable":
         return cls(file, find_layout(file, options, named), options.encoding)
 
     def sample(self, column: int) -> list[str]:

@@ -53,16 +53,16 @@ def connect(url: str, options: Mapping[str, Any] | None = None, *, is_folder: bo
             url, _, query = url.partition("?")
             options["params"] = parse_qsl(query, keep_blank_values=True)
     system, path = attempt(partial(fsspec.url_to_fs, url, **options), url, given, _judge(protocol))
-    return system if isinstance(system, LocalFileSystem) else Remote(system), path
+    return system if isinstance(system, LocalFileSystem) else RemoteFileSystem(system), path
 
 
-def adopted(system: Any) -> "Remote":
+def adopted(system: Any) -> "RemoteFileSystem":
     """A file system of the user's, set up as `connect` would."""
     system = getattr(system, "sync_fs", system)
     if system.async_impl:
         options = _completed(_protocol(system), {**system.storage_options, "asynchronous": False})
         system = type(system)(*system.storage_args, **options)
-    return Remote(system)
+    return RemoteFileSystem(system)
 
 
 def _protocol(system: Any) -> str:
@@ -95,7 +95,7 @@ def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-class Remote:
+class RemoteFileSystem:
     """Stands for a file system. Its errors show no secret, and a failure never passes for an absent file."""
 
     def __init__(self, system: Any) -> None:
@@ -111,10 +111,10 @@ class Remote:
             system.ls("")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self._system,)
+        return RemoteFileSystem, (self._system,)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Remote) and self._system == other._system
+        return isinstance(other, RemoteFileSystem) and self._system == other._system
 
     def __hash__(self) -> int:
         return hash(self._system)

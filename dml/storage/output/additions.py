@@ -6,7 +6,6 @@ the renames and written again after them, so it never describes what is not ther
 
 import json
 import os
-import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +13,18 @@ from pathlib import Path
 
 import zarr
 
-from dml.storage.fs.targets import UNFINISHED, Target, needs_overwrite, overlaps
+from dml.storage.fs.paths import FsPath, put_file
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.output.discarding import discard
-from dml.storage.output.drafts import Stage
-from dml.storage.output.publish import staging_folder
+from dml.storage.output.publish import work_folder
+from dml.storage.output.targets import needs_overwrite, overlaps
 
 
 def check_additions(
     store: str | os.PathLike[str], members: Sequence[str], *, overwrite: bool, inputs: Iterable[str] = ()
-) -> Target:
-    """The group's folder, if `members` can go there and replace nothing but, if allowed, namesakes."""
-    root = Target.parse(store)
+) -> FsPath:
+    """The group's folder, if `members` can go there. They never replace an input."""
+    root = FsPath.parse(store)
     if not root.is_local or not _is_group(Path(root.path)):
         raise ValueError(
             f"Cannot add to {root}: only a Zarr group in a folder can be changed safely, not a zip file or "
@@ -44,35 +44,31 @@ def check_additions(
 @contextmanager
 def add_members(
     store: str | os.PathLike[str], members: Sequence[str], *, overwrite: bool
-) -> Iterator[tuple[Stage, zarr.Group]]:
+) -> Iterator[tuple[SharedFolder, zarr.Group]]:
     """Lend an empty group, whose `members` move into `store` if the block ends well.
 
     A member is "group/name". Old ones all leave before the first new one comes, so two runs never mix.
     """
-    root, token = check_additions(store, members, overwrite=overwrite), secrets.token_hex(4)
+    root = check_additions(store, members, overwrite=overwrite)
     folder, parent = Path(root.path), os.path.dirname(root.path)
-    # Readers warn of strange folders in a store, so the stage is beside it if a rename can reach from there.
+    # Readers warn of strange folders in a store, so the work is done beside it if a rename can reach.
     beside = not os.path.ismount(folder) and os.access(parent, os.W_OK | os.X_OK)
-    stage = Stage(staging_folder(root if beside else root / "draft", token), UNFINISHED + token)
-    hidden = Path(stage.folder.path)
+    work = work_folder(root if beside else root / "draft")
+    hidden = Path(work.root.path)
     try:
-        hidden.mkdir()
-        (hidden / stage.marker).touch()
-        yield (
-            stage,
-            zarr.create_group(hidden / "new", zarr_format=3 if (folder / "zarr.json").exists() else 2),
-        )
-        stage.check_visible()
+        work.create()
+        yield work, zarr.create_group(hidden / "new", zarr_format=3 if (folder / "zarr.json").exists() else 2)
+        work.check_visible()
         check_additions(store, members, overwrite=overwrite)
         holders = dict.fromkeys(group for member in members for group in _groups_above(folder / member))
-        consolidated = [group for group in holders if _drop_consolidated(group, hidden)]
+        consolidated = [group for group in holders if _drop_consolidated(group, work.root)]
         try:
             _move_in(hidden, folder, members)
         finally:
             for group in sorted(consolidated, reverse=True):
                 _consolidate(group)
     finally:
-        discard(stage.folder)
+        discard(work.root)
 
 
 def _move_in(hidden: Path, folder: Path, members: Sequence[str]) -> None:
@@ -106,7 +102,7 @@ def _groups_above(member: Path) -> list[Path]:
     return [folder for folder in member.parents if _is_group(folder)]
 
 
-def _drop_consolidated(group: Path, scratch: Path) -> bool:
+def _drop_consolidated(group: Path, partial_in: FsPath) -> bool:
     """Whether the group had consolidated metadata."""
     if (group / ".zmetadata").exists():
         (group / ".zmetadata").unlink()
@@ -115,8 +111,9 @@ def _drop_consolidated(group: Path, scratch: Path) -> bool:
     document = json.loads(file.read_bytes()) if file.exists() else {}
     if not document.pop("consolidated_metadata", None):
         return False
-    (scratch / "metadata").write_text(json.dumps(document, indent=2))
-    os.replace(scratch / "metadata", file)
+    put_file(
+        FsPath(partial_in.fs, file.as_posix()), json.dumps(document, indent=2).encode(), partial_in=partial_in
+    )
     return True
 
 

@@ -81,7 +81,9 @@ class Appender:
         assert self._band is not None
         band, rows = self._band[: self._held], slice(self.length - self._held, self.length)
         self._band, self._held = None, 0
-        writer = ChunkWriter(self._draft.stage, self._draft.prefix, self._chunks[:: self._order], self._dtype)
+        writer = ChunkWriter(
+            self._draft.folder, self._draft.prefix, self._chunks[:: self._order], self._dtype
+        )
         if len(self._chunks) != 2:
             chunks = [([rows, *(slice(0, length) for length in band.shape[1:])], band)]
         else:

@@ -4,24 +4,25 @@ import os
 import shutil
 from contextlib import suppress
 
-from dml.storage.fs.targets import METADATA, UNFINISHED, Target
+from dml.storage.fs.paths import FsPath
+from dml.storage.output.targets import METADATA, UNFINISHED
 
 
-def discard(folder: Target) -> None:
+def discard(folder: FsPath) -> None:
     """Remove a folder so that no part of it opens as complete meanwhile."""
     with suppress(FileNotFoundError):
         if not folder.is_local:
             remove_objects(folder)
             if not folder.fs.has_buckets:
-                folder.fs.rm(folder.path, recursive=True)
+                folder.remove_folder()
             return
         # Under another name, tasks that are still running cannot add to it.
-        doomed = folder.path + "x"
-        os.rename(folder.path, doomed)
+        renamed = folder.path + "x"
+        os.rename(folder.path, renamed)
         try:
-            _remove_metadata(doomed)
+            _remove_metadata(renamed)
         finally:
-            shutil.rmtree(doomed, ignore_errors=True)
+            shutil.rmtree(renamed, ignore_errors=True)
 
 
 def _remove_metadata(folder: str) -> None:
@@ -31,7 +32,7 @@ def _remove_metadata(folder: str) -> None:
                 os.unlink(os.path.join(parent, name))
 
 
-def list_objects(folder: Target) -> tuple[list[str], list[str], list[str]]:
+def list_objects(folder: FsPath) -> tuple[list[str], list[str], list[str]]:
     """Its metadata, the root's first; its chunks; and its markers."""
     folder.fs.invalidate_cache()
     names = {file: file.rpartition("/")[2] for file in folder.fs.find(folder.path)}
@@ -43,7 +44,8 @@ def list_objects(folder: Target) -> tuple[list[str], list[str], list[str]]:
     return metadata, chunks, markers
 
 
-def remove_objects(folder: Target, keep: str | None = None) -> None:
+def remove_objects(folder: FsPath, keep: str | None = None) -> None:
+    """Metadata first, and markers last: they let a later run replace what a crash leaves."""
     metadata, chunks, markers = list_objects(folder)
     for file in metadata:
         folder.fs.rm_file(file)

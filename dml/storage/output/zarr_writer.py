@@ -15,8 +15,9 @@ import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
 from dml.numerics.arrays import Array
-from dml.storage.fs.targets import Target
-from dml.storage.output.drafts import Draft, Stage
+from dml.storage.fs.paths import FsPath
+from dml.storage.fs.shared_folder import SharedFolder
+from dml.storage.output.drafts import Draft
 
 FORMAT = 1
 DIMENSIONS = ("row", "feature")
@@ -37,7 +38,7 @@ def is_plain(dtype: np.dtype) -> bool:
 class ChunkWriter:
     """Writes whole chunks of one array. It is pickled to workers."""
 
-    stage: Stage
+    folder: SharedFolder
     prefix: str
     chunks: tuple[int, ...]
     dtype: np.dtype
@@ -52,7 +53,7 @@ class ChunkWriter:
             chunk = np.full(self.chunks, "", dtype) if is_text else np.zeros(self.chunks, dtype)
             chunk[tuple(map(slice, values.shape))] = values
         packed = Zstd(_LEVEL).encode(VLenUTF8().encode(chunk.ravel()) if is_text else chunk)
-        self.stage.put(self.prefix + _chunk_key(region, self.chunks), packed, _checksum(packed))
+        self.folder.put(self.prefix + _chunk_key(region, self.chunks), packed, _checksum(packed))
 
 
 def create_array(
@@ -86,7 +87,7 @@ def create_array(
     if dimensions:
         metadata["dimension_names"] = list(dimensions)
     draft.describe("zarr.json", metadata)
-    return ChunkWriter(draft.stage, draft.prefix, chunks, dtype)
+    return ChunkWriter(draft.folder, draft.prefix, chunks, dtype)
 
 
 def put_array(draft: Draft, values: Array, dimensions: Sequence[str] | None = None) -> tuple[int, ...]:
@@ -119,7 +120,7 @@ def create_group(draft: Draft, attributes: Mapping[str, Any]) -> None:
     )
 
 
-def read_array(folder: Target, shape: Sequence[int], dtype: np.dtype, chunks: Sequence[int]) -> Array:
+def read_array(folder: FsPath, shape: Sequence[int], dtype: np.dtype, chunks: Sequence[int]) -> Array:
     """Read back the numbers of `put_array`. An absent or damaged chunk is an error that names it."""
     values = np.empty(shape, dtype)
     for region in _regions(shape, chunks):

@@ -17,7 +17,7 @@ from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile, regular_edges
 from dml.storage.wrappers import Decoded
 from dml.storage.zarr.chunks import Chunks, Position
-from dml.storage.zarr.location import Node, Place
+from dml.storage.zarr.location import Node, ZarrPath
 
 
 class ZarrSource(Source):
@@ -26,7 +26,9 @@ class ZarrSource(Source):
     A tile is one chunk. With three or more dimensions it is the fewest chunks that make a run of columns.
     """
 
-    def __init__(self, place: Place, array: "zarr.Array[Any]", axis: int = 0, strict: bool = False) -> None:
+    def __init__(
+        self, place: ZarrPath, array: "zarr.Array[Any]", axis: int = 0, strict: bool = False
+    ) -> None:
         self.dtype = real_dtype(array.dtype, str(place))
         self.stored_ndim, self.is_remote = array.ndim, place.is_remote
         self._chunks = Chunks(place, array, self.dtype, strict)
@@ -101,7 +103,7 @@ class ZarrSource(Source):
 
 
 def zarr_source(
-    place: Place, array: "zarr.Array[Any]", axis: int, missing: tuple[float, ...], absent_chunks: str
+    place: ZarrPath, array: "zarr.Array[Any]", axis: int, missing: tuple[float, ...], absent_chunks: str
 ) -> Source:
     """The values that an array stands for. Stored numbers in `missing` become NaN, like those it declares."""
     dtype = real_dtype(array.dtype, str(place))
@@ -117,7 +119,7 @@ def zarr_source(
     return Decoded(source, encoding) if encoding.changes_values else source
 
 
-def written_by_dml(place: Place, node: Node) -> bool:
+def written_by_dml(place: ZarrPath, node: Node) -> bool:
     """Whether `dml.write` made `node`, and so stored every chunk. A newer format is refused."""
     mark = node.attrs.get("dml")
     if not isinstance(mark, dict) or "format" not in mark:

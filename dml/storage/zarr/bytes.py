@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 from dml.numerics.arrays import Array
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
-from dml.storage.zarr.location import Place
+from dml.storage.zarr.location import ZarrPath
 from dml.storage.zarr.loop import start
 
 
@@ -32,7 +32,7 @@ class Span(NamedTuple):
 class StoreBytes:
     """Reads through the store's own `get`, ahead of need. A whole object has at most `chunk_bytes`."""
 
-    def __init__(self, place: Place, chunk_bytes: int = 1) -> None:
+    def __init__(self, place: ZarrPath, chunk_bytes: int = 1) -> None:
         self._place, self._chunk_bytes = place, max(chunk_bytes, 1)
 
     def expect(self, spans: Sequence[Span], ahead: ReadAhead) -> None:
@@ -86,7 +86,7 @@ class StoreBytes:
 class FileBytes(StoreBytes):
     """Reads local files into reused buffers, without the GIL."""
 
-    def __init__(self, place: Place, folder: str) -> None:
+    def __init__(self, place: ZarrPath, folder: str) -> None:
         super().__init__(place)
         self._prefix = os.path.join(folder, "")
 
@@ -127,7 +127,7 @@ def _filled(file: io.FileIO, buffer: Array) -> Array:
     return buffer[:done]
 
 
-def bytes_at(place: Place, chunk_bytes: int = 1) -> StoreBytes:
+def bytes_at(place: ZarrPath, chunk_bytes: int = 1) -> StoreBytes:
     """The quickest reader for the objects under `place`. A subclass of LocalStore keeps its own `get`."""
     if type(place.store) is LocalStore:
         return FileBytes(place, str(place.store.root / place.path))

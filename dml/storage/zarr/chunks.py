@@ -13,7 +13,7 @@ from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
 from dml.storage.zarr.bytes import FileBytes, Span, bytes_at
 from dml.storage.zarr.codecs import Decoder, decoder_for
-from dml.storage.zarr.location import Place
+from dml.storage.zarr.location import ZarrPath
 
 Position: TypeAlias = tuple[int, ...]
 
@@ -24,7 +24,7 @@ _ABSENT = 2**64 - 1
 class Chunks:
     """Reads whole chunks. An absent one is an error if `strict`, and otherwise holds the fill value."""
 
-    def __init__(self, place: Place, array: "zarr.Array[Any]", dtype: np.dtype, strict: bool) -> None:
+    def __init__(self, place: ZarrPath, array: "zarr.Array[Any]", dtype: np.dtype, strict: bool) -> None:
         metadata: dict[str, Any] = array.metadata.to_dict()
         self.place, self._array_shape = place, array.shape
         self._strict = strict

@@ -11,7 +11,7 @@ import numpy as np
 from zarr.storage import LocalStore, ZipStore
 
 from dml.numerics.arrays import Array
-from dml.storage.zarr.location import Place, innermost
+from dml.storage.zarr.location import ZarrPath, innermost
 from dml.storage.zarr.url_store import UrlStore
 
 # What file systems call the things that change with an object's content.
@@ -38,7 +38,7 @@ def note_origin(url: str, original: Fingerprint, options: Any) -> None:
     _origins[url] = original.name, options, original.stamp
 
 
-def fingerprint(place: Place) -> tuple[Fingerprint, Any]:
+def fingerprint(place: ZarrPath) -> tuple[Fingerprint, Any]:
     """From one listing of `place`, or that of its original with what else decides the copy."""
     address, store = str(place), innermost(place.store)
     for url, (name, options, stamp) in _origins.items():

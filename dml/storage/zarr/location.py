@@ -14,9 +14,9 @@ from zarr.abc.store import Store
 from zarr.errors import NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
+from dml.storage.fs.paths import FsPath, path_text
 from dml.storage.fs.redaction import failure
-from dml.storage.fs.remote import Remote, adopted, connect
-from dml.storage.fs.targets import Target, path_text
+from dml.storage.fs.remote import RemoteFileSystem, adopted, connect
 from dml.storage.zarr.url_store import UrlStore
 
 Node: TypeAlias = zarr.Array | zarr.Group
@@ -25,7 +25,7 @@ _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 @dataclass(frozen=True, repr=False)
-class Place:
+class ZarrPath:
     """A path within a store. Its text holds no credentials, so messages may show it."""
 
     store: Store
@@ -42,17 +42,17 @@ class Place:
     def key(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
 
-    def child(self, name: str) -> "Place":
+    def child(self, name: str) -> "ZarrPath":
         return replace(self, path=self.key(name.strip("/")).strip("/"))
 
-    def parent(self) -> "Place | None":
+    def parent(self) -> "ZarrPath | None":
         store = self.store
         if self.path:
-            return Place(store, self.path.rpartition("/")[0])
+            return ZarrPath(store, self.path.rpartition("/")[0])
         if type(store) is LocalStore:
-            return Place(LocalStore(store.root.parent, read_only=True))
+            return ZarrPath(LocalStore(store.root.parent, read_only=True))
         if isinstance(store, UrlStore) and (above := store.parent()) is not None:
-            return Place(above)
+            return ZarrPath(above)
         return None
 
     def locations(self) -> set[str]:
@@ -95,12 +95,12 @@ class Place:
             raise failure(f"Cannot read {what} of {self}", error, options) from None
 
 
-def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
+def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> ZarrPath:
     """The place of a path, URL, Zarr store, array or group, valid in any working directory."""
     if isinstance(source, zarr.Array | zarr.Group):
         return replace(locate(source.store, storage_options), path=source.path)
-    if isinstance(source, Target):
-        return locate(source.path) if source.is_local else Place(UrlStore(source.fs, source.path))
+    if isinstance(source, FsPath):
+        return locate(source.path) if source.is_local else ZarrPath(UrlStore(source.fs, source.path))
     if not isinstance(source, Store):
         text = path_text(source)
         if not text:
@@ -110,14 +110,14 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
     if storage_options:
         raise ValueError("storage_options apply only to a URL, such as s3://bucket/data.zarr.")
     if type(source) is LocalStore:
-        return Place(LocalStore(source.root.absolute(), read_only=True))
+        return ZarrPath(LocalStore(source.root.absolute(), read_only=True))
     if type(source) is ZipStore and source.path is not None:
         # Unpickling a store that was opened for writing would empty the archive.
-        return Place(_zip_store(source.path.absolute()))
+        return ZarrPath(_zip_store(source.path.absolute()))
     if type(source) is FsspecStore:
-        return Place(UrlStore(adopted(source.fs), source.path))
+        return ZarrPath(UrlStore(adopted(source.fs), source.path))
     if isinstance(source, Store):
-        return Place(source)
+        return ZarrPath(source)
     if text.startswith("file://"):
         text = text.removeprefix("file://").removeprefix("localhost")
         text = text if os.path.exists(text) else unquote(text)
@@ -126,12 +126,12 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Pla
 
 def location_of(node: Node) -> set[str]:
     """The absolute path or URL of an array or group, if it has one."""
-    return Place(node.store, node.path).locations()
+    return ZarrPath(node.store, node.path).locations()
 
 
-def _local(path: Path) -> Place:
+def _local(path: Path) -> ZarrPath:
     if path.is_dir():
-        return Place(LocalStore(path, read_only=True))
+        return ZarrPath(LocalStore(path, read_only=True))
     if path.name in _METADATA_FILES and path.is_file():
         return _local(path.parent)
     if path.parent.name in ("obs", "var") and path.parent.is_dir() and not path.exists():
@@ -140,7 +140,7 @@ def _local(path: Path) -> Place:
     file = next((part for part in (path, *path.parents) if part.is_file()), None)
     if file is None:
         raise FileNotFoundError(f"No such file or directory: {path}")
-    place = Place(_zip_store(file))
+    place = ZarrPath(_zip_store(file))
     # `zip -r` puts the store in a folder.
     with zipfile.ZipFile(file) as archive:
         tops = {name.partition("/")[0] for name in archive.namelist()} - {"__MACOSX"}
@@ -156,11 +156,11 @@ def _zip_store(file: Path) -> ZipStore:
     return ZipStore(file, mode="r")
 
 
-def _remote(url: str, options: dict[str, Any]) -> Place:
+def _remote(url: str, options: dict[str, Any]) -> ZarrPath:
     if url.partition("?")[0].endswith(".zip") and "::" not in url:
         url, options = f"zip://::{url}", {url.partition("://")[0]: options}
     system, path = connect(url, options)
-    return Place(UrlStore(system, path)) if isinstance(system, Remote) else _local(Path(path))
+    return ZarrPath(UrlStore(system, path)) if isinstance(system, RemoteFileSystem) else _local(Path(path))
 
 
 def innermost(store: Store) -> Store:
@@ -176,7 +176,7 @@ def _address(store: Store, path: str) -> str | None:
     if isinstance(store, ZipStore) and store.path is not None:
         return str(store.path.resolve() / path)
     if isinstance(store, FsspecStore):
-        store = UrlStore(Remote(getattr(store.fs, "sync_fs", store.fs)), store.path)
+        store = UrlStore(RemoteFileSystem(getattr(store.fs, "sync_fs", store.fs)), store.path)
     if not isinstance(store, UrlStore):
         return None
     url = store.fs.url(store.path_of(path)).rstrip("/")

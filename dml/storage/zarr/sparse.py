@@ -13,7 +13,7 @@ from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import compressed
 from dml.storage.zarr.chunks import Chunks
-from dml.storage.zarr.location import Node, Place
+from dml.storage.zarr.location import Node, ZarrPath
 
 _KINDS = {"csr_matrix": scipy.sparse.csr_array, "csc_matrix": scipy.sparse.csc_array}
 # More than half a region, so that the engine does not join two tiles by copying them.
@@ -27,7 +27,7 @@ def is_sparse_group(node: Node | None) -> bool:
 class _Vector:
     """Any stretch of a stored vector."""
 
-    def __init__(self, place: Place, strict: bool) -> None:
+    def __init__(self, place: ZarrPath, strict: bool) -> None:
         array = place.node()
         if not isinstance(array, zarr.Array) or array.ndim != 1:
             raise ValueError(f"The sparse matrix is incomplete: there is no vector at {place}.")
@@ -58,7 +58,7 @@ class _Vector:
 class SparseSource(Source):
     """Reads `indptr` at once. A tile is whole rows of CSR, or whole columns of CSC: together, lines."""
 
-    def __init__(self, place: Place, group: zarr.Group, absent_chunks: str = "auto") -> None:
+    def __init__(self, place: ZarrPath, group: zarr.Group, absent_chunks: str = "auto") -> None:
         self._place, self._kind = place, _KINDS[str(group.attrs["encoding-type"])]
         self._axis = axis = int(self._kind is scipy.sparse.csc_array)
         shape: Any = group.attrs.get("shape")

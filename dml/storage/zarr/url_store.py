@@ -11,7 +11,7 @@ from typing import Any
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 
-from dml.storage.fs.remote import CONNECTIONS, Remote
+from dml.storage.fs.remote import CONNECTIONS, RemoteFileSystem
 
 _NODES = "zarr.json", ".zarray", ".zgroup"
 _METADATA = (*_NODES, ".zattrs", ".zmetadata")
@@ -33,7 +33,9 @@ class UrlStore(Store):
     supports_writes = supports_deletes = False
     supports_listing = True
 
-    def __init__(self, fs: Remote, path: str, metadata: dict[str, Future[Any]] | None = None) -> None:
+    def __init__(
+        self, fs: RemoteFileSystem, path: str, metadata: dict[str, Future[Any]] | None = None
+    ) -> None:
         super().__init__(read_only=True)
         self.fs, self.path = fs, path.rstrip("/")
         self._metadata = {} if metadata is None else metadata

@@ -127,7 +127,7 @@ class _Growth:
                 folder.create()
                 frontiers = tuple(_frontier(one, dict.fromkeys(one.open, _NO_FEATURES)) for one in batch)
                 pieces = yield from self.data.reduce(SortRows(frontiers, folder), self.held)
-            codes = folder.url if self.data.resident is None else self.data.resident
+            codes = folder.shared if self.data.resident is None else self.data.resident
             task = GrowSubtree(codes, self.width, self.room.most_nodes)
             for wave in self._waves(batch):
                 tops = {tree: batch[tree].nodes.copy() for tree, _ in wave}

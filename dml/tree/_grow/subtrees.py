@@ -8,6 +8,7 @@ import numpy as np
 from dml.engine.tasks.planner import even_parts
 from dml.numerics.arrays import Array
 from dml.numerics.intrinsics import read_only
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.workspace import Workspace
 from dml.tree._grow.growing_tree import Seed, finished_tree
 from dml.tree._grow.tree_nodes import read_sorted
@@ -51,12 +52,12 @@ class GrowSubtree:
     """Gives a table of nodes, or None if it would have more than `most_nodes`."""
 
     # The codes of all rows, or the scratch folder that `SortRows` filled.
-    codes: Array | str
+    codes: Array | SharedFolder
     width: int
     most_nodes: int
 
     def __call__(self, bud: Bud, workspace: Workspace) -> Array | None:
-        if isinstance(self.codes, str):
+        if isinstance(self.codes, SharedFolder):
             codes, entries = read_sorted(self.codes, bud.pieces, self.width, workspace)
         else:
             codes, entries = self.codes, _entries_of(bud, self.codes, workspace)

@@ -12,7 +12,8 @@ from dml.engine.view import Form
 from dml.numerics.arrays import Array
 from dml.numerics.intrinsics import read_only
 from dml.storage.block import Block
-from dml.storage.scratch.folder import ScratchFolder, create_file, open_file
+from dml.storage.fs.shared_folder import SharedFolder
+from dml.storage.scratch.folder import ScratchFolder, create_file
 from dml.storage.workspace import Workspace
 from dml.tree._grow.tree_rows import TreeRows
 from dml.tree._kernels.histograms import BINS, ENTRY, accumulate
@@ -122,7 +123,7 @@ class SortRows(Reduction[Pieces]):
 
 
 def read_sorted(
-    url: str, pieces: list[tuple[int, int, int]], width: int, workspace: Workspace
+    shared: SharedFolder, pieces: list[tuple[int, int, int]], width: int, workspace: Workspace
 ) -> tuple[Array, Array]:
     """The codes of a node that `SortRows` wrote, and its entries with room for as many again."""
     count = sum(length for *_, length in pieces)
@@ -132,11 +133,11 @@ def read_sorted(
     )
     top = 0
     for number, offset, length in pieces:
-        with open_file(url, str(number)) as file:
+        with shared.open(str(number)) as file:
             file.seek(offset)
             for part in (entries[top : top + length].view(np.uint8), codes[top : top + length].reshape(-1)):
                 if file.readinto(part.data) != len(part):
-                    raise OSError(f"The scratch file {url}/{number} is cut short")
+                    raise OSError(f"The scratch file {shared}/{number} is cut short")
         top += length
     entries["row"][:count] = np.arange(count)
     return codes, entries

@@ -2,13 +2,13 @@ import os
 from unittest import mock
 
 from dml.engine.checkpoint.lock import Claim
-from dml.storage.fs.targets import Target
+from dml.storage.fs.paths import FsPath
 
 
 def test_removal_touches_only_its_own_files(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "mine").touch()
-    claim = Claim(Target.parse(tmp_path / "d*"))
+    claim = Claim(FsPath.parse(tmp_path / "d*"))
     assert claim.take()
     assert not Claim(claim.folder).take()
     (tmp_path / "d*" / "pass").mkdir()
@@ -18,7 +18,7 @@ def test_removal_touches_only_its_own_files(tmp_path):
 
 
 def test_the_lock_is_closed_before_its_folder_is_removed(tmp_path):
-    claim, rmdir = Claim(Target.parse(tmp_path / "job")), os.rmdir
+    claim, rmdir = Claim(FsPath.parse(tmp_path / "job")), os.rmdir
     assert claim.take()
 
     def as_on_nfs(path):

@@ -11,7 +11,7 @@ import dml
 from dml.decomposition import PCA
 from dml.engine.cluster import probe
 from dml.engine.cluster import worker_checks as vetting
-from dml.storage.scratch.folder import ScratchFolder, open_file
+from dml.storage.scratch.folder import ScratchFolder
 
 
 @pytest.fixture
@@ -80,4 +80,4 @@ def test_a_true_copy_passes_and_other_data_of_the_same_shape_does_not(store, zip
 
 def test_reading_scratch_space_that_is_not_shared_says_so(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot see the scratch folder"):
-        open_file(ScratchFolder(str(tmp_path)).url, "0.0")
+        ScratchFolder(str(tmp_path)).open("0.0")

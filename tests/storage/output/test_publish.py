@@ -95,12 +95,12 @@ def test_an_empty_folder_is_a_free_place(tmp_path):
     assert value_of(tmp_path / "out") == 1
 
 
-@pytest.mark.parametrize("stranger", ["notes.txt", "a/notes.txt", "photos/1.jpg"])
-def test_a_store_with_someones_files_in_it_is_never_replaced(home, stranger):
+@pytest.mark.parametrize("foreign", ["notes.txt", "a/notes.txt", "photos/1.jpg"])
+def test_a_store_with_someones_files_in_it_is_never_replaced(home, foreign):
     write(f"{home}/out", 1)
-    with fsspec.open(f"{home}/out/{stranger}", "w", auto_mkdir=True) as file:
+    with fsspec.open(f"{home}/out/{foreign}", "w", auto_mkdir=True) as file:
         file.write("mine")
-    with pytest.raises(FileExistsError, match=stranger):
+    with pytest.raises(FileExistsError, match=foreign):
         write(f"{home}/out", 2, overwrite=True)
     assert value_of(f"{home}/out") == 1
 
@@ -175,25 +175,34 @@ def test_an_output_that_appears_meanwhile_is_kept(tmp_path):
     assert os.listdir(tmp_path) == ["out"]
 
 
-def test_a_worker_that_cannot_see_the_stage_writes_nothing(home):
+def test_a_worker_that_cannot_see_the_folder_writes_nothing(home):
     with publish(f"{home}/first") as draft:
-        stage = pickle.loads(pickle.dumps(draft.stage))
+        folder = pickle.loads(pickle.dumps(draft.folder))
         create_group(draft, {})
     before = listing(home)
     with pytest.raises(FileNotFoundError, match="all workers share"):
-        stage.put("c/0/0", b"late")
+        folder.put("c/0/0", b"late")
     assert listing(home) == before
 
 
-def test_a_stage_that_was_removed_is_not_published(home):
-    def lose_the_stage():
+def test_a_draft_that_was_removed_is_not_published(home):
+    def lose_the_folder():
         with publish(f"{home}/out") as draft:
             put_array(draft, np.ones(3))
-            draft.stage.folder.fs.rm(draft.stage.folder.path, recursive=True)
+            draft.folder.root.remove_folder()
 
     with pytest.raises(FileNotFoundError):
-        lose_the_stage()
+        lose_the_folder()
     assert listing(home) == []
+
+
+def test_the_half_written_file_of_a_killed_task_is_not_published(tmp_path):
+    with publish(tmp_path / "out") as draft:
+        never_finished = draft.folder.writing("c/0")
+        never_finished.__enter__().write(b"half")
+        put_array(draft, np.ones(3))
+    assert listing(str(tmp_path / "out")) == ["/c", "/c/0", "/zarr.json"]
+    assert zarr.open_array(tmp_path / "out")[:].tolist() == [1, 1, 1]
 
 
 def assert_whole_or_shut(folder):
@@ -301,7 +310,7 @@ def test_two_jobs_never_write_into_one_new_prefix(bucket, monkeypatch):
         put_array(draft, np.ones(3))
         # The second job looked before the first began.
         monkeypatch.setattr(publishing, "check_target", lambda *_, **__: None)
-        monkeypatch.setattr(publishing, "staging_folder", lambda place, _: place)
+        monkeypatch.setattr(publishing, "_work_path", lambda place, _: place)
         with pytest.raises(FileExistsError, match="Another job"):
             write(f"{bucket}/out", 2)
     assert zarr.open_array(f"{bucket}/out")[:].tolist() == [1, 1, 1]

@@ -1,18 +1,14 @@
 """Where an output may go: what may be replaced, and what must never be."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 
 from fsspec.core import split_protocol, strip_protocol
-from fsspec.implementations.local import LocalFileSystem
 
+from dml.storage.fs.paths import FsPath
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.fs.remote import connect
 
 # Lists the members of a folder of results.
 MANIFEST = "dml.json"
@@ -23,62 +19,11 @@ METADATA = frozenset({MANIFEST, "zarr.json", ".zarray", ".zgroup", ".zattrs", ".
 
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.\w+\.partial)?")
 _WRITTEN_CHUNK = re.compile(r"/c(/\d+)+$")
-_FILE_BROWSER_LITTER = frozenset({".DS_Store", "Thumbs.db"})
+# File browsers leave these in any folder that they show.
+_IGNORED_FILES = frozenset({".DS_Store", "Thumbs.db"})
 
 
-@dataclass(frozen=True, repr=False)
-class Target:
-    """A place for an output. A local path is absolute and has its symbolic links resolved."""
-
-    # fsspec's local file system, or a `Remote`.
-    fs: Any
-    path: str
-
-    @classmethod
-    def parse(cls, target: Any, storage_options: Mapping[str, Any] | None = None) -> "Target":
-        if isinstance(target, Target):
-            return target
-        if not isinstance(target, str | os.PathLike):
-            raise TypeError(f"Expected a path or URL, got {type(target).__name__}.")
-        text = os.fspath(target)
-        if not text:
-            raise ValueError("The path is empty.")
-        if "::" in text:
-            raise ValueError("Outputs and models need a plain path or URL, without '::'.")
-        fs, path = connect(text, storage_options)
-        if isinstance(fs, LocalFileSystem):
-            path = PurePath(os.path.realpath(path)).as_posix()
-        return cls(fs, path.rstrip("/") or "/")
-
-    @property
-    def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
-
-    def __truediv__(self, name: str) -> "Target":
-        return Target(self.fs, f"{self.path}/{name}") if name else self
-
-    def __repr__(self) -> str:
-        """The path or URL, without any credentials that it was given with."""
-        return self.path if self.is_local else self.fs.url(self.path)
-
-    def names(self) -> list[str]:
-        """What this folder holds; nothing if it is absent or a file."""
-        self.fs.invalidate_cache(self.path)
-        if not self.fs.isdir(self.path):
-            return []
-        paths = (path.rstrip("/") for path in self.fs.ls(self.path, detail=False))
-        return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
-
-    def document(self, name: str) -> dict[str, Any]:
-        """The JSON object in a file of this folder; empty if there is none."""
-        try:
-            content = json.loads(self.fs.cat_file((self / name).path))
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError):
-            return {}
-        return content if isinstance(content, dict) else {}
-
-
-def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
+def check_target(target: FsPath, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
     """Raise unless an output can go to `target` and destroy nothing but, with `overwrite`, an earlier one."""
     if target.path.lower().endswith(".zip"):
         raise ValueError(f"Cannot write {target}: outputs are folders. Write a folder and zip it afterwards.")
@@ -92,31 +37,25 @@ def check_target(target: Target, *, overwrite: bool, inputs: Iterable[str] = ())
                 f"Cannot write {target}: it is, holds or lies inside the input "
                 f"{without_secrets(location)}. Choose another output."
             )
-    if target.is_local:
-        _check_local(target)
-    else:
-        _check_remote(target)
+    if target.is_local and (os.path.ismount(target.path) or Path.cwd().is_relative_to(target.path)):
+        raise FileExistsError(
+            f"Cannot write {target}: an output takes the place of its folder, and this one is a mount point "
+            "or holds the working directory. Name a new folder inside it."
+        )
+    check_writable(target)
     if target.fs.isfile(target.path):
         raise FileExistsError(f"{target} exists and is a file, which dml never replaces.")
     exists = bool(target.names())
     _check_enclosing_stores(target, exists)
     if not exists:
         return
-    if (stranger := _first_stranger(target)) and not _holds_only_late_chunks(target):
+    if (foreign := _first_foreign_file(target)) and not _holds_only_late_chunks(target):
         raise FileExistsError(
-            f"{target} exists and holds {stranger.path.removeprefix(target.path + '/')!r}, which is no part "
+            f"{target} exists and holds {foreign.path.removeprefix(target.path + '/')!r}, which is no part "
             "of a Zarr store or an earlier output, so dml will not replace it. Choose another output."
         )
     if not overwrite:
         raise needs_overwrite(target)
-
-
-def inside(folder: str, name: str) -> str:
-    """The path or URL of `name` in `folder`. A web address keeps its query at the end."""
-    path, mark, query = (
-        folder.partition("?") if folder.startswith(("http://", "https://")) else (folder, "", "")
-    )
-    return f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 def nearest_folder(path: str) -> str:
@@ -124,30 +63,24 @@ def nearest_folder(path: str) -> str:
     return next(parent.as_posix() for parent in PurePath(path).parents if os.path.lexists(parent))
 
 
-def _check_local(target: Target) -> None:
-    if os.path.ismount(target.path) or PurePath(os.getcwd()).is_relative_to(target.path):
-        raise FileExistsError(
-            f"Cannot write {target}: an output takes the place of its folder, and this one is a mount point "
-            "or holds the working directory. Name a new folder inside it."
-        )
-    parent = nearest_folder(target.path)
-    if not os.path.isdir(parent):
-        raise NotADirectoryError(f"Cannot write {target}: {parent} is not a folder.")
-    if not os.access(parent, os.W_OK | os.X_OK):
-        raise PermissionError(f"Cannot write {target}: {parent} is not writable.")
-
-
-def _check_remote(target: Target) -> None:
-    if target.fs.is_read_only:
+def check_writable(target: FsPath) -> None:
+    """Raise if no file or folder could be made at `target`."""
+    if target.is_local:
+        parent = nearest_folder(target.path)
+        if not os.path.isdir(parent):
+            raise NotADirectoryError(f"Cannot write {target}: {parent} is not a folder.")
+        if not os.access(parent, os.W_OK | os.X_OK):
+            raise PermissionError(f"Cannot write {target}: {parent} is not writable.")
+    elif target.fs.is_read_only:
         raise ValueError(f"Cannot write {target}: a web server can only be read.")
-    if target.fs.has_buckets and "/" not in target.path:
+    elif target.fs.has_buckets and "/" not in target.path:
         raise ValueError(f"Cannot write {target}: it is a whole bucket. Name a folder inside it.")
 
 
-def _check_enclosing_stores(target: Target, exists: bool) -> None:
+def _check_enclosing_stores(target: FsPath, exists: bool) -> None:
     group = target
     while parent := group.path.rpartition("/")[0]:
-        group = Target(target.fs, parent)
+        group = FsPath(target.fs, parent)
         metadata = group.document("zarr.json") or group.document(".zarray") or group.document(".zgroup")
         if "shape" in metadata or "dml" in (metadata.get("attributes") or {}):
             raise ValueError(
@@ -163,7 +96,7 @@ def _check_enclosing_stores(target: Target, exists: bool) -> None:
             )
 
 
-def _holds_only_late_chunks(target: Target) -> bool:
+def _holds_only_late_chunks(target: FsPath) -> bool:
     """An upload that is under way when a job fails may arrive after its output was cleared away."""
     names = [] if target.is_local else target.names()
     if names == ["c"]:
@@ -171,9 +104,9 @@ def _holds_only_late_chunks(target: Target) -> bool:
     return bool(names) and all(_holds_only_late_chunks(target / name) for name in names)
 
 
-def _first_stranger(folder: Target) -> Target | None:
+def _first_foreign_file(folder: FsPath) -> FsPath | None:
     """Something in `folder` that belongs neither to a Zarr hierarchy nor to an output of dml."""
-    names = [name for name in folder.names() if name not in _FILE_BROWSER_LITTER]
+    names = [name for name in folder.names() if name not in _IGNORED_FILES]
     if any(name.startswith(UNFINISHED) for name in names):
         return None
     node_type = folder.document("zarr.json").get("node_type")
@@ -190,12 +123,13 @@ def _first_stranger(folder: Target) -> Target | None:
             continue
         if is_array or (name not in listed and (listed or folder.fs.isfile(member.path))):
             return member
-        if stranger := _first_stranger(member):
-            return stranger
+        if foreign := _first_foreign_file(member):
+            return foreign
     return None
 
 
-def overlaps(target: Target, location: str) -> bool:
+def overlaps(target: FsPath, location: str) -> bool:
+    """Whether `target` is, holds or lies inside the path or URL `location`, or what its members link to."""
     url = location.rpartition("::")[2]
     protocol = split_protocol(url)[0] or "file"
     own = target.fs.protocol
@@ -212,7 +146,7 @@ def overlaps(target: Target, location: str) -> bool:
 
 
 def _holds(outer: str, inner: str) -> bool:
-    """Compares files, not names, so as to see through links, bind mounts and case-blind disks."""
+    """Compares inodes, because links, bind mounts and case-insensitive disks give a folder many names."""
     places = {PurePath(inner), PurePath(os.path.realpath(inner))}
     ancestors = places.union(*(place.parents for place in places))
     return os.path.exists(outer) and any(
@@ -220,10 +154,5 @@ def _holds(outer: str, inner: str) -> bool:
     )
 
 
-def needs_overwrite(target: Target) -> FileExistsError:
+def needs_overwrite(target: FsPath) -> FileExistsError:
     return FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")
-
-
-def path_text(source: Any) -> str:
-    """A path or URL as text. A remote UPath has a text, but no file system path."""
-    return str(source) if hasattr(source, "protocol") else os.fsdecode(source)

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
 
 from dml.storage.fs.extras import require
+from dml.storage.fs.paths import FsPath, path_text, split_query
 from dml.storage.fs.redaction import without_secrets
 from dml.storage.fs.remote import connect
-from dml.storage.fs.targets import path_text
 from dml.storage.zarr.fingerprints import listed_stamp, local_stamp
 
 _FORMATS = {
@@ -33,27 +32,18 @@ _DAMAGE = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
 @dataclass(frozen=True, repr=False)
-class File:
+class DataFile(FsPath):
     """A file of a known format. `member` is what followed its name in the path: a column or a dataset."""
 
-    fs: Any
-    path: str
     format: str
     compression: str | None = None
     member: str | None = None
-
-    def __repr__(self) -> str:
-        return self.path if self.is_local else self.fs.url(self.path)
-
-    @property
-    def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
 
     @property
     def is_table(self) -> bool:
         return self.format in ("text", "parquet")
 
-    def is_same(self, other: "File") -> bool:
+    def is_same(self, other: "DataFile") -> bool:
         places = {os.path.realpath(file.path) if file.is_local else str(file) for file in (self, other)}
         return len(places) == 1
 
@@ -105,13 +95,13 @@ class File:
         return archive.open(names[0])
 
 
-def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> File | None:
+def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> DataFile | None:
     """The file that a path or URL names or leads into; None for Zarr and for anything that is no path."""
     if not isinstance(source, str | os.PathLike):
         return None
     text = path_text(source)
     is_url = "://" in text
-    path, mark, query = text.partition("?") if text.startswith(("http://", "https://")) else (text, "", "")
+    path, query = split_query(text)
     parts = (path if is_url else path.replace(os.sep, "/")).split("/")
     for end in range(3 if is_url else 0, len(parts)):
         stem, suffix = os.path.splitext(parts[end].lower())
@@ -120,20 +110,20 @@ def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> 
         if kind is None:
             continue
         options = storage_options or getattr(source, "storage_options", {})
-        fs, found = connect("/".join(parts[: end + 1]) + mark + query, options, is_folder=False)
-        file = File(fs, found, kind, compression, "/".join(parts[end + 1 :]) or None)
+        fs, found = connect("/".join(parts[: end + 1]) + query, options, is_folder=False)
+        file = DataFile(fs, found, kind, compression, "/".join(parts[end + 1 :]) or None)
         if fs.isfile(found) or (kind == "parquet" and _is_parquet_folder(file)):
             return _supported(file)
-        if not fs.exists(found):
+        if not file.exists():
             raise FileNotFoundError(f"No such file or directory: {file}")
     return None
 
 
-def _is_parquet_folder(file: File) -> bool:
-    return file.fs.isdir(file.path) and not (file.member and file.fs.exists(f"{file.path}/{file.member}"))
+def _is_parquet_folder(file: DataFile) -> bool:
+    return file.fs.isdir(file.path) and not (file.member and (file / file.member).exists())
 
 
-def _supported(file: File) -> File:
+def _supported(file: DataFile) -> DataFile:
     if file.format == "workbook":
         raise ValueError(f"{file} is a workbook, which dml does not read. Save the sheet as CSV.")
     if file.compression and file.format not in ("text", "mtx"):

@@ -1,0 +1,78 @@
+"""A folder that the client makes and its workers write to."""
+
+import os
+import socket
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from dml.storage.fs.paths import PARTIAL, FsPath, put_file, whole_file
+
+
+@dataclass(frozen=True, repr=False)
+class SharedFolder:
+    """It is pickled to workers, and holds a marker file for as long as it is in use.
+
+    A worker that cannot see the marker is looking at another disk, or its job has ended. It must not write,
+    since nobody would read or remove its files.
+    """
+
+    root: FsPath
+    marker: str
+    # For the error of such a worker: what the folder is, and what to do about it.
+    what: str
+    advice: str
+
+    def __repr__(self) -> str:
+        return repr(self.root)
+
+    def create(self) -> None:
+        self.root.make_folder()
+        self.root.fs.pipe_file((self.root / self.marker).path, b"")
+
+    def is_visible(self) -> bool:
+        return (self.root / self.marker).exists()
+
+    def check_visible(self) -> None:
+        if not self.is_visible():
+            raise FileNotFoundError(
+                f"A process on {socket.gethostname()} cannot see {self.what} {self}; {self.advice}"
+            ) from None
+
+    def open(self, name: str) -> Any:
+        """Open a file for reading."""
+        try:
+            # Readers take a few stretches of it, and a cached block around each would be wasted.
+            return self.root.fs.open((self.root / name).path, "rb", cache_type="none")
+        except FileNotFoundError:
+            self.check_visible()
+            raise
+
+    def writing(self, key: str) -> AbstractContextManager[Any]:
+        """Open a file for writing. It appears whole or not at all."""
+        return whole_file(self._prepare(key), partial_in=self.root)
+
+    def put(self, key: str, *pieces: bytes) -> None:
+        put_file(self._prepare(key), *pieces, partial_in=self.root)
+
+    def close(self) -> None:
+        """Let no more writes begin, and remove the unfinished files of tasks that were killed."""
+        (self.root / self.marker).remove_file()
+        for name in self.root.names() if self.root.is_local else []:
+            if name.endswith(PARTIAL):
+                with suppress(FileNotFoundError):
+                    (self.root / name).remove_file()
+
+    def _prepare(self, key: str) -> FsPath:
+        """The path of `key`, with the folders that lead to it."""
+        self.check_visible()
+        file, folder = self.root / key, self.root
+        if not file.is_local:
+            file.parent.make_folder()
+            return file
+        # Not `makedirs`: a task that outlives a failed job must not bring the root back.
+        for name in key.split("/")[:-1]:
+            folder /= name
+            with suppress(FileExistsError):
+                os.mkdir(folder.path)
+        return file
