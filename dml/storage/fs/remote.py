@@ -1,4 +1,4 @@
-"""From a URL to an fsspec file system that is safe to build on. Every URL goes through `connect`."""
+"""File systems for URLs, with retries and no credentials in errors. Every URL goes through `connect`."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,7 +15,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from dml.storage.fs.extras import require
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.fs.retrying import Judge, attempt, final_failure, s3_failure, web_failure
+from dml.storage.fs.retrying import Diagnose, attempt, final_failure, s3_failure, web_failure
 
 # The requests that one process has under way at most.
 CONNECTIONS = 64
@@ -23,9 +23,13 @@ CONNECTIONS = 64
 _WEB = frozenset({"http", "https"})
 _BUCKETS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _PACKAGES = _BUCKETS | dict.fromkeys(_WEB, "aiohttp")
-_JUDGES: dict[str | None, Judge] = {"s3fs": s3_failure, "aiohttp": web_failure}
+_DIAGNOSES: dict[str | None, Diagnose] = {"s3fs": s3_failure, "aiohttp": web_failure}
 # A web server that sends nothing for this long has failed. s3fs and gcsfs have limits of their own.
 _SILENT_SECONDS = 30
+
+# A protocol name is the only way to choose the class at the end of a chain such as zip://::s3://.
+OWN_S3 = "dml-s3"
+fsspec.register_implementation(OWN_S3, "dml.storage.fs.s3.SingleAttemptS3", clobber=True)
 
 
 def connect(url: str, options: Mapping[str, Any] | None = None, *, is_folder: bool = True) -> tuple[Any, str]:
@@ -42,43 +46,51 @@ def connect(url: str, options: Mapping[str, Any] | None = None, *, is_folder: bo
     protocol, given = protocols[-1], [url, options.copy()]
     if protocol in _BUCKETS and ":" in links[-1].split("/")[2] and "://arn:" not in links[-1]:
         raise ValueError(f"Give the credentials for {without_secrets(url)} as storage options, not in it.")
+    if is_folder and len(links) == 1 and protocol in _WEB and "?" in url:
+        # Names are appended to a folder's path, and the signature must come after them.
+        links[0], _, query = url.partition("?")
+        options["params"] = parse_qsl(query, keep_blank_values=True)
+    own = OWN_S3 if _BUCKETS.get(protocol) == "s3fs" else protocol
+    links[-1] = links[-1].replace(f"{protocol}://", f"{own}://", 1)
     if len(links) > 1:
-        options[protocol] = _completed(protocol, options.get(protocol, {}))
-        # An archive reads as soon as it is made, through the instance that fsspec remembers from this.
-        connect(links[-1], options[protocol], is_folder=False)
+        options[own] = _with_defaults(protocol, options.pop(protocol, {}))
     else:
-        options = _completed(protocol, options)
-        if is_folder and protocol in _WEB and "?" in url:
-            # Names are added to a folder's path, and its signature must follow them.
-            url, _, query = url.partition("?")
-            options["params"] = parse_qsl(query, keep_blank_values=True)
-    system, path = attempt(partial(fsspec.url_to_fs, url, **options), url, given, _judge(protocol))
+        options = _with_defaults(protocol, options)
+    call = partial(fsspec.url_to_fs, "::".join(links), **options)
+    system, path = attempt(call, url, given, _diagnose_for(protocol))
     return system if isinstance(system, LocalFileSystem) else RemoteFileSystem(system), path
 
 
-def adopted(system: Any) -> "RemoteFileSystem":
-    """A file system of the user's, set up as `connect` would."""
+def blocking_version(system: Any) -> Any:
+    """A user's file system, which may be asynchronous, as one that any thread can call.
+
+    An asynchronous one is made anew, with the defaults of `connect`.
+    """
     system = getattr(system, "sync_fs", system)
-    if system.async_impl:
-        options = _completed(_protocol(system), {**system.storage_options, "asynchronous": False})
-        system = type(system)(*system.storage_args, **options)
-    return RemoteFileSystem(system)
+    if not system.async_impl:
+        return system
+    kind, protocol = type(system), _protocol(system)
+    if protocol == "s3" and kind is fsspec.get_filesystem_class(protocol):
+        kind = fsspec.get_filesystem_class(OWN_S3)
+    return kind(
+        *system.storage_args, **_with_defaults(protocol, system.storage_options | {"asynchronous": False})
+    )
 
 
 def _protocol(system: Any) -> str:
     return str(system.protocol if isinstance(system.protocol, str) else system.protocol[0])
 
 
-def _judge(protocol: str) -> Judge:
-    return _JUDGES.get(_PACKAGES.get(protocol), final_failure)
+def _diagnose_for(protocol: str) -> Diagnose:
+    return _DIAGNOSES.get(_PACKAGES.get(protocol), final_failure)
 
 
-def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _with_defaults(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
     if protocol not in _PACKAGES:
         return dict(options)
     names = sorted(name for name in _PACKAGES if _PACKAGES[name] == _PACKAGES[protocol])
     configured = {key: value for name in names for key, value in fsspec.config.conf.get(name, {}).items()}
-    # By a remembered listing, an object that came later is absent.
+    # With cached listings, an object that was written later would seem absent.
     chosen = {**configured, **options, "use_listings_cache": False}
     if protocol in _WEB:
         from aiohttp import ClientTimeout
@@ -96,18 +108,15 @@ def _completed(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class RemoteFileSystem:
-    """Stands for a file system. Its errors show no secret, and a failure never passes for an absent file."""
+    """Wraps a file system. Its errors show no secret, and no failure is mistaken for an absent file."""
 
     def __init__(self, system: Any) -> None:
         # An archive or a cache reads through another file system.
         carrier = getattr(getattr(system, "of", system), "fs", system)
         protocol = _protocol(carrier)
-        self._system, self._on_web, self._judge = system, protocol in _WEB, _judge(protocol)
-        if self._judge is s3_failure:
-            # Its retries nest, around botocore's: a read from a silent server would be tried 125 times.
-            carrier.retries = 1
+        self._system, self._on_web, self._diagnose = system, protocol in _WEB, _diagnose_for(protocol)
         if isinstance(system, AbstractArchiveFileSystem):
-            # While one thread builds its table of contents, another finds members absent.
+            # Build its table of contents now. While one thread does that, others would find members absent.
             system.ls("")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -151,7 +160,7 @@ class RemoteFileSystem:
             self.rm_file(path)
 
     def rm(self, path: str, recursive: bool = False) -> None:
-        """Takes `path` literally."""
+        """Unlike fsspec's, this never takes `path` for a pattern."""
         if escape(path) == path and not self.has_buckets:
             self._call(self._system.rm, path, recursive=recursive)
             return
@@ -171,12 +180,12 @@ class RemoteFileSystem:
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         # A write that is repeated would add its bytes twice.
-        judge = self._judge if "r" in mode else final_failure
-        repeat = partial(attempt, url=self.url(path), given=self._given(path), judge=judge)
+        diagnose = self._diagnose if "r" in mode else final_failure
+        repeat = partial(attempt, url=self.url(path), given=self._given(path), diagnose=diagnose)
         return _RemoteFile(self._call(self._system.open, path, mode, **options), repeat)
 
     def _kind(self, path: str) -> str | None:
-        """fsspec's own tests answer no to any error."""
+        """fsspec's `exists`, `isfile` and `isdir` answer False on any error, even a refused password."""
         try:
             return str(self.info(path)["type"])
         except FileNotFoundError:
@@ -186,7 +195,7 @@ class RemoteFileSystem:
         path = arguments[0] if arguments else ""
         path = path[0] if isinstance(path, list) and path else path
         call = partial(method, *arguments, **keywords)
-        return attempt(call, self.url(str(path)), self._given(str(path)), self._judge)
+        return attempt(call, self.url(str(path)), self._given(str(path)), self._diagnose)
 
     def _given(self, path: str) -> Any:
         return [self._system.storage_options, path if "://" in path else ""]

@@ -1,52 +1,60 @@
-"""Repeat a request whose failure may pass, for a bounded time."""
+"""Repeat a request whose failure may be temporary, for a bounded time."""
 
 import errno
-import time
 from collections.abc import Callable
-from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_exponential
 
 from dml.storage.fs.redaction import failure, without_secrets
 
-# Says what really happened, and whether another attempt may succeed.
-Judge: TypeAlias = Callable[[BaseException], tuple[BaseException, bool]]
 
-# The seconds before each further attempt.
-_PAUSES = 0.1, 0.4, 1.6, 3.2
-# No further attempt starts later than this after the first.
+class Diagnosis(NamedTuple):
+    # What went wrong, where a library has wrapped or mislabelled it.
+    cause: BaseException
+    is_temporary: bool
+
+
+Diagnose: TypeAlias = Callable[[BaseException], Diagnosis]
+
+_ATTEMPTS = 5
+# 0.1, 0.4, 1.6 and 3.2 seconds.
+_PAUSES = wait_exponential(multiplier=0.1, exp_base=4, max=3.2)
+# A failure later than this after the first attempt began is final.
 _PATIENCE_SECONDS = 60
 
 
-def attempt(call: Callable[[], Any], url: str, given: Any, judge: Judge) -> Any:
-    """The result of `call`, or an OSError that quotes no secret of `url` and `given`."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    for turn in count():
-        try:
-            return call()
-        except (MemoryError, ImportError):
-            raise
-        except Exception as error:
-            cause, may_pass = judge(error)
-            explained = failure(f"A request to {without_secrets(url)} failed", cause, given)
-        # Raised here, it does not carry the original as its context.
-        if not may_pass or turn == len(_PAUSES) or time.monotonic() > deadline:
-            raise explained
-        time.sleep(_PAUSES[turn])
+def attempt(call: Callable[[], Any], url: str, given: Any, diagnose: Diagnose) -> Any:
+    """The result of `call`, or an OSError that quotes no secret of `url` or of the options in `given`."""
+    retrying = Retrying(
+        retry=retry_if_exception(lambda error: diagnose(error).is_temporary),
+        wait=_PAUSES,
+        stop=stop_after_attempt(_ATTEMPTS) | stop_after_delay(_PATIENCE_SECONDS),
+        reraise=True,
+    )
+    try:
+        return retrying(call)
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        explained = failure(f"A request to {without_secrets(url)} failed", diagnose(error).cause, given)
+    # Outside the handler, so that it does not carry the original error, which may quote credentials.
+    raise explained
 
 
-def final_failure(error: BaseException) -> tuple[BaseException, bool]:
-    return error, False
+def final_failure(error: BaseException) -> Diagnosis:
+    return Diagnosis(error, False)
 
 
-def s3_failure(error: BaseException) -> tuple[BaseException, bool]:
-    """botocore has repeated the request, but not if its answer broke off."""
+def s3_failure(error: BaseException) -> Diagnosis:
+    """botocore retries requests itself, but not those whose answer breaks off while it is being read."""
     from s3fs.core import S3_RETRYABLE_ERRORS
 
     is_throttled = getattr(error, "errno", None) == errno.EBUSY
-    return error, is_throttled or isinstance(error, S3_RETRYABLE_ERRORS)
+    return Diagnosis(error, is_throttled or isinstance(error, S3_RETRYABLE_ERRORS))
 
 
-def web_failure(error: BaseException) -> tuple[BaseException, bool]:
+def web_failure(error: BaseException) -> Diagnosis:
     import aiohttp
 
     # When it asks for a size, fsspec reports every failure as an absent file.
@@ -55,6 +63,6 @@ def web_failure(error: BaseException) -> tuple[BaseException, bool]:
     if isinstance(error, aiohttp.ClientResponseError):
         kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
         answer = kinds.get(error.status, OSError)(f"HTTP status {error.status}, {error.message}")
-        return answer, error.status >= 500 or error.status in (408, 429)
-    is_passing = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError)
-    return error, is_passing and not isinstance(error, aiohttp.ClientSSLError)
+        return Diagnosis(answer, error.status >= 500 or error.status in (408, 429))
+    is_broken = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError)
+    return Diagnosis(error, is_broken and not isinstance(error, aiohttp.ClientSSLError))

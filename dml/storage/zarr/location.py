@@ -4,24 +4,24 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.store import Store
 from zarr.errors import NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from dml.storage.fs.paths import FsPath, path_text
 from dml.storage.fs.redaction import failure
-from dml.storage.fs.remote import RemoteFileSystem, adopted, connect
-from dml.storage.zarr.url_store import UrlStore
+from dml.storage.fs.remote import RemoteFileSystem, blocking_version, connect
+from dml.storage.zarr.url_store import NODE_FILES, UrlStore
 
 Node: TypeAlias = zarr.Array | zarr.Group
-
-_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,7 @@ class ZarrPath:
         return {address} if address else set()
 
     def expect_node(self) -> None:
-        """Say that `node` may be called soon, so that several round trips become one."""
+        """Start fetching the metadata for `node`, so that the requests for several nodes overlap."""
         if isinstance(self.store, UrlStore):
             self.store.expect_node(self.path)
 
@@ -114,10 +114,8 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Zar
     if type(source) is ZipStore and source.path is not None:
         # Unpickling a store that was opened for writing would empty the archive.
         return ZarrPath(_zip_store(source.path.absolute()))
-    if type(source) is FsspecStore:
-        return ZarrPath(UrlStore(adopted(source.fs), source.path))
     if isinstance(source, Store):
-        return ZarrPath(source)
+        return ZarrPath(_for_any_loop(source))
     if text.startswith("file://"):
         text = text.removeprefix("file://").removeprefix("localhost")
         text = text if os.path.exists(text) else unquote(text)
@@ -129,13 +127,29 @@ def location_of(node: Node) -> set[str]:
     return ZarrPath(node.store, node.path).locations()
 
 
+def _for_any_loop(store: Store) -> Store:
+    """`store`, or a copy that needs no particular event loop.
+
+    The connections of an FsspecStore belong to Zarr's loop, and dml calls stores on its own.
+    """
+    if type(store) is FsspecStore:
+        return UrlStore(RemoteFileSystem(blocking_version(store.fs)), store.path)
+    if not isinstance(innermost(store), FsspecStore):
+        return store
+    store = copy(store)
+    if isinstance(store, FsspecStore):
+        store.fs = AsyncFileSystemWrapper(blocking_version(store.fs), asynchronous=True)
+    vars(store).update({name: _for_any_loop(inner) for name, inner in _wrapped(store).items()})
+    return store
+
+
 def _local(path: Path) -> ZarrPath:
     if path.is_dir():
         return ZarrPath(LocalStore(path, read_only=True))
-    if path.name in _METADATA_FILES and path.is_file():
+    if path.name in NODE_FILES and path.is_file():
         return _local(path.parent)
     if path.parent.name in ("obs", "var") and path.parent.is_dir() and not path.exists():
-        # The error for a mistyped column of AnnData lists the others.
+        # Probably a mistyped column of AnnData. `find_matrix` then raises an error that lists the columns.
         return _local(path.parent).child(path.name)
     file = next((part for part in (path, *path.parents) if part.is_file()), None)
     if file is None:
@@ -145,7 +159,7 @@ def _local(path: Path) -> ZarrPath:
     with zipfile.ZipFile(file) as archive:
         tops = {name.partition("/")[0] for name in archive.namelist()} - {"__MACOSX"}
     member = path.relative_to(file).parts
-    if len(tops) == 1 and tops.isdisjoint([*_METADATA_FILES, *member[:1]]):
+    if len(tops) == 1 and tops.isdisjoint([*NODE_FILES, *member[:1]]):
         place = place.child(tops.pop())
     return place.child("/".join(member))
 
@@ -165,8 +179,11 @@ def _remote(url: str, options: dict[str, Any]) -> ZarrPath:
 
 def innermost(store: Store) -> Store:
     """The store inside any wrappers."""
-    inner = [member for member in vars(store).values() if isinstance(member, Store)]
-    return innermost(inner[0]) if inner else store
+    return next(map(innermost, _wrapped(store).values()), store)
+
+
+def _wrapped(store: Store) -> dict[str, Store]:
+    return {name: member for name, member in vars(store).items() if isinstance(member, Store)}
 
 
 def _address(store: Store, path: str) -> str | None:

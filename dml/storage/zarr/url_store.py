@@ -1,4 +1,4 @@
-"""A read-only Zarr store at a URL, which spends few round trips."""
+"""A read-only Zarr store at a URL, which needs few round trips to open."""
 
 import asyncio
 import os
@@ -13,8 +13,9 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 
 from dml.storage.fs.remote import CONNECTIONS, RemoteFileSystem
 
-_NODES = "zarr.json", ".zarray", ".zgroup"
-_METADATA = (*_NODES, ".zattrs", ".zmetadata")
+# Any one of these makes a folder an array or a group.
+NODE_FILES = "zarr.json", ".zarray", ".zgroup"
+_METADATA = (*NODE_FILES, ".zattrs", ".zmetadata")
 _ABSENT = FileNotFoundError, IsADirectoryError, NotADirectoryError
 
 
@@ -28,7 +29,7 @@ def _start(call: Any, *arguments: Any) -> Future[Any]:
 
 
 class UrlStore(Store):
-    """All the metadata files that a node may have are asked for at once, and once."""
+    """Asks at once for all the metadata files that a node may have, and keeps the answers."""
 
     supports_writes = supports_deletes = False
     supports_listing = True
@@ -61,7 +62,7 @@ class UrlStore(Store):
         """Ask for the metadata of a node, without waiting for it."""
         paths = {name: self.path_of(f"{node}/{name}".lstrip("/")) for name in _METADATA}
         for path in paths.values():
-            if path not in self._metadata or _is_worth_repeating(self._metadata[path]):
+            if path not in self._metadata or _failed_temporarily(self._metadata[path]):
                 self._metadata[path] = _start(self._read, path)
         return {name: self._metadata[path] for name, path in paths.items()}
 
@@ -80,8 +81,9 @@ class UrlStore(Store):
         try:
             return await asyncio.wrap_future(requests[name])
         except PermissionError:
-            # A bucket that may not be listed refuses to say that a file is absent. Another may show it.
-            for other in _NODES[:1] if name == ".zattrs" else _NODES:
+            # A bucket that may not be listed answers "denied" for an absent file. If another metadata
+            # file of the node can be read, the credentials are good and this one is absent.
+            for other in NODE_FILES[:1] if name == ".zattrs" else NODE_FILES:
                 with suppress(PermissionError):
                     if await asyncio.wrap_future(requests[other]) is not None:
                         return None
@@ -129,7 +131,7 @@ class UrlStore(Store):
                 yield name
 
 
-def _is_worth_repeating(request: Future[Any]) -> bool:
+def _failed_temporarily(request: Future[Any]) -> bool:
     return request.done() and not isinstance(request.exception(), PermissionError | None)
 
 

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import sys
 import threading
@@ -9,11 +10,13 @@ import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
+from zarr.storage import FsspecStore, WrapperStore
 
 import dml
 from dml.preprocessing import StandardScaler
 from dml.storage.fs import remote, retrying
 from dml.storage.fs.redaction import failure, without_secrets
+from dml.storage.zarr.location import innermost
 from tests.storage.reading import read
 
 # Integers, whose absent chunks are filled without a word.
@@ -79,6 +82,33 @@ def test_an_absent_chunk_is_filled_while_the_store_is_there(url, tmp_path):
     shutil.rmtree(tmp_path / "x")
     with pytest.raises(FileNotFoundError, match="is gone"):
         read(matrix)
+
+
+class OwnFsspecStore(FsspecStore):
+    pass
+
+
+@pytest.mark.parametrize("kind", [FsspecStore, OwnFsspecStore])
+@pytest.mark.parametrize("wrap", [lambda store: store, WrapperStore], ids=["bare", "wrapped"])
+def test_a_users_store_with_open_connections_is_read_and_left_as_it_is(url, kind, wrap):
+    inner = kind.from_url(url, read_only=True)
+    system, array = inner.fs, zarr.open_array(wrap(inner), mode="r")
+    assert_array_equal(read(dml.open(array)), COUNTS)
+    assert innermost(array.store).fs is system
+    assert_array_equal(array[:], COUNTS)
+
+
+def test_s3_retries_are_turned_off_only_in_dmls_own_instances(monkeypatch):
+    s3fs = pytest.importorskip("s3fs")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    # Making an instance sends no request.
+    options = {"key": "dummy", "secret": "dummy", "endpoint_url": "http://127.0.0.1:9"}
+    ours, path = remote.connect("s3://bucket/x", options)
+    assert (ours.retries, ours.url(path)) == (1, "s3://bucket/x")
+    assert pickle.loads(pickle.dumps(ours)).retries == 1
+    theirs = s3fs.S3FileSystem(**ours.storage_options)
+    assert remote.blocking_version(theirs).retries == 1
+    assert theirs.retries == s3fs.S3FileSystem.retries > 1
 
 
 def test_a_server_that_knows_no_ranges(site, url):
