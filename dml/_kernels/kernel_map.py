@@ -51,8 +51,7 @@ class KernelMap(Transform):
             block.require_finite()
         elif not np.isfinite(block.stored).all():
             block = block.storing(np.nan_to_num(block.stored, posinf=0, neginf=0))
-        rows = block.values if isinstance(block.values, np.ndarray) else block.values.tocsr()
-        return block.holding(self._of(rows), column_start=0)
+        return block.holding(self._of(block.by_rows()), column_start=0)
 
     def _of(self, rows: Values) -> Array:
         if self.right is None:

@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.collect import Collect, Pieces
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
 from dml.engine.view import Form
-from dml.numerics.arrays import Array, Values
+from dml.numerics.arrays import Array, Values, row_major
 from dml.reductions.chosen_rows import ChosenRows
 from dml.storage.block import Block
 
@@ -115,8 +114,7 @@ class _DrawnRows(Collect):
         return self._chosen.fold(state, block)
 
     def finish(self, state: Pieces) -> Landmarks:
-        rows, values = self._chosen.rows, super().finish(state)
-        values = values.tocsr() if scipy.sparse.issparse(values) else np.ascontiguousarray(values)
+        rows, values = self._chosen.rows, row_major(super().finish(state))
         return Landmarks(rows, values, np.searchsorted(rows, self._drawn))
 
     def gathered_bytes(self, form: Form) -> int:

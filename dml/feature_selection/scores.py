@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from scipy.special import digamma, fdtrc
 
 from dml.base.inputs import as_matrix, as_sample, as_seed
@@ -18,11 +17,13 @@ from dml.engine.sample import Groups, Sample, are_counts
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import centred_targets
-from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.numerics.distributions import discrete_information, neighbours_within
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
 from dml.reductions.whole_columns import WholeColumns
+from dml.storage.block import Block
+from dml.storage.workspace import Workspace
 
 # The scores, and their p-values if there are any.
 Scores = tuple[Array, Array | None]
@@ -143,10 +144,9 @@ class _Information:
     seed: int
 
     def __call__(self, values: Values, weights: Array | None, first_column: int) -> Array:
-        sparse, scores = scipy.sparse.issparse(values), []
-        values = values.tocsc() if sparse else values
+        values, scores = Block.of(values, 0, first_column, Workspace()).by_columns(), []
         for place in range(values.shape[1]):
-            column = values[:, [place]].toarray()[:, 0] if sparse else values[:, place]
+            column = as_dense(values[:, place : place + 1])[:, 0]
             if self.discrete[first_column + place]:
                 scores.append(discrete_information(column, self.codes, weights))
             else:

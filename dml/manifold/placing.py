@@ -42,7 +42,7 @@ class Placing(Transform):
             negative = block.values.min(axis=1) < -ROUNDING * block.values.max(axis=1)
             for row in np.flatnonzero(negative)[:1] + block.row_start:
                 raise ValueError(f"A distance from row {row:,} is below zero; distances cannot be negative")
-        rows = block.values if isinstance(block.values, np.ndarray) else block.values.tocsr()
+        rows = block.by_rows()
         placed = np.empty((block.shape[0], self.points.shape[1]), result_dtype(rows.dtype))
         step = max(_CELLS_AT_ONCE // max(self._width, rows.shape[1]), 256)
         for top in range(0, len(placed), step):

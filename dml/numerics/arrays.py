@@ -37,6 +37,11 @@ def all_finite(values: Array) -> bool:
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
+def row_major(values: Values) -> Values:
+    """Sparse values as a CSR array, and dense ones in C order."""
+    return scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else np.ascontiguousarray(values)
+
+
 def as_dense(values: Values) -> Array:
     """Sparse values as a NumPy array, and dense ones as they are."""
     return values.toarray() if scipy.sparse.issparse(values) else values

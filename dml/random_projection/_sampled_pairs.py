@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
@@ -58,8 +57,8 @@ class RowPairs:
         return block
 
     def squared_distances(self, values: Values) -> Array:
-        stored = values.nnz if scipy.sparse.issparse(values) else values.size
-        step, out = max(_BATCH_CELLS * len(self.rows) // max(stored, 1), 1), np.empty(len(self.first))
+        # The size of a sparse array is its number of stored values.
+        step, out = max(_BATCH_CELLS * len(self.rows) // max(values.size, 1), 1), np.empty(len(self.first))
         for start in range(0, len(out), step):
             batch = slice(start, start + step)
             differences = values[self.first[batch]] - values[self.second[batch]]

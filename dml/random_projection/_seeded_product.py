@@ -13,7 +13,7 @@ from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import FLOAT32, Array, Values, all_finite
 from dml.numerics.products import multiply
 from dml.random_projection._random_maps import add_signed, normal_rows, sign_rows
-from dml.storage.block import Block
+from dml.storage.block import Block, SparseBlock
 from dml.storage.tiles import csr_of
 
 _PIECE_ENTRIES = 2**20
@@ -45,14 +45,14 @@ class SeededProduct(Transform):
 
     def apply(self, block: Block) -> Block:
         with np.errstate(invalid="ignore", over="ignore"):
-            product = self._unscaled_product(block)
-        stored = product.data if scipy.sparse.issparse(product) else product
+            product = block.holding(self._unscaled_product(block), column_start=0)
+        stored = product.stored
         stored *= self.row_entries**-0.5
         # Every input reaches some output, and the output is the smaller one to check.
         if not all_finite(stored):
             block.require_finite()
             raise ValueError(f"The projection overflows {self.dtype} from row {block.row_start:,}; rescale X")
-        return block.holding(product, column_start=0)
+        return product
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.width), self.dtype)
@@ -66,13 +66,12 @@ class SeededProduct(Transform):
 
     def _piecewise_products(self, block: Block) -> Iterator[Values]:
         """Terms that add up to the product. The empty columns of a sparse block need no random numbers."""
-        values, columns = block.values, np.arange(block.shape[1])
-        if scipy.sparse.issparse(values) and values.nnz < 2 * len(columns):
-            columns = np.unique(values.tocoo().col)
-            values = values[:, columns]
+        columns = np.arange(block.shape[1])
+        if block.stored.size < 2 * len(columns):
+            columns = np.unique(block.stored_positions(1))
+            block = block.holding(block.take(columns))
         pieces = self._pieces(len(columns), _PIECE_ENTRIES)
-        if scipy.sparse.issparse(values):
-            values = values.tocsc() if len(pieces) > 1 else values.tocsr()
+        values = block.by_columns() if len(pieces) > 1 else block.by_rows()
         for piece in pieces:
             part = values if len(pieces) == 1 else values[:, piece]
             rows = self.unscaled_rows(block.column_start + columns[piece])
@@ -111,7 +110,7 @@ class GaussianProduct(SeededProduct):
 
     def _unscaled_product(self, block: Block) -> Array:
         if self.kept_rows:
-            return multiply(block.values, self._kept[block.columns], block.fresh(self.dtype, self.width))
+            return multiply(block.array, self._kept[block.columns], block.fresh(self.dtype, self.width))
         return self._piecewise_product(block)
 
 
@@ -140,9 +139,9 @@ class SignProduct(SeededProduct):
     def _unscaled_product(self, block: Block) -> Values:
         if self._is_nearly_dense(block):
             right = self.unscaled_rows(np.arange(block.columns.start, block.columns.stop)).toarray()
-            product = multiply(block.values, right.astype(self.dtype), block.fresh(self.dtype, self.width))
+            product = multiply(block.array, right.astype(self.dtype), block.fresh(self.dtype, self.width))
             return csr_of(product) if self.sparse_output else product
-        if scipy.sparse.issparse(block.values):
+        if isinstance(block, SparseBlock):
             product = self._piecewise_product(block)
             # The round trip sorts the indices, in linear time.
             return product.tocsc().tocsr() if self.sparse_output else product.toarray()

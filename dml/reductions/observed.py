@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.reduction import Reduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, exact_dtype
-from dml.numerics.observed import dense_sums, sparse_sums
 from dml.reductions.moments import has_rows
 from dml.storage.block import Block
 
@@ -68,13 +66,7 @@ class ObservedMoments(Reduction[Observed]):
         return state
 
     def _observe(self, block: Block, weights: Array) -> Observed:
-        values, dtype = block.values, exact_dtype(block.values.dtype)
-        if scipy.sparse.issparse(values):
-            entries = values.data.astype(dtype, copy=False), values.indices, values.indptr
-            found = sparse_sums(*entries, values.format == "csr", weights, block.shape[1])
-        else:
-            found = dense_sums(block.contiguous(dtype), weights)
-        shift, weight, sums, squares, low, high, missing = found
+        shift, weight, sums, squares, low, high, missing = block.observed_sums(weights)
         if not self.allow_missing and missing.any():
             block.require_finite(weights=weights)
         if not np.isfinite(squares).all():

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.lockstep.stacking import Stackable
 from dml.engine.reduction import Panels, Reduction
@@ -139,8 +138,6 @@ def standardised(
         values = block.shifted(np.zeros(block.shape[1]), weights, values.dtype).values
     if how.scale or how.feature_weight is not None:
         multipliers = how.multipliers(moments).astype(values.dtype)
-        if scipy.sparse.issparse(values):
-            values.data *= multipliers[values.tocoo(copy=False).col]
-        else:
-            values *= multipliers
+        columns = block.holding(values, column_start=0)
+        np.multiply(columns.stored, columns.beside_stored(multipliers), out=columns.stored)
     return values, moments

@@ -32,9 +32,9 @@ def weighted_rows(block: Block, sample: Sample) -> tuple[Values, Array | None]:
     """The rows that have a weight, and their weights unless these are all one."""
     weights = sample.weights(block.rows)
     if weights is None:
-        return block.values, None
+        return block.array, None
     kept = np.flatnonzero(weights)
-    return block.values[kept], None if (weights[kept] == 1).all() else weights[kept]
+    return block.array[kept], None if (weights[kept] == 1).all() else weights[kept]
 
 
 @dataclass(frozen=True, eq=False)

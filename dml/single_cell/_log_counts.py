@@ -19,10 +19,10 @@ class Counts(Transform):
 
     def apply(self, block: Block) -> Block:
         if block.stored.min(initial=0) < 0:
-            rows, columns = (block.values < 0).nonzero()
+            rows, columns = (block.array < 0).nonzero()
             raise ValueError(
                 f"Negative values in data: row {block.row_start + rows[0]:,}, column "
-                f"{block.column_start + columns[0]:,} is {block.values[rows[0], columns[0]]:g}. "
+                f"{block.column_start + columns[0]:,} is {block.array[rows[0], columns[0]]:g}. "
                 "Pass the raw counts, which may be in a layer"
             )
         return block

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 
 from dml.engine.matrix import Matrix
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import Array, Values
+from dml.numerics.arrays import Array
 from dml.storage.block import Block
 
 
@@ -58,8 +57,8 @@ class ArrangeColumns(Transform):
 
     def apply(self, block: Block) -> Block:
         places = np.flatnonzero((self.order >= block.columns.start) & (self.order < block.columns.stop))
-        taken = block.take(self.order[places] - block.column_start)
-        return block.holding(_among_zeros(taken, places, len(self.order)), column_start=0)
+        taken = block.holding(block.take(self.order[places] - block.column_start))
+        return block.holding(taken.scattered(places, len(self.order)), column_start=0)
 
     def form(self, form: Form) -> Form:
         return form._replace(shape=(form.shape[0], len(self.order)))
@@ -81,20 +80,8 @@ class SpreadColumns(Transform):
     reach = Reach.SUM
 
     def apply(self, block: Block) -> Block:
-        return block.holding(
-            _among_zeros(block.values, self.places[block.columns], self.width), column_start=0
-        )
+        return block.holding(block.scattered(self.places[block.columns], self.width), column_start=0)
 
     def form(self, form: Form) -> Form:
         density = None if form.density is None else form.density * form.shape[1] / self.width
         return Form((form.shape[0], self.width), form.dtype, density)
-
-
-def _among_zeros(values: Values, places: Array, width: int) -> Values:
-    shape = values.shape[0], width
-    if scipy.sparse.issparse(values):
-        entries = values.tocoo()
-        return scipy.sparse.csr_array((entries.data, (entries.row, places[entries.col])), shape=shape)
-    spread = np.zeros(shape, values.dtype)
-    spread[:, places] = values
-    return spread

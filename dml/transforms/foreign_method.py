@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import Array, Values
+from dml.numerics.arrays import Array, Values, as_dense
 from dml.storage.block import Block
 
 
@@ -51,13 +51,12 @@ class ForeignMethod(Transform):
 
     def apply(self, block: Block) -> Block:
         # The estimator may keep or change what it is given.
-        result = getattr(self.estimator, self.method)(as_foreign_input(block.values.copy(), self.input_names))
+        result = getattr(self.estimator, self.method)(as_foreign_input(block.array.copy(), self.input_names))
         values = as_columns(result)
         if self.classes is not None:
             order = np.argsort(self.classes)
             values = order[np.searchsorted(self.classes, values, sorter=order)]
-        if (self.output.density is None) == scipy.sparse.issparse(values):
-            values = values.toarray() if self.output.density is None else scipy.sparse.csr_array(values)
+        values = as_dense(values) if self.output.density is None else scipy.sparse.csr_array(values)
         return block.holding(values.astype(self.output.dtype, copy=False), column_start=0)
 
     def form(self, form: Form) -> Form:
@@ -75,8 +74,7 @@ class ReplaceRows(Transform):
 
     def apply(self, block: Block) -> Block:
         first, last = np.searchsorted(self.rows, [block.rows.start, block.rows.stop])
-        parts = [block.values, self.values[first:last].astype(block.values.dtype)]
-        joined = scipy.sparse.vstack(parts, "csr") if scipy.sparse.issparse(self.values) else np.vstack(parts)
+        joined = block.appended(self.values[first:last].astype(block.values.dtype), axis=0)
         order = np.arange(block.shape[0])
         order[self.rows[first:last] - block.row_start] = np.arange(len(order), joined.shape[0])
         return block.holding(joined[order])

@@ -29,7 +29,7 @@ class LinearCombination(Transform):
     def apply(self, block: Block) -> Block:
         inside = slice(*np.searchsorted(self.columns, [block.columns.start, block.columns.stop]))
         local, weights = self.columns[inside] - block.column_start, self.weights[inside]
-        values = block.values if len(local) == block.shape[1] else block.take(local)
+        values = block.array if len(local) == block.shape[1] else block.take(local)
         first = block.columns.start <= self.columns_needed(None)[0] < block.columns.stop
         offset = np.broadcast_to(self.offset, weights.shape[1]) if first else None
         out = block.fresh(FLOAT64, weights.shape[1])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.sample import Sample
 from dml.engine.view import Form, Reach, Transform
@@ -55,9 +54,8 @@ class FillLeftOut(Transform):
     def apply(self, block: Block) -> Block:
         weights = self.sample.weights(block.rows)
         if weights is None or weights.all() or (finite := np.isfinite(block.stored)).all():
-            return block.holding(block.values.copy())
-        sparse = scipy.sparse.issparse(block.values)
-        counted = (weights[block.values.tocoo().row] if sparse else weights[:, None]) > 0
+            return block.copy()
+        counted = weights[block.stored_positions(0)] > 0
         return block.storing(np.where(finite | counted, block.stored, 0))
 
 
@@ -72,13 +70,10 @@ class FillAndFlag(Transform):
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        holed = block.holding(block.take(self.flagged))
-        flags = holed.storing(np.isnan(holed.stored).astype(self.filling.fill.dtype)).values
-        parts = [self.filling.apply(block).take(self.kept), flags]
-        if not scipy.sparse.issparse(flags):
-            return block.holding(np.hstack(parts))
-        flags.eliminate_zeros()
-        return block.holding(scipy.sparse.hstack(parts, format="csr"))
+        flagged = block.holding(block.take(self.flagged))
+        flags = flagged.indicator(np.isnan(flagged.stored), self.filling.fill.dtype)
+        kept = block.holding(self.filling.apply(block).take(self.kept))
+        return block.holding(kept.appended(flags, axis=1))
 
     def form(self, form: Form) -> Form:
         return self.filling.form(form)._replace(shape=(form.shape[0], len(self.kept) + len(self.flagged)))

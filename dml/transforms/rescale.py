@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array, all_finite, result_dtype
-from dml.numerics.row_norms import NORMS, normalise_rows
 from dml.storage.block import Block
 
 
@@ -49,18 +47,7 @@ class NormaliseRows(Transform):
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        dtype = result_dtype(block.values.dtype)
-        if scipy.sparse.issparse(block.values):
-            block = block.holding(block.values.tocsr())
-            values, starts = block.stored.astype(dtype, copy=False), block.values.indptr.astype(np.intp)
-            out = block.fresh(dtype)
-        else:
-            values, starts = block.contiguous(dtype), np.arange(block.shape[0] + 1) * block.shape[1]
-            out = block.fresh(dtype, block.shape[1])
-        if (row := normalise_rows(values.ravel(), starts, NORMS.index(self.norm), out.ravel())) >= 0:
-            block.require_finite()
-            raise ValueError(f"The norm of row {block.row_start + row:,} overflows; rescale X")
-        return block.storing(out)
+        return block.normalised_rows(self.norm, result_dtype(block.values.dtype))
 
     def form(self, form: Form) -> Form:
         return form._replace(dtype=result_dtype(form.dtype))

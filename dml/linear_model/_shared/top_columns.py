@@ -7,19 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from dml.engine.lockstep.stacking import Stackable
 from dml.engine.reduction import Panels
 from dml.engine.view import Form
 from dml.linear_model._shared.column_scores import TIE, ColumnQuery, centred, first_best
-from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
+from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.block import Block
 
 # Temporaries of this many cells stay in cache.
 _STRIP_CELLS = 131_072
-# Sums in float32 run over at most this many rows, so that their rounding stays small.
-_SUMMED_ROWS = 512
 # Below this, a sum of squares may have underflowed in float32.
 _LEAST_SQUARES = 1e-22
 
@@ -169,13 +166,14 @@ class TopColumns(Stackable[BestColumns]):
 
     def _screen(self, block: Block) -> Iterator[tuple[Array, Array, Array]]:
         """For each probe: rough products, squared lengths, and their relative error (NaN if unknown)."""
-        values = _floating(block)
+        floating = block.floating()
+        values = floating.array
         weights, stacked = self._stacked(values.dtype)
         rounding = np.finfo(values.dtype).eps * (32 + math.sqrt(block.shape[0])) + 2 * TIE
         with np.errstate(all="ignore"):
             # A matrix multiply first repacks the block, which costs more than two sweeps of it.
             products = stacked @ values if len(stacked) > 2 else np.stack([row @ values for row in stacked])
-            all_raw_squares = _weighted_squares(weights, values)
+            all_raw_squares = floating.column_squares(weights)
         start = 0
         for query, row, raw_squares in zip(self.questions, weights, all_raw_squares, strict=True):
             stop = start + query.direction_count
@@ -229,37 +227,6 @@ def _exact_scores(query: ColumnQuery, block: Block, local: Array) -> Array:
 
 def _dense_columns(block: Block, local: Array) -> Array:
     return np.ascontiguousarray(block.holding(block.take(local)).dense().T)
-
-
-def _floating(block: Block) -> Values:
-    """The values in a type and layout that BLAS takes, copied only if need be."""
-    values = block.values
-    if scipy.sparse.issparse(values):
-        return values.astype(FLOAT64, copy=False)
-    if values.dtype.char in "fd" and values.itemsize in values.strides and min(values.strides) > 0:
-        return values
-    copy = block.workspace.array("contiguous", values.shape, exact_dtype(values.dtype))
-    copy[...] = values
-    return copy
-
-
-def _weighted_squares(weights: Array, values: Values) -> Array:
-    """`weights @ values**2` in float64."""
-    if scipy.sparse.issparse(values):
-        return weights @ values.power(2)
-    totals = np.zeros((len(weights), values.shape[1]))
-    if (weights == 1).all():
-        for top in range(0, len(values), _SUMMED_ROWS):
-            strip = values[top : top + _SUMMED_ROWS]
-            totals += np.einsum("ij,ij->j", strip, strip)
-        return totals
-    width = 4096 if values.strides[1] <= values.strides[0] else max(_STRIP_CELLS // len(values), 1)
-    height = _STRIP_CELLS // min(width, values.shape[1])
-    for left in range(0, values.shape[1], width):
-        for top in range(0, len(values), height):
-            strip = np.square(values[top : top + height, left : left + width])
-            totals[:, left : left + width] += weights[:, top : top + height] @ strip
-    return totals
 
 
 def _largest(top_scores: Array, count: int) -> Array:

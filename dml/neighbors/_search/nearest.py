@@ -14,7 +14,7 @@ import scipy.sparse
 from dml.neighbors._search.box_tree import BoxTree
 from dml.neighbors._search.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
 from dml.neighbors._search.shortlists import VACANT, Shortlists
-from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
+from dml.numerics.arrays import FLOAT64, Array, Values, as_dense, row_major
 from dml.numerics.distances import squared_lengths
 from dml.numerics.row_norms import NORMS, normalise_rows
 
@@ -35,7 +35,7 @@ class RowSearch:
 
     def __init__(self, reference: Values, places: Array | None = None, first: int = 0) -> None:
         self.sparse = scipy.sparse.issparse(reference)
-        self.rows = scipy.sparse.csr_array(reference) if self.sparse else np.ascontiguousarray(reference)
+        self.rows = row_major(reference)
         self.places, self.first = np.arange(reference.shape[0]) if places is None else places, first
         self.tree = BoxTree(self.rows[self.places], first + self.places) if self._suits_tree() else None
 
@@ -72,8 +72,8 @@ class Queries:
     """Finite rows, at least one, that meet `total` reference rows part by part and keep the `best`."""
 
     def __init__(self, best: Shortlists, queries: Values, total: int) -> None:
-        self._best, self._total = best, total
-        self._queries = scipy.sparse.csr_array(queries) if scipy.sparse.issparse(queries) else queries
+        self._best, self._total, self._sparse = best, total, scipy.sparse.issparse(queries)
+        self._queries = scipy.sparse.csr_array(queries) if self._sparse else queries
 
     def meet_all(self, searches: Sequence[RowSearch]) -> None:
         """`meet` each, when they are all the rows and all at hand.
@@ -82,9 +82,9 @@ class Queries:
         share caps the distance that the last neighbour is likely to have. A list left short starts again.
         """
         best, again = self._best, self
-        (count, k), sparse = best.squares.shape, scipy.sparse.issparse(self._queries)
+        count, k = best.squares.shape
         worth_capping = k >= _LONG_LIST and count >= _MANY_LISTS
-        if worth_capping and all(each.tree is None and each.sparse >= sparse for each in searches):
+        if worth_capping and all(each.tree is None and each.sparse >= self._sparse for each in searches):
             rounds = (self._total // max(64, 16 * len(searches))).bit_length() or 1
             for start, stop in pairwise([0.0, *0.5 ** np.arange(rounds)[::-1]]):
                 for search in searches:
@@ -105,7 +105,7 @@ class Queries:
         if search.sparse:
             places = search.shuffled[share]
             screen_sparse(best, scipy.sparse.csr_array(queries), search.rows, places, search.first)
-        elif scipy.sparse.issparse(queries):
+        elif self._sparse:
             for part in slices(queries.shape[0], -(-TILE_CELLS // queries.shape[1])):
                 Queries(best.part(part), as_dense(queries[part]), len(search.places)).meet(search)
         elif search.tree is not None:
@@ -134,7 +134,7 @@ def on_sphere(rows: Values, present: Array | None = None, as_queries: bool = Fal
     """
     (count, width), column = rows.shape, rows.shape[1] + as_queries
     absent = np.zeros(count, bool) if present is None else ~present
-    if scipy.sparse.issparse(rows):
+    if sparse := scipy.sparse.issparse(rows):
         rows = scipy.sparse.csr_array(rows, dtype=FLOAT64, copy=True)
         values, starts = rows.data, rows.indptr.astype(np.int64)
         values[absent.repeat(np.diff(starts))] = 0
@@ -146,7 +146,7 @@ def on_sphere(rows: Values, present: Array | None = None, as_queries: bool = Fal
     if normalise_rows(values, starts, NORMS.index("l2"), values) >= 0:
         require_squares(np.inf)
     blank = np.flatnonzero(squared_lengths(rows) == 0)
-    if not scipy.sparse.issparse(rows):
+    if not sparse:
         rows[blank, column] = 1
         return rows
     rows.resize(count, width + 2)

@@ -44,7 +44,7 @@ class NearestRows(Transform):
 
     def apply(self, block: Block) -> Block:
         block.require_finite()
-        queries = block.values.tocsr() if scipy.sparse.issparse(block.values) else block.values
+        queries = block.by_rows()
         lists = np.empty((block.shape[0], 2 * self.k))
         for span in even_parts(range(len(lists)), self._batch):
             rows = slice(span.start, span.stop)

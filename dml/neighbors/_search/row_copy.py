@@ -50,7 +50,7 @@ class CopyRows(Reduction[RowCopy]):
 
     def fold(self, state: _State | None, block: Block) -> _State:
         state, count = {} if state is None else state, block.shape[0]
-        values = scipy.sparse.csr_array(block.values) if scipy.sparse.issparse(block.values) else block.values
+        values = block.by_rows()
         size = stored_bytes(values) * exact_dtype(values.dtype).itemsize / values.dtype.itemsize
         shared = self.shared if size > self.row_bytes * count else None
         for span in even_parts(range(count), max(int(count * self.panel_bytes / size), 1)):

@@ -19,7 +19,7 @@ class Finite(Transform):
 
     def apply(self, block: Block) -> Block:
         block.require_finite()
-        return block.holding(block.values.copy())
+        return block.copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class EachRow(Transform):
         return EachRow(function, options, Form(whole.shape, whole.dtype, density))
 
     def apply(self, block: Block) -> Block:
-        values = _call(self.function, self.options, block.values)
+        values = _call(self.function, self.options, block.array)
         if values.shape != (expected := (block.shape[0], self.output.shape[1])):
             raise ValueError(f"The function gave shape {values.shape} for a block, but {expected} is needed")
         return block.holding(values.astype(self.output.dtype, casting="same_kind", copy=False))

@@ -76,7 +76,7 @@ class HotColumns(Transform):
 
     def apply(self, block: Block) -> Block:
         block.require_finite()
-        values = block.values.tocsc() if scipy.sparse.issparse(block.values) else block.values
+        values = block.by_columns()
         positions = np.full((block.shape[0], len(self.edges) - 1), -1, np.int32)
         for column, (start, stop) in enumerate(pairwise(self.edges)):
             if stop > start:

@@ -10,7 +10,7 @@ import scipy.sparse
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array, Values, result_dtype
 from dml.preprocessing._blocks.polynomials import dense_terms, first_factors, sparse_terms, term_count
-from dml.storage.block import Block
+from dml.storage.block import Block, SparseBlock
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Polynomial(Transform):
     def apply(self, block: Block) -> Block:
         block.require_finite()
         dtype, skipped = result_dtype(block.values.dtype), self._count(self.lowest - 1) - self.bias
-        if scipy.sparse.issparse(block.values):
-            terms = self._sparse_terms(block.values.tocsr(), dtype)
+        if isinstance(block, SparseBlock):
+            terms = self._sparse_terms(block.by_rows(), dtype)
             if self.bias and skipped:
                 return block.holding(
                     scipy.sparse.hstack([terms[:, :1], terms[:, skipped + 1 :]], format="csr")

@@ -1,46 +1,28 @@
-"""A loaded piece of a matrix. Dense and sparse differ here, and nowhere above."""
+"""`Block`: a loaded piece of a matrix, and the operations that depend on how its values are held.
+
+Every operation has a default that works from `dense()`. A new kind of block implements `holds` and `dense`,
+and overrides the operations that it can do faster. Its values need `shape`, `dtype` and `copy()`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import DTypeLike
 
-from dml.numerics.arrays import FLOAT64, Array, Values, all_finite
+from dml.numerics.arrays import FLOAT64, Array, Values, all_finite, as_dense, exact_dtype
+from dml.numerics.observed import Sums, dense_sums
 from dml.numerics.products import multiply
-from dml.numerics.shifting import shift_columns, weight_entries
-from dml.storage.tiles import compressed, part_of
+from dml.numerics.row_norms import NORMS, normalise_rows
+from dml.storage.block import dense_ops
+from dml.storage.block.errors import NonFiniteError
+from dml.storage.tiles import part_of
 from dml.storage.workspace import Workspace
 
 _CELLS_FOR_SHIFT = 65_536
-_ROWS_FOR_SPREAD = 16
-
-
-class NonFiniteError(ValueError):
-    """A NaN or an infinity, with its place in the whole matrix."""
-
-    # A transform counts the columns of its own input. Once the value is traced to the source, `column` and
-    # `source_width` are the source's.
-    in_transform = False
-    source_width: int | None = None
-
-    def __init__(self, value: float, row: int, column: int, name: str | None = None) -> None:
-        super().__init__(value, row, column, name)
-        self.value, self.row, self.column, self.name = value, row, column, name
-
-    def name_from_source(self, names: Array | None) -> "NonFiniteError":
-        """The same error, with the column's name if it is one of these, the source's."""
-        if names is None or self.source_width != len(names):
-            return self
-        return NonFiniteError(self.value, self.row, self.column, names[self.column])
-
-    def __str__(self) -> str:
-        place = f"row {self.row:,}, column {self.column:,}" + (f" ({self.name})" if self.name else "")
-        if np.isnan(self.value):
-            return f"NaN at {place}; impute the missing values or leave out their rows"
-        return f"Infinite value ({self.value}) at {place}; replace it or leave out its row"
+# Every subclass of `Block`, for `Block.of` to choose from.
+_KINDS: list[type["Block"]] = []
 
 
 class Shifted(NamedTuple):
@@ -65,10 +47,21 @@ class Block(ABC):
     # Where the next transform's result will be kept, if the pass knows. See `fresh`.
     room: Array | None = field(default=None, repr=False)
 
+    def __init_subclass__(cls) -> None:
+        _KINDS.append(cls)
+
     @staticmethod
     def of(values: Values, row_start: int, column_start: int, workspace: Workspace) -> "Block":
-        kind = SparseBlock if scipy.sparse.issparse(values) else DenseBlock
-        return kind(values, row_start, column_start, workspace)
+        """A block of the kind that holds such values."""
+        for kind in _KINDS:
+            if kind.holds(values):
+                return kind(values, row_start, column_start, workspace)
+        raise TypeError(f"No kind of block holds a {type(values).__name__}")
+
+    @staticmethod
+    @abstractmethod
+    def holds(values: Values) -> bool:
+        """Whether `values` are of this kind."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,6 +79,10 @@ class Block(ABC):
         """A block of the same rows with other values."""
         start = self.column_start if column_start is None else column_start
         return Block.of(values, self.row_start, start, self.workspace)
+
+    def copy(self) -> "Block":
+        """A block whose values are its own, and so outlast the `fold`."""
+        return self.holding(self.values.copy())
 
     def fresh(self, dtype: DTypeLike, width: int | None = None) -> Array:
         """Memory for a transform's result: `width` C-ordered columns, or else laid out like `stored`.
@@ -108,16 +105,33 @@ class Block(ABC):
                 starts[axis] += first
         if any(part.stop <= part.start for part in parts):
             return None
-        return Block.of(part_of(self.values, *parts), starts[0], starts[1], self.workspace)
+        return Block.of(part_of(self.array, *parts), starts[0], starts[1], self.workspace)
 
     @abstractmethod
     def dense(self, dtype: DTypeLike | None = None) -> Array:
         """The values as a NumPy array, which may share their memory."""
 
     @property
+    def array(self) -> Values:
+        """The values as a NumPy or SciPy array, in whichever layout costs least."""
+        return self.dense()
+
+    def by_rows(self) -> Values:
+        """`array`, in a layout whose rows are cheap to slice: CSR if it is sparse."""
+        return self.dense()
+
+    def by_columns(self) -> Values:
+        """`array`, in a layout whose columns are cheap to slice: CSC if it is sparse."""
+        return self.dense()
+
+    @property
     def stored(self) -> Array:
         """The values that are held: all of a dense block, and the entries of a sparse one."""
-        return self.values
+        return self.dense()
+
+    def stored_positions(self, axis: int) -> Array:
+        """The local row (axis 0) or column (axis 1) of each stored value. It broadcasts with `stored`."""
+        return np.expand_dims(np.arange(self.shape[axis]), 1 - axis)
 
     def beside_stored(self, by_column: Array) -> Array:
         """From one value for each column of the whole matrix, an array that broadcasts with `stored`."""
@@ -126,6 +140,10 @@ class Block(ABC):
     def storing(self, stored: Array) -> "Block":
         """A block with other values in the places of `stored`."""
         return self.holding(stored)
+
+    def indicator(self, where: Array, dtype: DTypeLike) -> Values:
+        """One at the stored values that the mask `where` marks, and zero elsewhere."""
+        return where.astype(dtype)
 
     def refuse_infinity(self, weights: Array | None = None) -> None:
         """Like `require_finite`, but NaN is allowed."""
@@ -141,13 +159,40 @@ class Block(ABC):
         copy[...] = values
         return copy
 
+    def floating(self) -> "Block":
+        """The block in a floating type and a layout that products take as they are. See `contiguous`."""
+        return self.holding(dense_ops.for_blas(self.dense(), self.workspace))
+
     def take(self, columns: Array) -> Values:
         """A copy of those local columns."""
-        by_rows = isinstance(self.values, np.ndarray) and self.values.flags.c_contiguous
-        if not by_rows:
-            return self.values[:, columns]
+        values = self.dense()
+        if not values.flags.c_contiguous:
+            return values[:, columns]
         # In any other mode, NumPy would write to a buffer first.
-        return self.values.take(columns, 1, self.fresh(self.values.dtype, len(columns)), "wrap")
+        return values.take(columns, 1, self.fresh(values.dtype, len(columns)), "wrap")
+
+    def scattered(self, places: Array, width: int) -> Values:
+        """`width` columns, of which those at `places` are the block's and the others are zero."""
+        values = np.zeros((self.shape[0], width), self.values.dtype)
+        values[:, places] = self.dense()
+        return values
+
+    def appended(self, more: Values, axis: int) -> Values:
+        """The values followed by `more` rows (axis 0) or columns (axis 1), laid out as by `by_rows`."""
+        return np.concatenate([self.dense(), as_dense(more)], axis)
+
+    def normalised_rows(self, norm: str, dtype: np.dtype) -> "Block":
+        """Each row divided by its `norm`, one of `NORMS`. Rows of zeros stay."""
+        starts = np.arange(self.shape[0] + 1) * self.shape[1]
+        return self._normalise(self.contiguous(dtype), starts, norm, self.fresh(dtype, self.shape[1]))
+
+    def column_squares(self, weights: Array) -> Array:
+        """`weights @ X**2` in float64, for a `floating` block and one weight vector in each row."""
+        return dense_ops.column_squares(self.dense(), weights)
+
+    def observed_sums(self, weights: Array) -> Sums:
+        """Each column's weighted sums and range over the values that are not NaN, as from `dense_sums`."""
+        return dense_sums(self.contiguous(exact_dtype(self.values.dtype)), weights)
 
     def shift_near_mean(self, weights: Array | None = None) -> Array:
         """A shift after which products do not cancel. It turns a constant column into exact zeros.
@@ -169,10 +214,10 @@ class Block(ABC):
     def shifted(self, shift: Array, weights: Array | None = None, dtype: DTypeLike = FLOAT64) -> Shifted:
         """Shift, weight and convert the values, refusing NaN and infinity. A NaN shift blanks its column."""
         if weights is None:
-            values, factors, weight = self.values, np.ones(self.shape[0]), float(self.shape[0])
+            values, factors, weight = self.array, np.ones(self.shape[0]), float(self.shape[0])
         else:
             kept = np.flatnonzero(weights)
-            values = self.values if len(kept) == len(weights) else self.values[kept]
+            values = self.array if len(kept) == len(weights) else self.array[kept]
             factors, weight = np.sqrt(weights[kept]), float(weights.sum())
         values, sums, squares = self._shift(values, shift, factors, np.dtype(dtype))
         if not np.isfinite(squares).all():
@@ -183,13 +228,13 @@ class Block(ABC):
 
     def product(self, right: Array, centre: Array | None = None) -> Array:
         """`(X - centre) @ right` in the type of `right`. Columns whose centre is NaN are left out."""
-        values, offset = self.values, None
+        values, offset = self.array, None
         if centre is not None:
             shift = self._explicit_part(centre)
             if (implicit := np.where(np.isnan(centre), 0.0, centre - shift)).any():
                 offset = -(implicit.astype(right.dtype) @ right)
             centre = shift if shift.any() else None
-        if centre is not None and (scipy.sparse.issparse(values) or np.isnan(centre).any()):
+        if centre is not None and not self._can_centre_in_product(centre):
             values, centre = self.shifted(centre, None, right.dtype).values, None
         product = multiply(
             values, right, self.fresh(right.dtype, right.shape[1]), centre=centre, offset=offset
@@ -204,7 +249,7 @@ class Block(ABC):
         """Refuse the first NaN or infinity, in those local columns and in rows of non-zero weight."""
         if self.values.dtype.kind != "f" or (columns is None and all_finite(self.stored)):
             return
-        values = self.values if columns is None else self.values[:, columns]
+        values = self.array if columns is None else self.array[:, columns]
         rows, found = self._non_finite_places(values)
         if weights is not None:
             rows, found = rows[weights[rows] > 0], found[weights[rows] > 0]
@@ -212,108 +257,46 @@ class Block(ABC):
             first = np.lexsort((found, rows))[0]
             row, column = int(rows[first]), int(found[first] if columns is None else columns[found[first]])
             raise NonFiniteError(
-                float(self.values[row, column]), self.row_start + row, self.column_start + column
+                float(self.array[row, column]), self.row_start + row, self.column_start + column
             )
 
-    @abstractmethod
     def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
         """The columns worth shifting, and their values in `rows` as dense float64."""
+        return slice(None), self.dense()[rows].astype(FLOAT64)
 
-    @abstractmethod
     def _explicit_part(self, centre: Array) -> Array:
-        """The part of `centre` to subtract from the values themselves."""
+        """The part of `centre` to subtract from the values themselves, and not from their product."""
+        return centre if dense_ops.centre_cancels(self.dense(), centre) else np.zeros(len(centre))
 
-    @abstractmethod
+    def _can_centre_in_product(self, centre: Array) -> bool:
+        """Whether `multiply` can subtract `centre` as it goes, which spares a shifted copy."""
+        return not np.isnan(centre).any()
+
     def _shift(
         self, values: Values, shift: Array, factors: Array, dtype: np.dtype
     ) -> tuple[Values, Array, Array]:
         """The values, sums and squares of `Shifted`."""
+        return dense_ops.shifted(values, shift, factors, dtype, self.workspace)
 
-    @abstractmethod
     def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
         """Row and column indices."""
-
-
-class DenseBlock(Block):
-    def dense(self, dtype: DTypeLike | None = None) -> Array:
-        return np.asarray(self.values, dtype)
-
-    def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
-        return slice(None), self.values[rows].astype(FLOAT64)
-
-    def _explicit_part(self, centre: Array) -> Array:
-        if self.shape[0] < 32 * _ROWS_FOR_SPREAD:
-            return centre
-        # A centre that is smaller than most distances from it, in every column, cancels no digits.
-        rows = self.values[:: self.shape[0] // _ROWS_FOR_SPREAD]
-        with np.errstate(invalid="ignore", over="ignore"):
-            outside = np.count_nonzero(np.abs(rows - centre) >= np.abs(centre), axis=0)
-        return np.zeros(len(centre)) if (2 * outside > len(rows)).all() else centre
-
-    def _shift(
-        self, values: Values, shift: Array, factors: Array, dtype: np.dtype
-    ) -> tuple[Values, Array, Array]:
-        # The kernels take contiguous values, and are compiled for the common types only.
-        kind = values.dtype if values.dtype.char in "fdb" else np.result_type(values.dtype, dtype)
-        kind = kind if kind.itemsize <= 8 else FLOAT64
-        if kind != values.dtype or not (values.flags.forc and values.flags.aligned):
-            copy = self._buffer_like(values, "contiguous", kind)
-            copy[...] = values
-            values = copy
-        out = self._buffer_like(values, "shifted", dtype)
-        return out, *shift_columns(values, shift, factors, out)
-
-    def _buffer_like(self, values: Array, name: str, dtype: np.dtype) -> Array:
-        if values.strides[0] < values.strides[1] and not values.flags.c_contiguous:
-            return self.workspace.array(name, values.shape[::-1], dtype).T
-        return self.workspace.array(name, values.shape, dtype)
-
-    def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
         finite = np.isfinite(values)
         return np.nonzero(~finite[: 0 if finite.all() else None])
 
+    def _normalise(self, values: Array, starts: Array, norm: str, out: Array) -> "Block":
+        """Row `i` is `values.ravel()[starts[i] : starts[i + 1]]`, and `out` is laid out like `values`."""
+        if (row := normalise_rows(values.ravel(), starts, NORMS.index(norm), out.ravel())) >= 0:
+            self.require_finite()
+            raise ValueError(f"The norm of row {self.row_start + row:,} overflows; rescale X")
+        return self.storing(out)
 
-class SparseBlock(Block):
-    """Only columns whose mean dwarfs their spread are shifted. They have hardly any zeros to fill in."""
+
+class DenseBlock(Block):
+    """A NumPy array, with any strides."""
+
+    @staticmethod
+    def holds(values: Values) -> bool:
+        return isinstance(values, np.ndarray)
 
     def dense(self, dtype: DTypeLike | None = None) -> Array:
-        return self.values.astype(self.values.dtype if dtype is None else dtype, copy=False).toarray()
-
-    @property
-    def stored(self) -> Array:
-        return self.values.data
-
-    def beside_stored(self, by_column: Array) -> Array:
-        own, values = by_column[self.columns], self.values
-        return own.take(values.indices) if values.format == "csr" else own.repeat(np.diff(values.indptr))
-
-    def storing(self, stored: Array) -> Block:
-        parts = stored, self.values.indices.copy(), self.values.indptr.copy()
-        return self.holding(type(self.values)(parts, shape=self.shape))
-
-    def _columns_to_shift(self, rows: Array) -> tuple[Array | slice, Array]:
-        sampled = self.values[rows]
-        full = np.flatnonzero(sampled.count_nonzero(axis=0) == len(rows))
-        values = sampled[:, full].toarray().astype(FLOAT64)
-        with np.errstate(invalid="ignore", over="ignore"):
-            far = ~(np.abs(values[0]) <= 2 * np.ptp(values, axis=0))
-        return full[far], values[:, far]
-
-    def _explicit_part(self, centre: Array) -> Array:
-        return np.where((self.shift_near_mean() != 0) | np.isnan(centre), centre, 0.0)
-
-    def _shift(
-        self, values: Values, shift: Array, factors: Array, dtype: np.dtype
-    ) -> tuple[Values, Array, Array]:
-        if shift.any():
-            spread = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
-            values = values.astype(FLOAT64) - spread @ scipy.sparse.csr_array(np.nan_to_num(shift)[None, :])
-            values.sort_indices()
-            values.data[np.isnan(shift)[values.tocoo(copy=False).col]] = 0.0
-        data, sums, squares = weight_entries(values, factors, dtype)
-        return compressed(type(values), values.shape, data, values.indices, values.indptr), sums, squares
-
-    def _non_finite_places(self, values: Values) -> tuple[Array, ...]:
-        entries = values.tocoo()
-        bad = ~np.isfinite(entries.data)
-        return entries.row[bad], entries.col[bad]
+        return np.asarray(self.values, dtype)
