@@ -74,7 +74,7 @@ def obs_column(X: Matrix, name: str) -> str:
         return name
     for location in X.source.locations():
         found = None if "://" in location else enclosing_anndata(locate(location))
-        # A mistyped column is then told which there are, and a mistyped file that it is absent.
+        # An unknown name without a dot is taken for a column, so that the error lists the columns.
         if found and ("." not in name or found[0].child(f"obs/{name}").node() is not None):
             return f"{found[0]}/obs/{name}"
     return name
@@ -95,7 +95,7 @@ def stored_row_names(path: Any) -> Array | None:
 def positions(names: Array, known: Array, place: str, *, are_ids: bool = False) -> Any:
     """Where each of a matrix's row names stands among `known`, which may hold more.
 
-    pandas and AnnData number rows that have no names, so 0, 1, 2, ... are names only beside `are_ids`.
+    pandas and AnnData number rows that have no names, so 0, 1, 2, ... count as names only with `are_ids`.
     """
     if np.array_equal(names, known):
         return slice(None)
@@ -139,7 +139,7 @@ def _is_numbered(names: Array) -> bool:
 
 
 def _key(name: str) -> str:
-    """Neither the encoding of an accent nor a whole number's ".0" makes another name."""
+    """The form in which names are compared: accents encoded one way, and "12.0" as "12"."""
     if not name.isascii():
         return normalize("NFC", name)
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
@@ -147,7 +147,7 @@ def _key(name: str) -> str:
 
 def _only_column(table: Table, columns: list[int]) -> int:
     if len(columns) == 2:
-        # A column's title outweighs its place.
+        # Prefer a column with a title such as "id" to the first column.
         ranked = sorted(columns, key=lambda column: not is_identifier(table.columns[column]))
         first = np.array(table.sample(ranked[0]), object)
         key = ranked[0] if _holds_names(table, ranked[0], first) else table.name_column(columns)

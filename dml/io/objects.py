@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import dask.array
-import numpy as np
 
 from dml.engine.matrix import Matrix
 from dml.io.fields import rows_first
@@ -25,8 +24,6 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
 
 
 def open_object(data: Any, rows: int | str | None) -> Opened:
-    if isinstance(data, np.ndarray):
-        return open_array_like(data, rows)
     if isinstance(data, Matrix):
         source = DaskSource(data.to_dask(), data.view) if data.transforms else data.source
         names = (partial(getattr, data, which) for which in ("row_names", "feature_names"))

@@ -13,7 +13,7 @@ class Opened(NamedTuple):
     source: Source
     row_names: Names = None
     feature_names: Names = None
-    # As in `Field`.
+    # Gives a DataArray with the coordinates, if the data has labelled dimensions.
     labelled: Callable[[], Any] | None = None
 
     def transposed(self) -> "Opened":

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import zarr
+from zarr.abc.store import Store
 
 from dml.engine.budget import Budget
 from dml.io.fields import stored_variable
@@ -30,11 +30,8 @@ from dml.storage.zarr.sparse import SparseSource
 
 
 def is_zarr(source: Any) -> bool:
-    if isinstance(source, np.ndarray):
-        return False
-    if isinstance(source, str | os.PathLike) or is_instance(source, "upath", "UPath"):
-        return True
-    return is_instance(source, "zarr", "Array", "Group") or is_instance(source, "zarr.abc.store", "Store")
+    kinds = str, os.PathLike, zarr.Array, zarr.Group, Store
+    return isinstance(source, kinds) or is_instance(source, "upath", "UPath")
 
 
 def open_zarr(
@@ -45,7 +42,7 @@ def open_zarr(
     absent_chunks: str,
     storage_options: Mapping[str, Any] | None,
 ) -> Opened:
-    node = source if is_instance(source, "zarr", "Array", "Group") else None
+    node = source if isinstance(source, zarr.Array | zarr.Group) else None
     place, found = find_matrix(locate(source, storage_options), member, node)
     if is_coded_column(found):
         opened = open_array_like(read_column(place, found), rows)

@@ -115,9 +115,9 @@ class NamedArray:
         if self._labels is None:
             chunks = self._chunks or natural_chunks(self._matrix)
             writer = create_array(place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions)
-            waits = not draft.folder.root.is_local
+            is_remote = not draft.folder.root.is_local
             rows, columns = map(regular_edges, self._matrix.shape, chunks)
-            for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", waits)
+            for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", is_remote)
         else:
             put_array(place, _stored_labels(np.asarray(self._labels)).reshape(self.shape), dimensions)
         for dimension, names in self._names.items():

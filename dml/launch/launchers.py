@@ -16,7 +16,7 @@ from dask.system import CPU_COUNT
 from distributed.deploy.utils import nprocesses_nthreads
 
 from dml.engine.budget import allowed_here
-from dml.launch.site import HTTP_ADDRESS, Site
+from dml.launch.cluster_folder import HTTP_ADDRESS, ClusterFolder
 
 _STOP_SECONDS = 15
 NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
@@ -40,10 +40,10 @@ class Launcher(ABC):
         """Fill in the defaults, and refuse what cannot work before anything starts."""
 
     @abstractmethod
-    def start(self, scheduler: str, site: Site) -> None: ...
+    def start(self, scheduler: str, home: ClusterFolder) -> None: ...
 
     @abstractmethod
-    def keep_up(self, client: Any) -> bool:
+    def maintain(self, client: Any) -> bool:
         """Replace the workers that can be replaced, and say whether any is running or yet to start."""
 
     @abstractmethod
@@ -55,29 +55,29 @@ class Processes(Launcher):
 
     def __post_init__(self) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._prefixes = self._plan()
+        self._prefixes = self._command_prefixes()
         self._spill = self.options.pop("local_directory", None)
         if self.options:
             raise ValueError(f"This kind of cluster has no option {', '.join(map(repr, self.options))}.")
 
     @abstractmethod
-    def _plan(self) -> list[list[str]]:
-        """Fill in the default sizes, and give what precedes the worker's command in each child."""
+    def _command_prefixes(self) -> list[list[str]]:
+        """Fill in the default sizes. For each child, give the command that runs the worker, such as srun."""
 
-    def start(self, scheduler: str, site: Site) -> None:
-        worker = ["env", *site.environment, sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
+    def start(self, scheduler: str, home: ClusterFolder) -> None:
+        worker = ["env", *home.environment, sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
         worker += ["--nthreads", str(self.cores), "--memory-limit", str(self.memory), *NO_DASHBOARD]
         optional = {"host": self.host, "interface": self.interface, "local-directory": self._spill}
         worker += ["--death-timeout=60", *(f"--{name}={value}" for name, value in optional.items() if value)]
-        with site.log.open("ab") as log:
+        with home.log.open("ab") as log:
             for prefix in self._prefixes:
-                # In its own session a worker misses Ctrl-C, and stops only after the client has tidied up.
+                # In its own session a worker gets no Ctrl-C, so it lives until the client has cleaned up.
                 child = subprocess.Popen(
                     prefix + worker, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
                 self._processes.append(child)
 
-    def keep_up(self, client: Any) -> bool:
+    def maintain(self, client: Any) -> bool:
         return any(process.poll() is None for process in self._processes)
 
     def stop(self) -> None:
@@ -92,7 +92,7 @@ class Processes(Launcher):
 
 
 class Local(Processes):
-    def _plan(self) -> list[list[str]]:
+    def _command_prefixes(self) -> list[list[str]]:
         if self.workers is None:
             self.workers = max(CPU_COUNT // self.cores, 1) if self.cores else nprocesses_nthreads()[0]
         self.cores = self.cores or max(CPU_COUNT // self.workers, 1)
@@ -104,7 +104,7 @@ class Local(Processes):
 class Mpi(Processes):
     program = "mpiexec"
 
-    def _plan(self) -> list[list[str]]:
+    def _command_prefixes(self) -> list[list[str]]:
         command = shlex.split(str(self.options.pop("launcher", ""))) or [self.program]
         require_program(command[0])
         if any(os.environ.get(name, "0") != "0" for name in _RANKS):
@@ -118,10 +118,10 @@ class Mpi(Processes):
 class Srun(Mpi):
     program = "srun"
 
-    def _plan(self) -> list[list[str]]:
+    def _command_prefixes(self) -> list[list[str]]:
         if "SLURM_JOB_ID" not in os.environ:
             raise ValueError("An 'srun' cluster runs inside a Slurm job. Use 'slurm' to submit jobs.")
-        (command,) = super()._plan()
+        (command,) = super()._command_prefixes()
         # The loss of one worker must not end the others, whatever the site's defaults.
         command += [f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0"]
         # A shell from `srun --pty` holds the job's resources, and the workers would wait for it to end.

@@ -13,16 +13,19 @@ from typing import Any, NamedTuple
 
 import dask
 
+from dml.launch.cluster_folder import ClusterFolder
 from dml.launch.launchers import NO_DASHBOARD, Launcher, require_program
-from dml.launch.site import Site
 from dml.storage.fs.extras import require
 
-_LISTS = "worker_extra_args", "job_extra_directives", "job_directives_skip", "job_script_prologue"
+# Options of dask-jobqueue that are lists, but may be given as one string.
+_LIST_OPTIONS = "worker_extra_args", "job_extra_directives", "job_directives_skip", "job_script_prologue"
 # The share of its time after which a job's successor is submitted, and after which it hands over regardless.
 _RENEW_AT, _RETIRE_AT = 2 / 3, 0.95
+# Slurm's states of a job that has ended through no fault of its own, and so gets a successor.
 _REPLACED = "TIMEOUT", "PREEMPTED", "NODE_FAIL", "COMPLETED"
 _ENDED = (*_REPLACED, "CANCELLED", "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE")
-_FRUITLESS_ROUNDS = 2
+# Renewing stops once every worker has been replaced this often without any progress.
+_ROUNDS_WITHOUT_PROGRESS = 2
 _ANSWER_SECONDS = 120
 
 
@@ -51,45 +54,45 @@ class SlurmJobs(Launcher):
             )
         # For each job whose worker has joined, its successor once there is one, or "" if it is to have none.
         self._successors: dict[str, str | None] = {}
-        # The work that was awaited at the last renewal, and the fewest tasks that it has had left.
+        # To detect progress: the futures awaited at the last renewal, and the fewest unfinished tasks since.
         self._work: set[Any] = set()
-        self._fewest_left = self._fruitless = 0
+        self._fewest_left = self._stalls = 0
 
-    def start(self, scheduler: str, site: Site) -> None:
-        self._script = self._write_script(scheduler, site)
+    def start(self, scheduler: str, home: ClusterFolder) -> None:
+        self._script = self._write_script(scheduler, home)
         # Stopping by name also catches a job whose submission was interrupted.
-        self._name = site.folder.name
+        self._name = home.path.name
         if folder := self._setting("log_directory"):
             os.makedirs(folder := os.path.expanduser(folder), exist_ok=True)
-        log = f"{_literal(folder)}/dml-%j.log" if folder else _literal(str(site.log))
+        log = f"{_escaped_for_slurm(folder)}/dml-%j.log" if folder else _escaped_for_slurm(str(home.log))
         self._arguments = ["--nodes=1", f"--job-name={self._name}", "--open-mode=append"]
         self._arguments += [f"--output={log}", f"--error={log}"]
         for _ in range(self.workers or 1):
             self._submit()
 
-    def keep_up(self, client: Any) -> bool:
+    def maintain(self, client: Any) -> bool:
         if (jobs := self._jobs()) is None:
             return True
         present = {str(name).removeprefix("dml-") for name in list(client.cluster.scheduler.aliases)}
         # A job whose worker never joined would fail again, so it gets no successor.
         self._successors = dict.fromkeys(present & jobs.keys()) | self._successors
-        goes_on = any(job.state not in _ENDED for job in jobs.values())
+        any_alive = any(job.state not in _ENDED for job in jobs.values())
         for number, successor in list(self._successors.items()):
             job = jobs.get(number, _Job("COMPLETED"))
             if job.state in _ENDED and job.state not in _REPLACED:
                 self._successors[number] = successor or ""
             is_due = job.used > _RENEW_AT or job.state in _REPLACED
             if successor is None and is_due and self._renew(number, client):
-                goes_on = True
+                any_alive = True
             elif number in present and (successor in present or (job.used > _RETIRE_AT and len(present) > 1)):
                 # This moves its results to the other workers, and then ends its job.
                 with suppress(OSError):
                     client.retire_workers(names=[f"dml-{number}"], close_workers=True)
                 present.remove(number)
-        return goes_on
+        return any_alive
 
     def stop(self) -> None:
-        if self._name and (done := self._run("scancel", *self._ours())).returncode:
+        if self._name and (done := self._run("scancel", *self._job_filter())).returncode:
             warnings.warn(f"Jobs named {self._name} may remain. {done.stderr.strip()}", stacklevel=1)
 
     def _renew(self, number: str, client: Any) -> bool:
@@ -97,26 +100,26 @@ class SlurmJobs(Launcher):
         tasks, work = list(client.cluster.scheduler.tasks.values()), set(client.futures)
         left = sum(task.state not in ("memory", "released", "erred") for task in tasks)
         is_stuck = work == self._work and 0 < self._fewest_left <= left
-        fruitless = self._fruitless + 1 if is_stuck else 0
-        if fruitless > _FRUITLESS_ROUNDS * (self.workers or 1):
+        stalls = self._stalls + 1 if is_stuck else 0
+        if stalls > _ROUNDS_WITHOUT_PROGRESS * (self.workers or 1):
             return False
         try:
             self._successors[number] = self._submit()
         except OSError:
             # The user's queue may be full until this job has ended.
             return False
-        self._work, self._fruitless = work, fruitless
+        self._work, self._stalls = work, stalls
         self._fewest_left = self._fewest_left if is_stuck else left
         return True
 
-    def _write_script(self, scheduler: str, site: Site) -> str:
+    def _write_script(self, scheduler: str, home: ClusterFolder) -> str:
         python = self._setting("python") or shlex.quote(sys.executable)
-        ours: dict[str, Any] = {name: self._lines(name) for name in _LISTS}
+        ours: dict[str, Any] = {name: self._lines(name) for name in _LIST_OPTIONS}
         ours |= {"name": "dml-$SLURM_JOB_ID", "cores": self.cores, "memory": self.memory, "processes": 1}
-        ours["python"] = f"env {shlex.join(site.environment)} {python}"
+        ours["python"] = f"env {shlex.join(home.environment)} {python}"
         ours["worker_extra_args"] += NO_DASHBOARD
         ours["job_directives_skip"] += ["#SBATCH -e ", "#SBATCH -o "]
-        ours["log_directory"] = site.folder
+        ours["log_directory"] = home.path
         for name, value in (
             ("interface", self.interface),
             ("local_directory", self._setting("local_directory")),
@@ -136,9 +139,9 @@ class SlurmJobs(Launcher):
         return number[0]
 
     def _jobs(self) -> dict[str, _Job] | None:
-        """By number, with those that ended lately. None if Slurm does not answer."""
+        """By number, including those that ended recently. None if Slurm does not answer."""
         layout = "--noheader", "--all", "--states=all", "--format=%i %T %S %e"
-        if (listed := self._run("squeue", *layout, *self._ours())).returncode:
+        if (listed := self._run("squeue", *layout, *self._job_filter())).returncode:
             return None
         jobs = {}
         for number, state, start, end in map(str.split, listed.stdout.splitlines()):
@@ -147,7 +150,7 @@ class SlurmJobs(Launcher):
             jobs[number] = _Job(state, used)
         return jobs
 
-    def _ours(self) -> list[str]:
+    def _job_filter(self) -> list[str]:
         return [f"--name={self._name}", f"--user={os.getuid()}"]
 
     def _run(self, *command: str, script: str = "") -> subprocess.CompletedProcess[str]:
@@ -185,7 +188,7 @@ def _job_class() -> Any:
     return slurm.SLURMJob
 
 
-def _literal(path: str) -> str:
+def _escaped_for_slurm(path: str) -> str:
     """Slurm reads the name of a log as a pattern."""
     return path.replace("%", "%%")
 

@@ -14,12 +14,12 @@ from distributed import Client, Future, Scheduler, Security, SpecCluster
 from fsspec.core import split_protocol, strip_protocol
 
 from dml.engine.cluster.worker_checks import WorkerError
+from dml.launch.cluster_folder import HTTP_ADDRESS, ClusterFolder, private_folder
 from dml.launch.launchers import Launcher, Local, Mpi, Srun
-from dml.launch.site import HTTP_ADDRESS, Site, private_site
 from dml.launch.slurm_jobs import SlurmJobs
 
 _LAUNCHERS: dict[str, type[Launcher]] = {"local": Local, "slurm": SlurmJobs, "srun": Srun, "mpi": Mpi}
-# How long the first worker waits for the others.
+# After the first worker has joined, work starts without those that take longer than this.
 _STRAGGLER_SECONDS = 10
 _TICK_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 30
 
@@ -66,16 +66,16 @@ def start_cluster(
             raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
     launcher = _LAUNCHERS[kind](workers, cores, size, interface, options)
     with ExitStack() as stack:
-        site = stack.enter_context(private_site(None if kind == "local" else _shared_folder()))
+        home = stack.enter_context(private_folder(None if kind == "local" else _shared_folder()))
         if kind != "local" and not dask.config.get("dml.scratch", None):
             # The temporary folder is seldom shared between nodes.
-            stack.enter_context(dask.config.set({"dml.scratch": str(site.folder)}))
-        cluster = stack.enter_context(_scheduler(site, launcher.host, launcher.interface))
+            stack.enter_context(dask.config.set({"dml.scratch": str(home.path)}))
+        cluster = stack.enter_context(_scheduler(home, launcher.host, launcher.interface))
         stack.callback(launcher.stop)
-        launcher.start(cluster.scheduler_address, site)
+        launcher.start(cluster.scheduler_address, home)
         client = stack.enter_context(Client(cluster))
-        ended = stack.enter_context(_watching(launcher, client, site))
-        # Jobs may queue for hours, so bad input is given the chance to fail first.
+        ended = stack.enter_context(_watching(launcher, client, home))
+        # Slurm's jobs may queue for hours. Not waiting here lets bad input fail at once.
         if kind != "slurm":
             _await_workers(cluster.scheduler, launcher.workers or 1, ended)
         yield client
@@ -90,8 +90,8 @@ def _shared_folder() -> str:
     return folder
 
 
-def _scheduler(site: Site, host: str | None, interface: str | None) -> SpecCluster:
-    with dask.config.set(site.settings):
+def _scheduler(home: ClusterFolder, host: str | None, interface: str | None) -> SpecCluster:
+    with dask.config.set(home.settings):
         security = Security()
         options = {"protocol": "tls", "security": security, "host": host, "interface": interface, "port": 0}
         options |= {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
@@ -112,8 +112,8 @@ def _await_workers(scheduler: Scheduler, count: int, ended: threading.Event) -> 
 
 
 @contextmanager
-def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[threading.Event]:
-    """Keep the workers up. Once none can come, fail whatever waits, where Dask would wait for ever."""
+def _watching(launcher: Launcher, client: Client, home: ClusterFolder) -> Iterator[threading.Event]:
+    """Replace workers that end. Once no more can start, cancel all futures: Dask would wait for ever."""
     ended, done, reason = threading.Event(), threading.Event(), "dml-workers-ended"
 
     def watch() -> None:
@@ -122,9 +122,9 @@ def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[thread
             if (workers := set(client.cluster.scheduler.workers)) != seen:
                 pause, due, seen = _TICK_SECONDS, min(due, time.monotonic() + 1), workers
             if not ended.is_set() and time.monotonic() >= due:
-                if not launcher.keep_up(client) and not workers:
+                if not launcher.maintain(client) and not workers:
                     ended.set()
-                # Slurm's controller is shared by everyone.
+                # Ask less and less often, since all of a site's users share Slurm's controller.
                 pause = min(1.2 * pause, _LONGEST_POLL_SECONDS)
                 due = time.monotonic() + pause
             if ended.is_set():
@@ -139,7 +139,7 @@ def _watching(launcher: Launcher, client: Client, site: Site) -> Iterator[thread
             isinstance(error, WorkerError) or getattr(error, "reason", "") == reason
         ):
             raise
-        raise WorkerError(f"All workers have ended. {site.last_words()}") from None
+        raise WorkerError(f"All workers have ended. {home.log_summary()}") from None
     finally:
         done.set()
         watcher.join()

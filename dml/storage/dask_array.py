@@ -13,6 +13,7 @@ import dask
 import dask.array
 import numpy as np
 import scipy.sparse
+import zarr
 from dask.base import get_scheduler
 from dask.core import flatten
 from dask.task_spec import Task, TaskRef
@@ -21,6 +22,7 @@ from dml.numerics.arrays import Values, exact_dtype
 from dml.storage.checks import real_dtype
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import as_scipy, canonical, dense_tile, frame_dtype, frame_values, is_sparse
+from dml.storage.zarr.location import location_of
 
 # Nothing tells how full sparse blocks are before they are computed, so plans rest on this guess.
 _GUESSED_DENSITY = 0.1
@@ -66,7 +68,7 @@ class DaskSource(Source):
         self._trailing = tuple(axis[0] for axis in lengths[2:])
         rows = np.array(lengths[0], np.int64)
         columns = np.array(lengths[1] if len(lengths) > 1 else [1], np.int64) * math.prod(self._trailing)
-        # Empty blocks are no tiles.
+        # Tiles are never empty, so empty blocks are skipped.
         self._blocks = np.flatnonzero(rows), np.flatnonzero(columns)
         self.edges = np.append(0, rows[rows > 0].cumsum()), np.append(0, columns[columns > 0].cumsum())
         if is_sparse(meta):
@@ -94,7 +96,7 @@ class DaskSource(Source):
         with open(os.devnull, "wb") as sink:
             finder = _StoreFinder(sink)
             for task in self.graph().values():
-                # Threads run tasks that cannot be pickled. Those are searched as far as they go.
+                # Without a cluster, tasks need not be picklable. Such a task is searched up to the failure.
                 with suppress(Exception):
                     finder.dump(task)
         return finder.found
@@ -160,19 +162,14 @@ class _StoreFinder(cloudpickle.Pickler):
     _NOT_SEARCHED = (np.ndarray, bytes, type(threading.Lock()), type(threading.RLock()))
 
     def __init__(self, sink: Any) -> None:
-        import zarr
-
-        from dml.storage.zarr.location import location_of
-
         super().__init__(sink)
         self.found: set[str] = set()
-        self._nodes, self._location_of = (zarr.Array, zarr.Group), location_of
 
     def persistent_id(self, item: Any) -> int | None:
         if isinstance(item, Source):
             self.found |= item.locations()
-        elif isinstance(item, self._nodes):
-            self.found |= self._location_of(item)
+        elif isinstance(item, zarr.Array | zarr.Group):
+            self.found |= location_of(item)
         elif not isinstance(item, self._NOT_SEARCHED):
             return None
         return 0

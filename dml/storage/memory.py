@@ -13,7 +13,7 @@ from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import as_scipy, canonical, dense_tile, is_sparse, part_of
 
 TILE_BYTES = 16 * 2**20
-_WORTH_A_THREAD = 6 * 2**20
+_LEAST_TILE_BYTES = 6 * 2**20
 
 
 class MemorySource(Source):
@@ -37,8 +37,8 @@ class MemorySource(Source):
                 values = np.asarray(values)
             if values.ndim != 2 and _flattens_in_place(values, shape):
                 values = values.reshape(shape)
-            # A smaller array is still cut in two, for a second thread.
-            tile_bytes = min(TILE_BYTES, max(values.nbytes * 9 // 16, _WORTH_A_THREAD))
+            # An array of less than two full tiles is cut about in half, so that a second thread has work.
+            tile_bytes = min(TILE_BYTES, max(values.nbytes * 9 // 16, _LEAST_TILE_BYTES))
             step = max(tile_bytes // max(shape[1 - self._axis] * self.dtype.itemsize, 1), 1)
             cuts = np.array([*range(0, shape[self._axis], step), shape[self._axis]])
         else:
@@ -110,8 +110,6 @@ def _sparse_cuts(matrix: Values) -> Array:
     """Edges along the compressed axis, with about TILE_BYTES between them."""
     length = len(matrix.indptr) - 1
     entry_bytes = matrix.data.itemsize + matrix.indices.itemsize
-    if matrix.nnz * entry_bytes + 8 * length <= TILE_BYTES:
-        return np.array([0, length])
     bytes_before = matrix.indptr.astype(np.int64) * entry_bytes + 8 * np.arange(length + 1)
     cuts = np.searchsorted(bytes_before, np.arange(0, bytes_before[-1], TILE_BYTES))
     return np.unique(np.append(cuts, length))

@@ -13,6 +13,12 @@ from dml.numerics.arrays import Array
 Names: TypeAlias = Sequence[str] | Array | Callable[[], Array] | None
 
 
+def abridged(items: Sequence[Any] | Array, most: int, show: Callable[[Any], str] = str) -> str:
+    """The first items and how many more there are, for a message."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(show, items[:most])) + more
+
+
 def as_names(labels: Any) -> Array:
     """Labels of any type as an object array of str."""
     if getattr(getattr(labels, "dtype", None), "kind", "O") in "iuUT":

@@ -13,7 +13,7 @@ _LEAST_BYTES = 4_000
 class _Request:
     start: Callable[[], Future[Any]]
     size: int
-    takers: int
+    uses_left: int
     answer: Future[Any] | None = None
 
 
@@ -25,8 +25,8 @@ class ReadAhead:
 
     def __init__(self, room: int = 16_000_000) -> None:
         self.room = room
-        # What a reader had to learn before it could ask, such as the index of a shard.
-        self.learnt: dict[Hashable, Any] = {}
+        # Fetched to find the chunks to expect, and kept so that reading those needs no second request.
+        self.shard_indexes: dict[Hashable, Any] = {}
         self._requests: dict[Hashable, _Request] = {}
         self._waiting: dict[_Request, None] = {}
         self._held = 0
@@ -35,7 +35,7 @@ class ReadAhead:
         return name in self._requests
 
     def expect(self, names: Sequence[Hashable], start: Callable[[], Future[Any]], size: int) -> None:
-        """Queue a request whose answer, of up to `size` bytes, is taken once under each new name."""
+        """Queue a request of up to `size` bytes. Its answer is held until each of `names` has been taken."""
         request = _Request(start, max(size, _LEAST_BYTES), len(names))
         self._requests |= dict.fromkeys(names, request)
         self._waiting[request] = None
@@ -44,8 +44,8 @@ class ReadAhead:
     def take(self, name: Hashable) -> Any:
         request = self._requests.pop(name)
         answer = (request.answer or self._start(request)).result()
-        request.takers -= 1
-        if not request.takers:
+        request.uses_left -= 1
+        if not request.uses_left:
             self._held -= request.size
             self._fill()
         return answer

@@ -17,7 +17,7 @@ Tile: TypeAlias = tuple[int, int]
 
 @dataclass
 class Reading:
-    """What a task lends to a source, and what the source counts for the report."""
+    """One task's buffers and requests, which a source uses, and the counts that it adds to for the report."""
 
     workspace: Workspace = field(default_factory=Workspace)
     # The results of the tasks that `Source.upstream` names.

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
+from dml.storage.names import abridged
 
 _NUMBERS_AS_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _PIECE_ENTRIES = 2**18
@@ -51,7 +52,7 @@ def canonical(matrix: Any) -> Values:
 
 
 def _indices_increase(matrix: Values) -> bool:
-    """SciPy's `has_canonical_format`, without its branch for each line, which costs as much as a product."""
+    """As SciPy's `has_canonical_format`, which on short rows takes nearly as long as a product."""
     indices, starts = matrix.indices, matrix.indptr
     for first in range(1, matrix.nnz, _PIECE_ENTRIES):
         last = min(first + _PIECE_ENTRIES, matrix.nnz)
@@ -141,8 +142,7 @@ def _check_columns(frame: Any) -> None:
         if kind not in "biuf" and not (kind == "O" and infer_dtype(column) in _NUMBERS_AS_OBJECTS):
             refused.append(f"{name!r} ({column.dtype})")
     if refused:
-        more = f" and {len(refused) - 10:,} more" if len(refused) > 10 else ""
         raise ValueError(
-            f"These columns do not hold numbers: {', '.join(refused[:10])}{more}. "
+            f"These columns do not hold numbers: {abridged(refused, 10)}. "
             "Drop them, encode them, or make them the index."
         )

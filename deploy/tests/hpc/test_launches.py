@@ -169,7 +169,7 @@ def test_jobs_that_end_before_the_work_gets_further_are_not_replaced_for_ever(sl
         with dml.start_cluster("slurm", cores=1, memory="1GB", **options) as client:
             client.submit(time.sleep, 8).result(120)
 
-    monkeypatch.setattr("dml.launch.slurm_jobs._FRUITLESS_ROUNDS", 0)
+    monkeypatch.setattr("dml.launch.slurm_jobs._ROUNDS_WITHOUT_PROGRESS", 0)
     with pytest.raises(OSError, match="All workers have ended"):
         outlive_each_job()
     assert len(os.listdir("logs")) == 2

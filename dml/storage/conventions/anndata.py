@@ -11,7 +11,7 @@ import zarr
 from dml.numerics.arrays import Array
 from dml.storage.names import as_names
 from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import Node, ZarrPath
+from dml.storage.zarr.location import Node, ZarrPath, metadata_file
 
 # The tables that name the rows and the columns of each kind of member.
 _TABLES = {
@@ -119,6 +119,6 @@ def _read(place: ZarrPath, array: Any) -> Array:
     with place.explaining("the values"):
         values = np.asarray(array[...])
     # A store that is gone reads as its fill value.
-    if not bytes_at(place).exist(["zarr.json" if array.metadata.zarr_format == 3 else ".zarray"]):
+    if not bytes_at(place).exist([metadata_file(array)]):
         raise FileNotFoundError(f"The Zarr array at {place} is gone.")
     return values.astype(object) if values.dtype.kind == "T" else values

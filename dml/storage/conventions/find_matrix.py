@@ -8,12 +8,11 @@ import zarr
 from dml.storage.conventions.anndata import anndata_member, is_anndata, is_coded_column
 from dml.storage.conventions.vcf import GENOTYPES
 from dml.storage.conventions.xarray import dimension_names
+from dml.storage.names import abridged
 from dml.storage.zarr.array import written_by_dml
 from dml.storage.zarr.location import Node, ZarrPath
 from dml.storage.zarr.loop import start
 from dml.storage.zarr.sparse import is_sparse_group
-
-_LISTED = 20
 
 
 def find_matrix(place: ZarrPath, member: str | None, node: "Node | None" = None) -> "tuple[ZarrPath, Node]":
@@ -35,7 +34,7 @@ def find_matrix(place: ZarrPath, member: str | None, node: "Node | None" = None)
     assert node is not None
     if not _holds_members(node):
         return place, node
-    # Refuses a newer format, whose members may mean something else.
+    # `written_by_dml` also refuses a newer format, whose members may mean something else.
     if written_by_dml(place, node) and (own := place.child("X").node()) is not None:
         return place.child("X"), own
     if written_by_dml(place, node) and place.child("structure").node() is not None:
@@ -76,8 +75,7 @@ def _no_member(place: ZarrPath, member: str) -> Exception:
 
 def _listing(candidates: "dict[str, Node | None]") -> str:
     shown = [f"{name} {getattr(node, 'shape', '')}".strip() for name, node in candidates.items()]
-    more = f" and {len(shown) - _LISTED:,} more" if len(shown) > _LISTED else ""
-    return ", ".join(shown[:_LISTED]) + more or "no numeric array"
+    return abridged(shown, 20) or "no numeric array"
 
 
 def _holds_members(node: "Node | None") -> bool:

@@ -24,7 +24,7 @@ def is_genotypes(place: ZarrPath, node: Node | None) -> bool:
 
 
 class _Dosages(Wrapper):
-    """Of a source with one row for each variant and `ploidy` columns for each sample."""
+    """Counts of alternate alleles. `inner` has a row for each variant and `ploidy` columns a sample."""
 
     def __init__(self, inner: Source, ploidy: int) -> None:
         self._ploidy = ploidy

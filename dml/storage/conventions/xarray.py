@@ -1,8 +1,8 @@
 """Labels as xarray lays them out: beside a Zarr array, in vectors named after its dimensions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from dml.numerics.arrays import Array
 from dml.storage.encoding import cf_encoding
 from dml.storage.names import as_names
 from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.location import ZarrPath, metadata_file
 
 
 def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
@@ -64,7 +64,7 @@ def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int, comple
         )
     with place.explaining("the names"):
         values = np.asarray(labels[:])
-    keys = ["zarr.json" if labels.metadata.zarr_format == 3 else ".zarray"]
+    keys = [metadata_file(labels)]
     if complete:
         count = -(-length // (labels.shards or labels.chunks)[0])
         keys += [labels.metadata.encode_chunk_key((index,)) for index in range(count)]
@@ -78,13 +78,10 @@ def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int, comple
     units = str(labels.attrs.get("units"))
     if " since " not in units:
         return as_names(values)
-    if find_spec("xarray") is None:
-        return as_names(values) + f" {units}"
-    import xarray
+    # Without xarray, or in a calendar that NumPy's dates cannot express, times stay numbers with their unit.
+    with suppress(ImportError, ValueError):
+        import xarray
 
-    attributes = {"units": units, "calendar": labels.attrs.get("calendar", "standard")}
-    try:
+        attributes = {"units": units, "calendar": labels.attrs.get("calendar", "standard")}
         return as_names(xarray.decode_cf(xarray.Dataset({"times": ("row", values, attributes)})).times.values)
-    except ValueError:
-        # A calendar that NumPy's dates cannot express.
-        return as_names(values) + f" {units}"
+    return as_names(values) + f" {units}"

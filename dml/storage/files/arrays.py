@@ -17,6 +17,7 @@ from dml.storage.fs.extras import require
 from dml.storage.names import as_names
 
 _TILE_BYTES = 16 << 20
+_CF_ATTRIBUTES = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
 
 
 class StoredArray(NamedTuple):
@@ -74,15 +75,19 @@ def open_array(file: DataFile, member: str | None, limit: int) -> StoredArray:
     with open_hdf5(file) as opened:
         dataset = _find_dataset(opened, member, file)
         values = _lazy(file, dataset.name, dataset, dataset.chunks or [1] * dataset.ndim, limit)
-        attributes = {name: _plain(dataset.attrs[name]) for name in _CF if name in dataset.attrs}
+        attributes = {
+            name: as_python(np.squeeze(dataset.attrs[name]))
+            for name in _CF_ATTRIBUTES
+            if name in dataset.attrs
+        }
         return StoredArray(values, list(map(_axis, dataset.dims)), attributes)
 
 
-_CF = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
-
-
-def _plain(value: Any) -> Any:
-    value = np.squeeze(value).tolist()
+def as_python(value: Any) -> Any:
+    """An HDF5 attribute as a value that JSON can hold."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return list(map(as_python, value))
     return value.decode() if isinstance(value, bytes) else value
 
 

@@ -38,7 +38,7 @@ def to_numbers(cells: Any, decimal: str) -> Array:
     for prepare in (*cheaper, partial(_tidied, decimal=decimal)):
         try:
             plain = cells if prepare is None else prepare(cells)
-            # A cast goes on to the end after a failure, slowly, so a few cells go first.
+            # A cast that fails still works through every cell, slowly, so try a few cells first.
             pc.cast(plain[:1000], pa.float64())
             return pc.cast(plain, pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
@@ -59,7 +59,7 @@ def _without_missing(cells: Any) -> Any:
 def _tidied(cells: Any, decimal: str) -> Any:
     cells = pc.replace_substring(_without_missing(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
     if decimal != ".":
-        # A point may then separate thousands, so it must fail.
+        # A point may then separate thousands, so make a cell that has one fail to parse.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), decimal, ".")
     for digit, words in _FLAGS.items():
         if (flagged := is_in(cells, words)).any():
@@ -93,7 +93,7 @@ def to_target(cells: Any, decimal: str, where: str) -> Array:
 
 
 def _labels(cells: Any, where: str) -> Array:
-    """An accent counts the same however it is encoded. Labels that look like slips are pointed out."""
+    """Labels are equal however their accents are encoded. Labels that look like typos get a warning."""
     distinct = pc.unique(cells)
     labels = np.array([normalize("NFC", label) for label in distinct.to_pylist()], object)
     seen: dict[str, str] = {}

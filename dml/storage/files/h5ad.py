@@ -11,13 +11,13 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import Values
-from dml.storage.files.arrays import open_hdf5
+from dml.storage.files.arrays import as_python, open_hdf5
 from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names
-from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_group, write_sparse
+from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, encoded, write_sparse
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
-from dml.storage.output.zarr_writer import TEXT, create_array, is_plain
+from dml.storage.output.zarr_writer import TEXT, create_array, describe_group, is_plain
 
 _RESERVED = "..", "zarr.json"
 _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"
@@ -26,7 +26,7 @@ _TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name
 def is_single_cell(file: DataFile) -> bool:
     """Whether an HDF5 file is AnnData's or a count matrix from 10x Genomics."""
     with open_hdf5(file) as opened:
-        return _is_tenx(opened) or _plain(opened.attrs.get("encoding-type")) == "anndata"
+        return _is_tenx(opened) or as_python(opened.attrs.get("encoding-type")) == "anndata"
 
 
 def _is_tenx(opened: Any) -> bool:
@@ -42,7 +42,7 @@ def write_single_cell(file: DataFile, draft: Draft, limit: int, threads: int) ->
             write_sparse(
                 draft, _tenx_panels(matrix, genes), "csr", (cells, genes), matrix["data"].dtype, names
             )
-        elif _plain(opened.attrs.get("encoding-type")) == "anndata":
+        elif as_python(opened.attrs.get("encoding-type")) == "anndata":
             _copy(opened, draft, limit, pool)
         else:
             raise ValueError(
@@ -61,7 +61,7 @@ def _tenx_panels(matrix: Any, genes: int) -> Iterator[Values]:
 
 
 def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
-    attributes = {name: _plain(value) for name, value in node.attrs.items()}
+    attributes = {name: as_python(value) for name, value in node.attrs.items()}
     if not hasattr(node, "dtype"):
         describe_group(draft, attributes)
         for name, member in node.items():
@@ -107,20 +107,12 @@ def _copy_records(node: Any, draft: Draft) -> None:
     if any("/" in field or field in (*_RESERVED, ".", "_index") for field in fields):
         warnings.warn(f"{node.name} is left out: Zarr does not allow the names of its fields.", stacklevel=2)
         return
-    frame = {"encoding-type": "dataframe", "encoding-version": "0.2.0", "_index": "_index"}
-    describe_group(draft, {**frame, "column-order": fields})
+    describe_frame(draft, fields)
     records = node[()]
     for name, values in {"_index": np.arange(len(node)), **{key: records[key] for key in fields}}.items():
         is_text = values.dtype.kind in "OS"
-        encoding = {"encoding-type": "string-array" if is_text else "array", "encoding-version": "0.2.0"}
+        encoding = encoded("string-array" if is_text else "array", "0.2.0")
         dtype = TEXT if is_text else values.dtype.newbyteorder("=")
         writer = create_array(draft / name, values.shape, dtype, values.shape, attributes=encoding)
         if len(values):
             writer.put([slice(0, len(values))], as_names(values) if is_text else values)
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return value.decode() if isinstance(value, bytes) else value

@@ -11,7 +11,7 @@ import scipy.sparse
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.storage.files.data_file import DataFile, find_file
 from dml.storage.files.text_layout import TextLayout, read_line
-from dml.storage.files.text_table import TextTable
+from dml.storage.files.text_table import DelimitedTable
 from dml.storage.output.anndata_writing import write_sparse
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
@@ -86,8 +86,8 @@ class _Runs:
         self.folder, self._room, self.largest = folder, room, 0.0
         self._counts = np.zeros(height, np.int64)
         self._held: list[Array] = []
-        # For each file, some of its rows in order, and where in it they stand.
-        self._marks: list[tuple[Array, Array]] = []
+        # For each file, the row of every 1,024th entry and the positions of those entries.
+        self._indexes: list[tuple[Array, Array]] = []
         folder.create()
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
@@ -107,23 +107,23 @@ class _Runs:
             order = np.argsort(rows, kind="stable")
             entries, rows = entries.take(order), rows[order]
         self._counts += np.bincount(rows, minlength=len(self._counts))
-        with create_file(self.folder, str(len(self._marks))) as file:
+        with create_file(self.folder, str(len(self._indexes))) as file:
             file.write(entries.view(np.uint8).data)
         places = np.append(np.arange(0, len(rows), 1024), len(rows))
-        self._marks.append((rows[places[:-1]].astype(np.int64), places))
+        self._indexes.append((rows[places[:-1]].astype(np.int64), places))
 
     def panels(self, width: int) -> Iterator[Values]:
         """Consecutive rows. Entries for the same cell are summed."""
         ends = self._counts.cumsum()
         cuts = np.searchsorted(ends, np.arange(self._room, ends[-1], self._room), side="right")
         for first, last in pairwise(np.unique([0, *cuts, len(ends)]).tolist()):
-            parts = (self._read(run, first, last) for run in range(len(self._marks)))
+            parts = (self._read(run, first, last) for run in range(len(self._indexes)))
             entries = np.concatenate([np.empty(0, _ENTRY), *parts])
             cells = entries["row"] - first, entries["column"]
             yield scipy.sparse.csr_array((entries["value"], cells), shape=(last - first, width))
 
     def _read(self, run: int, first: int, last: int) -> Array:
-        rows, places = self._marks[run]
+        rows, places = self._indexes[run]
         before, after = np.searchsorted(rows, [first, last])
         start, stop = places[max(before - 1, 0)], places[after]
         with self.folder.open(str(run)) as file:
@@ -164,7 +164,7 @@ def _entries(file: DataFile, header: _Header, limit: int, threads: int) -> Itera
         " ", ".", header.lines + 1, titles, np.empty((0, len(titles))), np.zeros(len(titles), bool)
     )
     count, sides = 0, set()
-    for values, _ in TextTable(file, layout).batches(list(range(len(titles))), [], limit, threads):
+    for values, _ in DelimitedTable(file, layout).batches(list(range(len(titles))), [], limit, threads):
         for axis, length in enumerate(() if header.is_dense else header.shape):
             places = values[:, axis]
             if not (inside := (places >= 1) & (places <= length) & (places == places.round())).all():

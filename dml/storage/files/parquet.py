@@ -78,7 +78,7 @@ class ParquetTable(Table):
     def batches(self, numbers: list[int], others: list[int], limit: int, threads: int) -> Iterator[Batch]:
         kind = pa.from_numpy_dtype(self.dtype(numbers))
         rows = max(min(_BATCH_BYTES, limit // 8) // (8 * len(numbers) + 64 * len(others)), 1)
-        # Each batch costs some time for every column.
+        # Each batch has a fixed cost for every column, so very short batches are slow.
         rows = max(rows, min(self._group_rows, 1024))
         converts = any(self._types[column].id != kind.id for column in numbers)
         wanted = pa.schema([(self.columns[column], kind) for column in numbers]) if converts else None
@@ -95,12 +95,12 @@ class ParquetTable(Table):
         with self._explaining():
             for path in self._parts:
                 for batch in self._open(path).iter_batches(rows, columns=names, use_threads=threads):
-                    # Arrow takes "a" to ask for "a.b" too.
+                    # Asked for the column "a", Arrow also returns "a.b".
                     yield batch if batch.num_columns == len(names) else batch.select(names)
 
 
 def _distinct(types: Iterable[Any]) -> list[Any]:
-    """One of each family. Hashing an Arrow type is slow."""
+    """One type for each type ID. A set would hash every type, which is slow."""
     return list({kind.id: kind for kind in types}.values())
 
 

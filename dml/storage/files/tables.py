@@ -13,6 +13,7 @@ import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.files.data_file import DataFile
+from dml.storage.names import abridged
 
 _IDENTIFIER = re.compile(
     r"|unnamed: 0|index|__index_level_\d+__|row[._ ]?names?|(.*[ _.-])?id"
@@ -20,7 +21,6 @@ _IDENTIFIER = re.compile(
     re.IGNORECASE,
 )
 _QUANTITY = re.compile(r"[(\-\u2212]?[$€£¥]?\s?-?\d[\d.,'\s]*(%|-|\)|[$€£¥]|\s[^\W\d]{1,4})?")
-_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Table(ABC):
     columns: list[str]
     has_header: bool = True
     is_text: Array
-    # Spacers, with neither a name nor values.
+    # Columns with neither a name nor values, which only space out the others.
     empty: frozenset[int] = frozenset()
     # The column that the file itself marks as row names.
     index: int | None = None
-    # Those of an index with several levels.
+    # The columns of a pandas MultiIndex.
     levels: frozenset[int] = frozenset()
     decimal = "."
 
@@ -94,7 +94,7 @@ class Table(ABC):
         return found[0]
 
     def roles(self, options: TableOptions, target: str | None = None) -> Roles:
-        """Text is never dropped unasked: a column of it names the rows, is the target, or is refused."""
+        """A text column names the rows, is the target, or is an error. It is never silently dropped."""
         chosen = None if target is None else self.find(target)
         names = self.find(options.name_column) if isinstance(options.name_column, str) else None
         unused = {chosen, names, *self.empty}.union(*map(self._matching, options.drop))
@@ -154,7 +154,7 @@ class Table(ABC):
         varied = is_varied(cells)
         if not self.is_text[column]:
             return varied and all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
-        # Amounts with units, and a few repeated categories, are features that need attention.
+        # Amounts with units and repeated categories are not names. They are refused later, as features.
         return titled or (varied and not any(map(_QUANTITY.fullmatch, cells)))
 
     def _counts(self, column: int, least: int) -> bool:
@@ -178,16 +178,15 @@ def is_identifier(title: str) -> bool:
 
 
 def listing(names: Sequence[Any] | Array) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(repr(str(name)[:60]) for name in names[:_LISTED]) + more
+    return abridged(names, 8, lambda name: repr(str(name)[:60]))
 
 
 def open_table(file: DataFile, options: TableOptions, named: str | None = None) -> Table:
-    """`named` is a column that the caller will ask for, which shows where the header is."""
+    """`named` is a column that the caller will ask for. A first line that holds it is the header."""
     if file.format == "text":
-        from dml.storage.files.text_table import TextTable
+        from dml.storage.files.text_table import DelimitedTable
 
-        return TextTable.open(file, options, named)
+        return DelimitedTable.open(file, options, named)
     if options != TableOptions(options.name_column, options.drop):
         raise ValueError(f"header, separator, decimal and encoding apply to text files, not to {file}.")
     from dml.storage.files.parquet import ParquetTable

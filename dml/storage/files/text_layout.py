@@ -17,7 +17,7 @@ from dml.storage.files.tables import TableOptions, is_identifier
 
 LONGEST_LINE = 50_000_000
 _SAMPLE_LINES = 400
-_SAMPLE_LETTERS = 200_000
+_SAMPLE_CHARACTERS = 200_000
 _LEAST_LONG_LINES = 4
 _SEPARATORS = "\t;|,"
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
@@ -32,7 +32,7 @@ class Record(NamedTuple):
 class TextLayout:
     separator: str
     decimal: str
-    # Of the first row of data, counted from 1.
+    # The line number of the first row of data, counted from 1.
     first_line: int
     header: list[str] | None
     # The first rows of data, trimmed.
@@ -117,22 +117,22 @@ def find_layout(file: DataFile, options: TableOptions, named: str | None) -> Tex
 
 def _first_lines(file: DataFile, encoding: str | None) -> list[str]:
     lines: list[str] = []
-    letters = quotes = long_lines = 0
+    characters = quotes = long_lines = 0
     with file.text(encoding) as stream:
         while len(lines) < 2 * _SAMPLE_LINES and (line := read_line(stream, file)):
             lines.append(line)
-            letters, quotes = letters + len(line), quotes + line.count('"')
+            characters, quotes = characters + len(line), quotes + line.count('"')
             long_lines += len(line) > 1000
             enough = len(lines) >= _SAMPLE_LINES or (
-                letters > _SAMPLE_LETTERS and long_lines >= _LEAST_LONG_LINES
+                characters > _SAMPLE_CHARACTERS and long_lines >= _LEAST_LONG_LINES
             )
-            if enough and (quotes % 2 == 0 or letters > LONGEST_LINE):
+            if enough and (quotes % 2 == 0 or characters > LONGEST_LINE):
                 break
     return lines
 
 
 def _likeliest_separator(lines: list[str]) -> str:
-    """The one that puts the most text into numbers. Spaces count only where nothing else splits the lines."""
+    """The one that makes most of the text numbers. Spaces count only where nothing else splits the lines."""
     filled = [line.strip("\n") for line in lines if line.strip() and line[0] != "#"]
     tried = [line[:2000] for line in filled[:1] + filled[1:][-40:]]
 
@@ -161,7 +161,7 @@ def _from_the_header(
     plain = [row for row in rows if not row.cells[0].startswith("#")] or rows
     if not plain:
         raise ValueError(f"{file} is empty.")
-    # Titles come first, so the later rows know best.
+    # Titles at the top may have any width, so only the second half of the rows is counted.
     width = Counter(len(row.cells) for row in reversed(plain[len(plain) // 2 :])).most_common(1)[0][0]
     usual = max(sum(map(bool, row.cells)) for row in plain if len(row.cells) == width)
     start = 0
@@ -241,7 +241,7 @@ def _is_header(top: list[str], sample: Array, is_text: Array, where: str) -> boo
 
 
 def _like_titles(top: Array, below: Array) -> bool:
-    """Years, wavelengths and positions rise along the line, or are whole where the data is not."""
+    """Whether numbers look like years or wavelengths: in order, or whole where the data is not."""
     values = to_numbers(pa.array([cell.replace(",", ".") for cell in top], pa.large_string()), ".")
     if len(values) < 2 or np.array_equal(top, below[0]):
         return False
@@ -268,7 +268,8 @@ def _decimal(given: str | None, separator: str, sample: Array, file: DataFile) -
     votes = {mark: (matches(cells, rf"\S?\d*[{mark}]\d+(e.*)?") & ~grouped[mark]).sum() for mark in ".,"}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    # Semicolons come from places where a point separates thousands. So does a column of 2.500 and 75.
+    # A point may separate thousands in a file with semicolons, which is usual in such countries, or in a
+    # column that has both 2.500 and 75.
     bare, padded = (matches(cells, form).reshape(sample.shape) for form in (r"-?\d{1,3}", r".*\..*0"))
     suspect = (separator == ";") | (padded & bare.any(axis=0)).ravel()
     if (doubtful := grouped[","] | (grouped["."] & suspect)).any():

@@ -23,16 +23,16 @@ from dml.storage.fs.extras import require
 
 arrow_csv = require("pyarrow.csv", "Reading a table")
 
-_BLOCK_LETTERS = 4_000_000
-# The memory that parsing takes for each letter, when cells are single digits.
-_BYTES_A_LETTER = 16
-# Arrow's reader pays for each column of each block. Beyond this, splitting lines is quicker.
+_BLOCK_CHARACTERS = 4_000_000
+# The memory that parsing takes for each character, when cells are single digits.
+_BYTES_PER_CHARACTER = 16
+# Arrow's reader has a fixed cost for each column of a block. With more columns, splitting lines is quicker.
 _MOST_ARROW_COLUMNS = 2_000
 _MOST_LINES_IN_A_CELL = 100
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 
-class TextTable(Table):
+class DelimitedTable(Table):
     def __init__(self, file: DataFile, layout: TextLayout, encoding: str | None = None) -> None:
         self.file, self.layout, self._encoding = file, layout, encoding
         self.is_text, self.empty, self.decimal = layout.is_text, layout.empty, layout.decimal
@@ -44,7 +44,7 @@ class TextTable(Table):
             self.index = first
 
     @classmethod
-    def open(cls, file: DataFile, options: TableOptions, named: str | None) -> "TextTable":
+    def open(cls, file: DataFile, options: TableOptions, named: str | None) -> "DelimitedTable":
         return cls(file, find_layout(file, options, named), options.encoding)
 
     def sample(self, column: int) -> list[str]:
@@ -52,27 +52,27 @@ class TextTable(Table):
 
     def batches(self, numbers: list[int], others: list[int], limit: int, threads: int) -> Iterator[Batch]:
         parser = _Parser(self, numbers, others)
-        threads = max(min(threads, limit // (_BYTES_A_LETTER * _BLOCK_LETTERS)), 1)
-        letters = min(_BLOCK_LETTERS, max(limit // (_BYTES_A_LETTER * (threads + 1)), 1000))
+        threads = max(min(threads, limit // (_BYTES_PER_CHARACTER * _BLOCK_CHARACTERS)), 1)
+        characters = min(_BLOCK_CHARACTERS, max(limit // (_BYTES_PER_CHARACTER * (threads + 1)), 1000))
         pending: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(threads, "dml") as pool:
-            for block in self._blocks(letters):
+            for block in self._blocks(characters):
                 pending.append(pool.submit(parser.parse, *block))
                 if len(pending) > threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
 
-    def _blocks(self, letters: int) -> Iterator[tuple[bytes, int, int]]:
+    def _blocks(self, characters: int) -> Iterator[tuple[bytes, int, int]]:
         """Whole rows as UTF-8, the number of their first line, and how many lines there are."""
         line = self.layout.first_line
         with self.file.text(self._encoding) as stream:
             for _ in range(line - 1):
                 read_line(stream, self.file)
-            while text := stream.read(letters):
+            while text := stream.read(characters):
                 parts = [text, read_line(stream, self.file)]
                 quotes = sum(part.count('"') for part in parts if '"' in part)
-                while quotes % 2 and len(parts) < _MOST_LINES_IN_A_CELL and len(parts[-1]) < letters:
+                while quotes % 2 and len(parts) < _MOST_LINES_IN_A_CELL and len(parts[-1]) < characters:
                     parts.append(read_line(stream, self.file))
                     quotes += parts[-1].count('"')
                 block = b"".join(map(str.encode, parts))
@@ -83,7 +83,7 @@ class TextTable(Table):
 
 @dataclass(frozen=True)
 class _Parser:
-    table: TextTable
+    table: DelimitedTable
     numbers: list[int]
     others: list[int]
 
@@ -113,7 +113,7 @@ class _Parser:
 
     @cached_property
     def _has_names(self) -> bool:
-        """Whether the first of `others` names rows. Among classes, "total" may well be one."""
+        """Whether the first of `others` names rows. Only then is "total" suspect: it is a valid class."""
         return bool(self.others) and is_varied(self.table.sample(self.others[0]))
 
     def _is_comment(self, cells: list[str]) -> bool:
@@ -156,7 +156,7 @@ class _Parser:
         )
 
     def _is_plain(self, batch: Batch) -> bool:
-        """Whether nothing is left to the reading by rows: stray quotes, comments, totals and empty rows."""
+        """Whether it is free of stray quotes, comments, totals and empty rows, which need `_by_rows`."""
         odd = f'^["#]|^(?i:{_TOTAL.pattern})$'
         if any(pc.any(pc.match_substring_regex(text, odd)).as_py() for text in batch.others):
             return False
@@ -216,7 +216,7 @@ class _Parser:
         return np.array(self.numbers, np.intp)
 
     def _take(self, cells: Any, columns: Any) -> Any:
-        """Row by row."""
+        """The cells of these columns, in row order like `cells`."""
         if len(columns) == self._width:
             return cells
         starts = np.arange(0, len(cells), self._width)

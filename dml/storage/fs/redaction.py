@@ -8,7 +8,7 @@ from urllib.parse import unquote
 # A password may hold "/" and "@". Digits after the colon are a port.
 _USER = re.compile(r"://((?:[^/\s:]*:(?!:|\d*(?:/|\s|$))[^\s?]*|[^/\s?]*))@")
 _QUERY = re.compile(r"(://[^\s?]*)\?([^\s'\"]*)")
-# They explain an error, and open nothing.
+# The values of these options help to explain an error, and are not credentials.
 _PLAIN_OPTIONS = ("endpoint_url", "region_name", "target_protocol", "fo")
 _KINDS = FileNotFoundError, PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError
 

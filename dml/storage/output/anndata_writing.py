@@ -8,17 +8,18 @@ import numpy as np
 from dml.numerics.arrays import Array, Values
 from dml.storage.output.appending import Appender
 from dml.storage.output.drafts import Draft
-from dml.storage.output.zarr_writer import TEXT
+from dml.storage.output.zarr_writer import TEXT, describe_group
 
 CHUNK_ENTRIES = 1 << 19
 
 
 def encoded(kind: str, version: str, **more: Any) -> dict[str, Any]:
+    """The attributes by which AnnData knows the kind of an element."""
     return {"encoding-type": kind, "encoding-version": version, **more}
 
 
-def describe_group(draft: Draft, attributes: dict[str, Any]) -> None:
-    draft.describe("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes})
+def describe_frame(draft: Draft, columns: list[str]) -> None:
+    describe_group(draft, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": columns})
 
 
 def write_sparse(
@@ -48,5 +49,5 @@ def write_sparse(
             stop = min(start + CHUNK_ENTRIES, length)
             index.append(np.arange(start, stop).astype(TEXT) if labels is None else labels[start:stop])
         index.close(attributes=encoded("string-array", "0.2.0"))
-        describe_group(draft / table, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": []})
+        describe_frame(draft / table, [])
     describe_group(draft, encoded("anndata", "0.1.0"))

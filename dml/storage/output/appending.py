@@ -9,17 +9,15 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.output.drafts import Draft
-from dml.storage.output.zarr_writer import TEXT, ChunkWriter, create_array
+from dml.storage.output.zarr_writer import TEXT, ChunkWriter, create_array, values_per_chunk
 
-CHUNK_BYTES = 8 << 20
-_TEXT_BYTES = 64
-# A table is cut across its rows only where a chunk would otherwise hold fewer than this.
+# Chunks hold whole rows, unless they would then hold fewer rows than this.
 _LEAST_ROWS = 256
 
 
 def chunk_shape(width: int, dtype: np.dtype, limit: int, widest: int | None = None) -> tuple[int, int]:
-    """Chunks of a few megabytes, of which a row takes at most `limit` bytes if one row of values does."""
-    cells = max(min(CHUNK_BYTES, limit) // dtype.itemsize, 1)
+    """Chunks of a few megabytes. A row of chunks fits in `limit` bytes, unless one row of values does not."""
+    cells = max(min(values_per_chunk(dtype), limit // dtype.itemsize), 1)
     widest = min(widest or width, width)
     rows = max(
         min(max(cells // width, _LEAST_ROWS, cells // widest // 4), limit // (widest * dtype.itemsize)), 1
@@ -45,7 +43,7 @@ class Appender:
         transposed: bool = False,
     ) -> None:
         self._draft, self._dtype, self._pool = draft, dtype, pool
-        self._chunks = tuple(chunks or [CHUNK_BYTES // (_TEXT_BYTES if dtype == TEXT else dtype.itemsize)])
+        self._chunks = tuple(chunks or [values_per_chunk(dtype)])
         self._first_column, self._order = first_column, -1 if transposed else 1
         self._band: Array | None = None
         self._held = self.length = 0

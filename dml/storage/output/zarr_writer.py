@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
@@ -18,6 +17,7 @@ from dml.numerics.arrays import Array
 from dml.storage.fs.paths import FsPath
 from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.output.drafts import Draft
+from dml.storage.zarr.codecs import checksum
 
 FORMAT = 1
 DIMENSIONS = ("row", "feature")
@@ -26,7 +26,12 @@ TEXT = np.dtypes.StringDType()
 # Level 1 saves 8% on measured floats and takes ten times as long. Counts and zeros shrink at either.
 _LEVEL = -1
 _CHUNK_BYTES = 8 << 20
+# A guess at the size of one name.
 _TEXT_BYTES = 64
+
+
+def values_per_chunk(dtype: np.dtype) -> int:
+    return _CHUNK_BYTES // (_TEXT_BYTES if dtype == TEXT else dtype.itemsize)
 
 
 def is_plain(dtype: np.dtype) -> bool:
@@ -53,7 +58,7 @@ class ChunkWriter:
             chunk = np.full(self.chunks, "", dtype) if is_text else np.zeros(self.chunks, dtype)
             chunk[tuple(map(slice, values.shape))] = values
         packed = Zstd(_LEVEL).encode(VLenUTF8().encode(chunk.ravel()) if is_text else chunk)
-        self.folder.put(self.prefix + _chunk_key(region, self.chunks), packed, _checksum(packed))
+        self.folder.put(self.prefix + _chunk_key(region, self.chunks), packed, checksum(packed))
 
 
 def create_array(
@@ -92,7 +97,7 @@ def create_array(
 
 def put_array(draft: Draft, values: Array, dimensions: Sequence[str] | None = None) -> tuple[int, ...]:
     """Write an array that is in memory, and return the chunk shape chosen for it."""
-    room = _CHUNK_BYTES // (_TEXT_BYTES if values.dtype == TEXT else values.itemsize)
+    room = values_per_chunk(values.dtype)
     chunks: list[int] = []
     for length in reversed(values.shape):
         chunks.insert(0, max(1, min(length, room // math.prod(chunks))))
@@ -109,15 +114,12 @@ def create_group(draft: Draft, attributes: Mapping[str, Any]) -> None:
         for key, document in draft.documents.items()
         if key.startswith(draft.prefix)
     }
-    draft.describe(
-        "zarr.json",
-        {
-            "zarr_format": 3,
-            "node_type": "group",
-            "attributes": {"dml": dict(attributes)},
-            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": members},
-        },
-    )
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
+    describe_group(draft, {"dml": dict(attributes)}, consolidated_metadata=consolidated)
+
+
+def describe_group(draft: Draft, attributes: dict[str, Any], **more: Any) -> None:
+    draft.describe("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes, **more})
 
 
 def read_array(folder: FsPath, shape: Sequence[int], dtype: np.dtype, chunks: Sequence[int]) -> Array:
@@ -130,7 +132,7 @@ def read_array(folder: FsPath, shape: Sequence[int], dtype: np.dtype, chunks: Se
         except FileNotFoundError:
             raise OSError(f"The chunk {file} is missing. Restore it from a copy.") from None
         packed = stored[:-4]
-        if not packed or _checksum(packed) != stored[-4:]:
+        if not packed or checksum(packed) != stored[-4:]:
             raise OSError(f"The chunk {file} is damaged: its checksum is wrong. Restore it from a copy.")
         chunk = np.frombuffer(Zstd().decode(packed), dtype.newbyteorder("<")).reshape(chunks)
         values[region] = chunk[tuple(map(slice, values[region].shape))]
@@ -148,7 +150,3 @@ def _regions(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[tuple[slic
 
 def _chunk_key(region: Sequence[slice], chunks: Sequence[int]) -> str:
     return "/".join(["c", *(str(span.start // step) for span, step in zip(region, chunks, strict=True))])
-
-
-def _checksum(data: bytes) -> bytes:
-    return google_crc32c.value(data).to_bytes(4, "little")

@@ -18,7 +18,7 @@ _for_workers = ContextVar("for_workers", default=False)
 
 
 def pickled_for_workers(value: Any) -> bytes:
-    """They see the files, and are done with them before this process is; so the arrays stay there."""
+    """Pickle without the values of kept arrays: workers see their files, and finish before those go."""
     context = copy_context()
     context.run(_for_workers.set, True)
     return context.run(cloudpickle.dumps, value)
@@ -50,7 +50,7 @@ class KeptArray:
         self._read = read
 
     def __getstate__(self) -> dict[str, Any]:
-        # Workers are sent the way to the file.
+        # Leave out the cached stand-in, whose pickle would hold the values.
         return {name: value for name, value in vars(self).items() if name != "by_value"}
 
     @staticmethod
@@ -59,7 +59,7 @@ class KeptArray:
 
     @cached_property
     def by_value(self) -> Any:
-        """A stand-in that is pickled with the values, and not with the way to their file."""
+        """A stand-in that is pickled with the values, and not with a function that reads their file."""
         return self if self.values is not None else _ByValue(replace(self, read=self._read))
 
     def load(self) -> Array:

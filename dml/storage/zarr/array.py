@@ -40,8 +40,8 @@ class ZarrSource(Source):
         self._steps = steps
         self._grid = [-(-length // max(step, 1)) for length, step in zip(lengths, steps, strict=True)]
         # Columns can be cut along each dimension up to the first whose chunks span several positions.
-        thick = (i for i, sides in enumerate(zip(lengths, steps, strict=True)) if min(sides) > 1)
-        self._cut = next(thick, len(lengths) - 1) + 1
+        wide = (i for i, sides in enumerate(zip(lengths, steps, strict=True)) if min(sides) > 1)
+        self._cut = next(wide, len(lengths) - 1) + 1
         self._uncut_shape = tuple(lengths[self._cut :])
         widths = np.array([math.prod(self._uncut_shape)])
         for length, step in zip(lengths[: self._cut], steps, strict=False):
@@ -133,7 +133,7 @@ def written_by_dml(place: ZarrPath, node: Node) -> bool:
 
 
 def _absence_is_suspect(array: "zarr.Array[Any]", encoding: Encoding) -> bool:
-    """Writers skip chunks of nothing but fill. Counts and labels have those; measurements do not."""
+    """Writers skip chunks that hold only fill. That is likely for counts and labels, not measurements."""
     fill = np.array([array.fill_value or 0], array.dtype)
     if np.isnan(fill[0]) or encoding.is_missing(fill)[0]:
         return False

@@ -50,11 +50,11 @@ class StoreBytes:
     ) -> Iterator[Array | None]:
         """Yield each span's bytes, valid until the next, or None if its object is absent.
 
-        A span may come short. Span i may be put in `into[i]`.
+        A cut-off object gives fewer bytes than asked for. Span i may be read straight into `into[i]`.
         """
         self.expect(spans, reading.ahead)
         for span in spans:
-            # Two chunks of a shard may be the same bytes.
+            # Two chunks of a shard may share their bytes. Such a span was taken already, so ask again.
             self.expect([span], reading.ahead)
             yield reading.ahead.take((self, span))[span]
 
@@ -91,7 +91,7 @@ class FileBytes(StoreBytes):
         self._prefix = os.path.join(folder, "")
 
     def expect(self, spans: Sequence[Span], ahead: ReadAhead) -> None:
-        """A disk needs no notice."""
+        """Local files are not read ahead."""
 
     def read(
         self, spans: Sequence[Span], reading: Reading, into: Sequence[Array] = ()
@@ -135,7 +135,7 @@ def bytes_at(place: ZarrPath, chunk_bytes: int = 1) -> StoreBytes:
 
 
 def _joined(spans: Sequence[Span]) -> list[tuple[Span, list[Span]]]:
-    """Requests in which neighbours within a shard are one, each with its spans, in the order of need."""
+    """Join adjacent spans of a shard. Gives each request with its spans, in the order they are needed."""
     requests: list[tuple[Span, list[Span]]] = []
     for span in sorted(spans, key=lambda span: span[:2]):
         last, parts = requests[-1] if requests else (Span(""), [])

@@ -13,7 +13,7 @@ from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
 from dml.storage.zarr.bytes import FileBytes, Span, bytes_at
 from dml.storage.zarr.codecs import Decoder, decoder_for
-from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.location import ZarrPath, metadata_file
 
 Position: TypeAlias = tuple[int, ...]
 
@@ -29,7 +29,7 @@ class Chunks:
         self.place, self._array_shape = place, array.shape
         self._strict = strict
         self._fill = np.array(array.fill_value or 0, dtype)
-        self._metadata_key = "zarr.json" if metadata["zarr_format"] == 3 else ".zarray"
+        self._metadata_key = metadata_file(array)
         self._index: _ShardIndex | None = None
         if metadata["zarr_format"] == 2:
             shape = metadata["chunks"]
@@ -62,7 +62,8 @@ class Chunks:
         decoder, workspace = self.decoder, reading.workspace
         spans = self._spans(positions, reading)
         present = [i for i, span in enumerate(spans) if span]
-        # A sliver at the array's edge decodes to a whole chunk, so edge chunks take turns in one slot.
+        # A chunk at the array's edge decodes to full size however little of it is inside the array. To
+        # save memory, such chunks share one slot, and the part inside is copied out.
         edges = {i for i in present if any(map(operator.eq, positions[i], self._overhanging))}
         last_edge = max(edges, default=None)
         count = len(present) - len(edges) + bool(edges)
@@ -104,9 +105,9 @@ class Chunks:
             return [Span(self._key_format % position) for position in positions]
         shards, within = np.divmod(np.array(positions).reshape(len(positions), len(index.grid)), index.grid)
         keys = [self._key_format % tuple(shard) for shard in shards.tolist()]
-        tables = reading.ahead.learnt.setdefault(self, {}) if self.place.is_remote else {}
+        tables = reading.ahead.shard_indexes.setdefault(self, {}) if self.place.is_remote else {}
         wanted = [index.span(key) for key in dict.fromkeys(keys) if key not in tables]
-        # Indexes do not queue behind the chunks that are expected.
+        # With a `Reading` of their own, the indexes do not wait behind the chunks that are being read ahead.
         for span, data in zip(wanted, self._bytes.read(wanted, Reading(reading.workspace)), strict=True):
             out = np.empty(index.decoder.nbytes, np.uint8)
             tables[span.key] = None if data is None else self._decode(index.decoder, span, data, out)

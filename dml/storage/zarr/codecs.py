@@ -40,7 +40,10 @@ class Decoder:
         return self._read(data, self._metadata).astype(self.dtype, copy=False)
 
     def has_gaps(self, data: Array, values: Array) -> bool:
-        """Whether `values`, a chunk's leading corner, holds fill from absent chunks of a shard inside it."""
+        """Whether `values`, from the start of a shard that was decoded whole, cover an absent inner chunk.
+
+        Zarr does not say, but such values change when the shard is decoded with another fill value.
+        """
         other_fill = np.array(not self._metadata["fill_value"]).astype(self.dtype).item()
         refilled = self._read(data, {**self._metadata, "fill_value": other_fill})
         return not np.array_equal(values, refilled[tuple(map(slice, values.shape))], equal_nan=True)
@@ -75,8 +78,8 @@ class DirectDecoder(Decoder):
         if not len(data):
             raise ValueError("it is empty")
         if self._checksummed:
-            data, checksum = data[:-4], data[-4:]
-            if google_crc32c.value(data).to_bytes(4, "little") != checksum.tobytes():
+            data, stored = data[:-4], data[-4:]
+            if checksum(data) != stored.tobytes():
                 raise ValueError("its checksum does not match")
         # numcodecs does not say how much it put in `out`, so only a stream that declares its size goes there.
         if self._declared_size and self._declared_size(data) == self.nbytes:
@@ -92,6 +95,11 @@ class DirectDecoder(Decoder):
         if self._swapped:
             values.byteswap(inplace=True)
         return values if self._axes is None else values.transpose(self._axes)
+
+
+def checksum(data: Any) -> bytes:
+    """What the crc32c codec appends to `data`."""
+    return google_crc32c.value(data).to_bytes(4, "little")
 
 
 def decoder_for(metadata: Mapping[str, Any], shape: Sequence[int], dtype: np.dtype) -> Decoder:

@@ -39,7 +39,7 @@ def note_origin(url: str, original: Fingerprint, options: Any) -> None:
 
 
 def fingerprint(place: ZarrPath) -> tuple[Fingerprint, Any]:
-    """From one listing of `place`, or that of its original with what else decides the copy."""
+    """From one listing of `place`. For a converted file: that of the file, with its reading options."""
     address, store = str(place), innermost(place.store)
     for url, (name, options, stamp) in _origins.items():
         if address.startswith(url):
@@ -66,7 +66,7 @@ def mapped_file(values: Array) -> Any:
     if not isinstance(whole, np.memmap) or whole.mode != "r" or not os.path.exists(whole.filename or ""):
         return None
     path, start = str(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data
-    # The name may have passed to a new file, while the map still shows the old one.
+    # The file may have been replaced while the map still shows the old one, so compare samples of both.
     shown = whole.reshape(-1, order="A").view(np.uint8)
     with open(path, "rb") as file:
         for at in range(0, len(shown), max(len(shown) // _SAMPLES, _SAMPLE_BYTES)):
@@ -78,11 +78,14 @@ def mapped_file(values: Array) -> Any:
 
 
 def local_stamp(path: str, wait: bool) -> str:
-    """Of a file, or of all files in a folder. After the `wait`, no write can get the time of the last."""
+    """Of a file, or of all files in a folder.
+
+    With `wait`, sleep until the file system's clock has ticked, so that any later write changes the stamp.
+    """
     total, newest = hashlib.sha256(), 0
     for file in _files(path) if os.path.isdir(path) else [path]:
         status = os.stat(file)
-        # Copying and unpacking can set the first time back, but not the second.
+        # Copying and unpacking can set mtime back, but not ctime.
         total.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
         newest = max(newest, status.st_ctime_ns)
     tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK

@@ -122,6 +122,10 @@ def locate(source: Any, storage_options: Mapping[str, Any] | None = None) -> Zar
     return _local(Path(text).expanduser().resolve())
 
 
+def metadata_file(array: "zarr.Array[Any]") -> str:
+    return "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
+
+
 def location_of(node: Node) -> set[str]:
     """The absolute path or URL of an array or group, if it has one."""
     return ZarrPath(node.store, node.path).locations()

@@ -56,7 +56,7 @@ class _Vector:
 
 
 class SparseSource(Source):
-    """Reads `indptr` at once. A tile is whole rows of CSR, or whole columns of CSC: together, lines."""
+    """Reads `indptr` at once. A tile is whole lines, which are the rows of CSR or the columns of CSC."""
 
     def __init__(self, place: ZarrPath, group: zarr.Group, absent_chunks: str = "auto") -> None:
         self._place, self._kind = place, _KINDS[str(group.attrs["encoding-type"])]
@@ -79,7 +79,7 @@ class SparseSource(Source):
         whole = np.array([0, shape[1 - axis]])
         self.edges = (whole, cuts) if axis else (cuts, whole)
         self._first_entries = starts[cuts]
-        # Workers get these, so they are as narrow as can be.
+        # These are sent to workers, so they take the smallest type that holds them.
         self._lengths = np.diff(starts).astype(np.min_scalar_type(np.diff(starts).max(initial=0)))
         self.density = self._planned_density()
         vectors = self._data, self._indices

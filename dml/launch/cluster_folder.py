@@ -12,24 +12,24 @@ import dask
 import yaml
 from distributed import Security
 
-# Dask cannot do without its HTTP servers, which ask for no certificate. They get no pages.
+# Dask always starts HTTP servers, which ask for no certificate. So they listen only here and get no routes.
 HTTP_ADDRESS = "127.0.0.1:0"
 _LOG_LINES = 6
 
 
 @dataclass(frozen=True)
-class Site:
+class ClusterFolder:
     """Holds the key, the workers' settings and their log. Only its owner may enter."""
 
-    folder: Path
+    path: Path
 
     @property
     def log(self) -> Path:
-        return self.folder / "workers.log"
+        return self.path / "workers.log"
 
     @property
     def settings(self) -> dict[str, Any]:
-        key, certificate = str(self.folder / "key.pem"), str(self.folder / "certificate.pem")
+        key, certificate = str(self.path / "key.pem"), str(self.path / "certificate.pem")
         roles = ("client", "scheduler", "worker")
         return {
             "distributed.comm.require-encryption": True,
@@ -39,7 +39,7 @@ class Site:
             "distributed.scheduler.http.routes": [],
             "distributed.worker.http.routes": [],
             # Dask imports from its working folder, and anyone may have made the default one in /tmp.
-            "temporary-directory": str(self.folder),
+            "temporary-directory": str(self.path),
             # Parallel file systems may have no locks, and nothing here outlives the cluster.
             "distributed.worker.use-file-locking": False,
             # These wake up to 100 times a second, for a dashboard that is not there.
@@ -54,16 +54,16 @@ class Site:
             "DASK_" + key.upper().replace(".", "__").replace("-", "_"): value
             for key, value in self.settings.items()
         }
-        variables["DASK_CONFIG"] = self.folder / "dask.yaml"
+        variables["DASK_CONFIG"] = self.path / "dask.yaml"
         # Each of a worker's threads runs a task, so BLAS must add none.
         variables |= {f"{library}_NUM_THREADS": 1 for library in ("OMP", "OPENBLAS", "MKL")}
         return ["-u", "MALLOC_TRIM_THRESHOLD_", *(f"{name}={value}" for name, value in variables.items())]
 
-    def last_words(self) -> str:
+    def log_summary(self) -> str:
         """Why the workers ended, as far as their log tells."""
         lines = list(filter(str.strip, self.log.read_text(errors="replace").splitlines()))
         if not lines:
-            return f"They left no log in {self.folder}. If they cannot see it, set dml.scratch (--scratch)."
+            return f"They left no log in {self.path}. If they cannot see it, set dml.scratch (--scratch)."
         # Slurm says why it ended a job, and the tracebacks of the dying worker then follow.
         by_slurm = [line for line in lines if "*** JOB " in line or "*** STEP " in line]
         notable = [line for line in lines if " - INFO - " not in line and line not in by_slurm]
@@ -71,10 +71,10 @@ class Site:
 
 
 @contextmanager
-def private_site(parent: str | None) -> Iterator[Site]:
+def private_folder(parent: str | None) -> Iterator[ClusterFolder]:
     """A new folder with a new key, in `parent` or the temporary folder, removed afterwards."""
     try:
-        site = Site(Path(tempfile.mkdtemp(prefix="dml-cluster-", dir=parent)).absolute())
+        home = ClusterFolder(Path(tempfile.mkdtemp(prefix="dml-cluster-", dir=parent)).absolute())
     except OSError as error:
         raise OSError(f"Cannot make the cluster's folder ({error}). Set dml.scratch (--scratch).") from None
     try:
@@ -86,10 +86,10 @@ def private_site(parent: str | None) -> Iterator[Site]:
             ("key.pem", security.tls_worker_key),
             ("certificate.pem", security.tls_ca_file),
             ("dask.yaml", yaml.safe_dump({"distributed": inherited})),
-            (site.log.name, ""),
+            (home.log.name, ""),
         ):
-            (site.folder / name).touch(0o600)
-            (site.folder / name).write_text(text)
-        yield site
+            (home.path / name).touch(0o600)
+            (home.path / name).write_text(text)
+        yield home
     finally:
-        shutil.rmtree(site.folder, ignore_errors=True)
+        shutil.rmtree(home.path, ignore_errors=True)
