@@ -31,7 +31,7 @@ class StoredArray(NamedTuple):
 def open_hdf5(file: DataFile | str) -> Iterator[Any]:
     h5py = require("h5py", "Reading HDF5")
     try:
-        opened = h5py.DataFile(file if isinstance(file, str) else file.local_path(), "r")
+        opened = h5py.File(file if isinstance(file, str) else file.local_path(), "r")
     except OSError as error:
         raise OSError(f"Cannot read {file} as HDF5: {error}") from None
     with opened:
