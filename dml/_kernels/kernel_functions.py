@@ -8,10 +8,14 @@ import scipy.sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from dml._kernels.elementwise import decay_in_place
+from dml._kernels.polynomial import SplitPolynomial
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
 from dml.numerics.distances import as_operand, inner_products, squared_distances
 
+# Among fewer rows, a float64 kernel costs too little to be worth avoiding.
 _WORTH_FLOAT32_ROWS = 500
+# Polynomials of these degrees are evaluated by repeated multiplication.
+_SMALL_DEGREES = range(2, 9)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,15 @@ class KernelFunction:
     def worth_float32(self, rows: Values) -> bool:
         """Whether to try float32 for the kernel among `rows`. Its values are then at most one."""
         return self.metric == "rbf" and rows.dtype == FLOAT32 and rows.shape[0] > _WORTH_FLOAT32_ROWS
+
+    def split(self, landmarks: Values) -> SplitPolynomial | None:
+        """A more accurate form of a polynomial kernel against dense landmarks, where they need it."""
+        options = dict(self.options)
+        if self.metric != "poly" or not self.definite or options["degree"] not in _SMALL_DEGREES:
+            return None
+        if not isinstance(landmarks, np.ndarray):
+            return None
+        return SplitPolynomial.of(landmarks, options["gamma"], options["coef0"], int(options["degree"]))
 
     def __call__(self, rows: Values, landmarks: Values, dtype: np.dtype = FLOAT64) -> Array:
         """A new (len(rows), len(landmarks)) array, from finite rows. `dtype` applies to the RBF kernel."""
@@ -60,7 +73,7 @@ class KernelFunction:
         if self.metric == "precomputed":
             # The rows have been cut down to the landmarks' columns.
             return as_operand(rows, sparse=False)
-        if self.metric == "poly" and options["degree"] in range(2, 9):
+        if self.metric == "poly" and options["degree"] in _SMALL_DEGREES:
             # Many times quicker than a general power.
             base = inner_products(rows, options["gamma"] * landmarks)
             base += options["coef0"]

@@ -2,19 +2,24 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from dml._kernels.kernel_functions import KernelFunction
+from dml._kernels.polynomial import SplitPolynomial
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.signature import signature
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, result_dtype
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, all_finite, result_dtype
 from dml.storage.block import Block
 
 # Kernel values are made and used in pieces. Each piece also sweeps the landmarks, so it has many rows.
 _PIECE_CELLS, _PIECE_ROWS = 2**20, (256, 4096)
-# Float32 is tried on this many landmarks, for at least this many kernel values, and may be this far off.
-_TRIED_ROWS, _WORTH_FLOAT32, _FLOAT32_ERROR = 32, 1e6, 2e-5
+# With fewer kernel values than this, float32 saves less time than trying it takes.
+_WORTH_FLOAT32 = 1e6
+# It is tried on about this many landmarks. Its error there may be this share of the results' deviation.
+_TRIED_ROWS, _FLOAT32_ERROR = 32, 2e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +41,19 @@ class KernelMap(Transform):
     def suited_to(self, form: Form) -> "KernelMap":
         """With the input's type of result, and in float32 throughout if that changes the result little."""
         careful = replace(self, dtype=result_dtype(form.dtype))
-        if careful.dtype != FLOAT32 or form.shape[0] * self.landmarks.shape[0] < _WORTH_FLOAT32:
+        large = form.shape[0] * self.landmarks.shape[0] >= _WORTH_FLOAT32
+        # Only the RBF kernel has a float32 form.
+        if careful.dtype != FLOAT32 or not large or self.kernel.metric != "rbf":
             return careful
-        quick, rows = replace(careful, working=FLOAT32), self.landmarks[:_TRIED_ROWS]
+        quick, rows = replace(careful, working=FLOAT32), self._trial_rows()
         with np.errstate(over="ignore", invalid="ignore"):
             expected = self._of(rows)
             error = np.linalg.norm(quick._of(rows) - expected)
-        return (
-            quick if error <= _FLOAT32_ERROR * np.linalg.norm(expected - expected.mean(axis=0)) else careful
-        )
+            allowed = _FLOAT32_ERROR * np.linalg.norm(expected - expected.mean(axis=0))
+        accurate = error <= allowed
+        log = log_taken if accurate else log_rejected
+        log("The kernel map", "float32", f"error {error:.2g} on trial rows, against {allowed:.2g} allowed")
+        return quick if accurate else careful
 
     def apply(self, block: Block) -> Block:
         if self.checked:
@@ -59,6 +68,12 @@ class KernelMap(Transform):
         out, right = np.empty((rows.shape[0], self.right.shape[1]), self.dtype), self.right
         for top in range(0, len(out), self._piece_rows):
             piece = slice(top, top + self._piece_rows)
+            if self._split is not None and isinstance(rows, np.ndarray):
+                product = self._split.times(rows[piece], right)
+                # Otherwise a row has no split form, or overflows, which the plain kernel will report.
+                if all_finite(product):
+                    np.add(product, self.offset, out=out[piece])
+                    continue
             values = self.kernel(rows[piece], self.landmarks, self.working)
             right = right.astype(values.dtype, copy=False)
             if values.dtype == out.dtype and not np.any(self.offset):
@@ -66,6 +81,19 @@ class KernelMap(Transform):
             else:
                 np.add(values @ right, self.offset, out=out[piece])
         return out
+
+    @cached_property
+    def _split(self) -> SplitPolynomial | None:
+        return self.kernel.split(self.landmarks)
+
+    def _trial_rows(self) -> Values:
+        """Landmarks from all over the data, and those with the largest coefficients, which cancel most."""
+        count = self.landmarks.shape[0]
+        chosen = np.linspace(0, count - 1, _TRIED_ROWS).astype(int)
+        if self.right is not None:
+            sizes = np.einsum("ij,ij->i", self.right, self.right)
+            chosen = np.append(chosen, np.argsort(sizes)[-_TRIED_ROWS // 4 :])
+        return self.landmarks[np.unique(chosen)]
 
     @property
     def _piece_rows(self) -> int:

@@ -49,11 +49,15 @@ class LandmarkBasis:
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:
         """Its eigenvalues that are not just rounding, in rising order, and their columns of `whitening`."""
-        values, vectors = np.linalg.eigh(self.matrix())
-        live = _above_rounding(values)
-        if not live.any():
-            return np.ones(1), np.zeros((len(values), 1))
-        return values[live], vectors[:, live] / np.sqrt(np.abs(values[live]))
+        if split := self.kernel.split(self.rows):
+            values, vectors = split.spectrum()
+        else:
+            values, vectors = np.linalg.eigh(self.matrix())
+            live = _above_rounding(values)
+            values, vectors = values[live], vectors[:, live]
+        if not len(values):
+            return np.ones(1), np.zeros((len(vectors), 1))
+        return values, vectors / np.sqrt(np.abs(values))
 
     @property
     def whitening(self) -> Array:

@@ -19,7 +19,7 @@ from dml.model_selection import GridSearchCV, cross_val_predict
 from dml.solvers import sides
 from dml.solvers.precision import Precision
 from tests.support import to_zarr
-from tests.support.kernels import curved, landmark_features
+from tests.support.kernels import cubic_features, curved, landmark_features
 
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
@@ -92,7 +92,9 @@ def test_landmarks_give_the_best_model_in_their_span(kernel, columns, offset, al
     weights = np.arange(2000) % 3
     stored = to_zarr(tmp_path / "x", np.where(weights[:, None] > 0, X, np.nan), (700, 20))
     model = KernelRidge(alpha, kernel=kernel, n_landmarks=60).fit(stored, y, weights)
-    features = landmark_features(X, model.landmark_indices_, kernel)
+    # 60 landmarks span all 20 cubic monomials of 3 columns.
+    spanned = kernel == "poly" and columns == 3
+    features = cubic_features(X) if spanned else landmark_features(X, model.landmark_indices_, kernel)
     expected = Ridge(alpha, fit_intercept=False, solver="svd").fit(features, y, weights).predict(features)
     np.testing.assert_allclose(model.predict(X), expected, atol=5e-4)
     assert (model.report_.solver, model.report_.passes, dml.plan(model, stored, y).passes) == (
@@ -100,6 +102,18 @@ def test_landmarks_give_the_best_model_in_their_span(kernel, columns, offset, al
         2,
         2,
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_polynomial_far_from_the_origin_is_right_in_any_order(seed):
+    X, y = curved(2000, 3, np.float32, 30)
+    random = np.random.default_rng(seed)
+    rows = random.permutation(2000)
+    X, y = X[rows][:, random.permutation(3)], y[rows]
+    features = cubic_features(X)
+    expected = Ridge(fit_intercept=False, solver="svd").fit(features, y).predict(features)
+    model = KernelRidge(kernel="poly", n_landmarks=60, random_state=seed).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), expected, atol=5e-4)
 
 
 def test_the_linear_kernel_is_exact_at_any_size():

@@ -12,6 +12,12 @@ def curved(rows, columns, dtype=float, offset=0.0):
     return (X + offset).astype(dtype), y
 
 
+def cubic_features(X):
+    """Features whose inner products are the default polynomial kernel. No rounded kernel goes into them."""
+    lifted = np.column_stack([X.astype(float) / X.shape[1] ** 0.5, np.ones(len(X))])
+    return np.einsum("ni,nj,nk->nijk", lifted, lifted, lifted).reshape(len(X), -1)
+
+
 def landmark_features(X, indices, metric, **options):
     """Nystrom's features in float64, normalised row by row."""
     X = X.astype(float)
