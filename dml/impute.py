@@ -10,7 +10,7 @@ from sklearn.utils import Bunch, Tags
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag
-from dml.base.steps import Step
+from dml.base.steps import SimpleTransformer
 from dml.engine.budget import Budget
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
@@ -27,7 +27,7 @@ from dml.transforms.missing import FillAndFlag, FillMissing, MarkMissing
 __all__ = ["SimpleImputer"]
 
 
-class SimpleImputer(Step):
+class SimpleImputer(SimpleTransformer):
     """Replace missing numbers with a statistic of their column. Sparse input stays sparse.
 
     "mean" and "constant" take one pass over any chunking, in memory proportional to the number of columns.

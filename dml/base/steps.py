@@ -19,8 +19,8 @@ from dml.numerics.arrays import Array
 from dml.reductions.finite import RequireFinite
 
 
-class Step(Transformer):
-    """By default it keeps the names of the columns, and plans a fit that reads nothing."""
+class SimpleTransformer(Transformer):
+    """A transformer that by default keeps the names of the columns, and reads nothing to fit."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to `X` of shape (n_samples, n_features)."""
@@ -45,13 +45,13 @@ class Step(Transformer):
         return matrix
 
 
-class WeightedStep(Step):
+class WeightedTransformer(SimpleTransformer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to `X` of shape (n_samples, n_features). A weight of 2 counts a row twice."""
         return self._fit(X, y, sample_weight)
 
 
-class StatelessStep(Step):
+class StatelessTransformer(SimpleTransformer):
     """It learns nothing, so `transform` works without `fit`."""
 
     def _open_like_fit(self, X: Any) -> Matrix:

@@ -11,7 +11,7 @@ from dml.storage.block import Block
 
 @dataclass(frozen=True)
 class SammeScores(Transform):
-    """A member adds its share to its class, and takes as much from the others together.
+    """A member adds its share to the class that it predicts, and takes it evenly from the other classes.
 
     Two classes give one column: the second's score less the first's.
     """

@@ -50,8 +50,8 @@ def _branches(kind: type["Branches"], views: Sequence[View], skipped: int) -> "B
     output = Form((0, width), np.result_type(*{form.dtype for form in forms}), density)
     source_width = views[0].forms[skipped].shape[1]
     inner = (form for view in views for form in view.forms[skipped + 1 :])
-    swelling = max((form.shape[1] * form.cell_bytes for form in inner), default=0) / source_width
-    return kind(tuple(chain[skipped:] for chain in fuse(views)), output, swelling)
+    bytes_per_cell = max((form.shape[1] * form.cell_bytes for form in inner), default=0) / source_width
+    return kind(tuple(chain[skipped:] for chain in fuse(views)), output, bytes_per_cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +62,12 @@ class Branches(Transform):
     # Its number of rows is not used.
     output: Form
     # The bytes of the widest step in any chain, for each cell of the input.
-    swelling: float
+    bytes_per_cell: float
 
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        step = max(int(_PIECE_BYTES / max(self.swelling * block.shape[1], 1)), 1)
+        step = max(int(_PIECE_BYTES / max(self.bytes_per_cell * block.shape[1], 1)), 1)
         rows = range(block.rows.start, block.rows.stop)
         pieces = [block.within(rows[top : top + step], None) or block for top in range(0, len(rows), step)]
         grid = [self._outputs(piece) for piece in pieces]

@@ -12,11 +12,11 @@ from dml.storage.block import Block
 
 @dataclass(frozen=True, eq=False)
 class Average(Transform):
-    """The mean over the members, by `weights`; or with `spread`, their standard deviation."""
+    """The mean over the members, by `weights`; or with `std`, their standard deviation."""
 
     weights: Array
     dtype: np.dtype = FLOAT64
-    spread: bool = False
+    std: bool = False
 
     reach = Reach.ROWS
 
@@ -24,7 +24,7 @@ class Average(Transform):
         answers = block.dense(FLOAT64).reshape(block.shape[0], len(self.weights), -1)
         # Dividing last keeps ties between whole votes exact.
         result = np.einsum("imk,m->ik", answers, self.weights) / self.weights.sum()
-        if self.spread:
+        if self.std:
             squares = np.square(answers - result[:, None])
             result = np.sqrt(np.einsum("imk,m->ik", squares, self.weights) / self.weights.sum())
         return block.holding(result.astype(self.dtype, copy=False), column_start=0)

@@ -1,4 +1,16 @@
-"""AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
+"""AdaBoost: SAMME (Zhu et al., 2009) for classes, and AdaBoost.R2 (Drucker, 1997) for values.
+
+Each round fits a member to the row weights `w`, which add up to 1, finds each row's loss `l_i`, and sets
+
+    e = sum_i w_i l_i,    alpha = learning_rate * (log((1 - e) / e) + log(K - 1)),    w_i *= exp(alpha l_i)
+
+For `K` classes, `l_i` is 1 for a wrong label and else 0, and the model is the members' vote weighted by
+`alpha`. For values, `K` is 2, `l_i` is the `loss` of the row's error over the largest error, each member is
+fitted to a Poisson bootstrap drawn by `w`, and the model is the members' median weighted by `alpha`.
+
+dml's trees share one binning, so X is read twice in all. Any other member costs its own fit and one more pass
+in each round. About 64 bytes a row stay in memory.
+"""
 
 import math
 from abc import abstractmethod
@@ -15,6 +27,7 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_at, score_weights
 from dml.base.targets import Labels, read_vector
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample, Weights
@@ -32,8 +45,8 @@ from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, Decisio
 from dml.tree.fitting import plan_trees
 
 
-class _Verdict(NamedTuple):
-    """How one member did: each row's loss from 0 to 1, their weighted mean, and the mean of guessing."""
+class _RoundLoss(NamedTuple):
+    """How one member did: each row's loss from 0 to 1, their weighted mean, and the error of guessing."""
 
     losses: Array
     error: float
@@ -50,7 +63,7 @@ class _AdaBoost(Ensemble):
     def _default_member(self) -> DecisionTree: ...
 
     @abstractmethod
-    def _judge(self, predicted: Array, y: Any, weights: Array) -> _Verdict: ...
+    def _round_loss(self, predicted: Array, y: Any, weights: Array) -> _RoundLoss: ...
 
     def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
         return weights
@@ -69,6 +82,8 @@ class _AdaBoost(Ensemble):
         self.estimator_ = clone(self._templates()[0])
         if isinstance(y, Labels):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
+        route = "one binning for all rounds" if is_tree else "a whole fit in each round"
+        log_taken("AdaBoost", route, f"up to {self.n_estimators:,} of {type(self.estimator_).__name__}")
         with scratch_folder() as folder:
             rounds = (
                 TreeRounds(X, y, sample, meter, self.n_estimators, folder)
@@ -88,11 +103,11 @@ class _AdaBoost(Ensemble):
             np.ones(self.n_estimators),
         )
         for number in range(self.n_estimators):
-            # No row is ever lost to underflow.
+            # A floor on the weights, because a row whose weight underflowed to zero would never come back.
             weights = np.maximum(weights / weights.sum(), np.finfo(float).eps * present)
             member = self._seeded_member(int(generator.integers(2**31)))
             predicted = yield from rounds.fit(member, Weights(self._training_weights(weights, generator)))
-            losses, error, chance = self._judge(predicted, rounds.y, weights)
+            losses, error, chance = self._round_loss(predicted, rounds.y, weights)
             useless = error > 0 and error >= chance
             if useless and number:
                 break
@@ -104,9 +119,9 @@ class _AdaBoost(Ensemble):
             if useless or error <= 0:
                 self.estimator_weights_[number], self.estimator_errors_[number] = 1.0, error
                 break
-            say = self.learning_rate * math.log((1 - error) / error * chance / (1 - chance))
-            self.estimator_weights_[number], self.estimator_errors_[number] = say, error
-            weights = weights * np.exp(say * (losses - losses.max()))
+            alpha = self.learning_rate * math.log((1 - error) / error * chance / (1 - chance))
+            self.estimator_weights_[number], self.estimator_errors_[number] = alpha, error
+            weights = weights * np.exp(alpha * (losses - losses.max()))
         return members
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
@@ -119,15 +134,15 @@ class _AdaBoost(Ensemble):
         )
 
     def _side_by_side(self, X: Matrix, count: int | None) -> tuple[Matrix, Array]:
-        """The predictions of the first `count` members, and their shares of the say."""
+        """The predictions of the first `count` members, and their weights as shares of the total."""
         members = self._members()[:count]
         if isinstance(members[0], DecisionTree):
             view = X.then(TreePredictions(tuple(member.tree_ for member in members), is_classifier(self)))
         else:
             classes = getattr(self, "classes_", None)
             view = side_by_side(X, [answer(member, X, "predict", classes) for member in members])
-        say = self.estimator_weights_[: len(members)]
-        return view, say / say.sum()
+        alpha = self.estimator_weights_[: len(members)]
+        return view, alpha / alpha.sum()
 
     def _stages(self, X: Any, view: Callable[[Matrix, int], Matrix]) -> Iterator[Any]:
         matrix = self._open_like_fit(X)
@@ -145,7 +160,7 @@ class _AdaBoost(Ensemble):
 
     @property
     def feature_importances_(self) -> Array:
-        """The members' importances, weighted by their say, of shape (n_features,)."""
+        """The members' importances, weighted by `estimator_weights_`, of shape (n_features,)."""
         check_is_fitted(self)
         importances = [member.feature_importances_ for member in self.estimators_]
         return np.average(importances, axis=0, weights=self.estimator_weights_[: len(importances)])
@@ -189,10 +204,10 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
     def _default_member(self) -> DecisionTree:
         return DecisionTreeClassifier(max_depth=1)
 
-    def _judge(self, predicted: Array, y: Labels, weights: Array) -> _Verdict:
+    def _round_loss(self, predicted: Array, y: Labels, weights: Array) -> _RoundLoss:
         losses = np.not_equal(predicted, y.codes).astype(float)
         seen = np.count_nonzero(np.bincount(y.codes, weights))
-        return _Verdict(losses, float((weights * losses).sum() / weights.sum()), 1 - 1 / seen)
+        return _RoundLoss(losses, float((weights * losses).sum() / weights.sum()), 1 - 1 / seen)
 
     def _decision(self, X: Matrix, count: int | None = None, factor: float = 1.0) -> Matrix:
         predictions, shares = self._side_by_side(X, count)
@@ -265,12 +280,12 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
             counts = generator.poisson(rates)
         return counts
 
-    def _judge(self, predicted: Array, y: Array, weights: Array) -> _Verdict:
+    def _round_loss(self, predicted: Array, y: Array, weights: Array) -> _RoundLoss:
         losses = np.where(weights > 0, np.abs(predicted - y), 0.0)
         losses /= losses.max() or 1.0
         if self.loss != "linear":
             losses = losses**2 if self.loss == "square" else -np.expm1(-losses)
-        return _Verdict(losses, float((weights * losses).sum()), 0.5)
+        return _RoundLoss(losses, float((weights * losses).sum()), 0.5)
 
     def _prediction(self, X: Matrix, count: int | None = None) -> Matrix:
         predictions, shares = self._side_by_side(X, count)

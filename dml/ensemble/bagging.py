@@ -1,4 +1,14 @@
-"""Bagging of any estimator, on bootstraps of all the rows."""
+"""Bagging (Breiman, 1996) of any estimator, on Poisson bootstraps of all the rows.
+
+The model is `f(x) = (f_1(x) + ... + f_B(x)) / B`, where `B` is `n_estimators` and `f_b` is a member's
+prediction, probabilities or vote. Member `b` is fitted with row `i` counted `n_bi` times, where `n_bi` is
+Poisson with the mean that `max_samples` sets, or 0 or 1 without `bootstrap`. The counts are a function of the
+seed and the row's number, so no bag is stored.
+
+dml's trees share one binning, and read X twice. Its other members are fitted in lockstep and share their
+passes, as many at a time as fit in half of the memory limit. A member from another library is fitted on a
+worker that holds its bag. Out-of-bag scores cost one more pass.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +30,7 @@ from dml.base.targets import Labels
 from dml.base.transformer import numbered_names
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.kept_rows import rows_of
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -49,7 +60,7 @@ class _Bagging(Bagged, Ensemble):
         return [self._default() if self.estimator is None else self.estimator]
 
     def _method(self) -> str:
-        """What members are asked for."""
+        """The method of the members whose results are averaged."""
         return "predict"
 
     def _sizes(self, rows: int, width: int) -> tuple[float, int]:
@@ -79,11 +90,14 @@ class _Bagging(Bagged, Ensemble):
             else None
             for state in states
         ]
+        why = f"{len(members):,} of {type(unwrapped(members[0])).__name__}, each on {count:,} columns"
         if isinstance(members[0], DecisionTree):
+            log_taken("Bagging", "one binning for all members", why)
             trees = [TreeMember(*parts) for parts in zip(members, bags, self._columns, strict=True)]
             solver = (yield from fit_trees(X, y, sample, trees)).solver
         else:
-            # Taking every row once is no sample at all, and lets members share their results.
+            log_taken("Bagging", "members in lockstep", why)
+            # A bag of every row once becomes ALL_ROWS, so that the members' equal requests are answered once.
             samples = [sample * (bag if bag.replace or rate < 1 else ALL_ROWS) for bag in bags]
             fits = (
                 fit_any(member, view, y, own, options["fit_meter"], {})
@@ -141,8 +155,8 @@ class _Bagging(Bagged, Ensemble):
         It has the shape of a regressor's `predict`, or of a classifier's `predict_proba`.
         """
         matrix = self._open_like_fit(X)
-        spread = Average(np.ones(len(self.estimators_)), result_dtype(matrix.dtype), spread=True)
-        values = output(side_by_side(matrix, self._answers(matrix, self._method())).then(spread))
+        std = Average(np.ones(len(self.estimators_)), result_dtype(matrix.dtype), std=True)
+        values = output(side_by_side(matrix, self._answers(matrix, self._method())).then(std))
         return values if is_classifier(self) else values[:, 0]
 
     @property

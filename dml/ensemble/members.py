@@ -1,4 +1,4 @@
-"""What ensembles of any estimators share: members of any library, fitted by solvers and asked as views."""
+"""What ensembles of any estimators share: fitting members of any library, and their predictions as views."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -72,7 +72,7 @@ class Ensemble(Predictor):
 
 
 def in_lockstep(solvers: Iterable[Solver[Any]], X: Matrix) -> Solver[list[Any]]:
-    """Half of the memory is left for reading."""
+    """Run the solvers on shared passes, within half of the memory limit. The rest is left for reading."""
     return within_memory(solvers, Budget.of(X.source).limit // 2)
 
 
@@ -89,7 +89,7 @@ def lockstep_plan(name: str, plans: Sequence[Plan], foreign: Sequence[bool], X: 
 
 
 def answerable(X: Matrix, sample: Sample) -> Matrix:
-    """`X` for members to be asked about all its rows, though those outside `sample` may hold anything."""
+    """`X` with no NaN or infinity outside `sample`, so that members can predict for every row."""
     weights = sample.weights(slice(0, X.shape[0]))
     return X if weights is None or weights.all() else X.then(FillLeftOut(sample))
 

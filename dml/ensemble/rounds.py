@@ -19,10 +19,10 @@ from dml.numerics.arrays import Array
 from dml.storage.scratch.folder import ScratchFolder
 from dml.tree._grow.binning import Binned, binned
 from dml.tree._grow.growth import grow_trees
-from dml.tree._grow.room import make_room
+from dml.tree._grow.memory import plan_memory
 from dml.tree._grow.tree_outputs import CodedPrediction
 from dml.tree.decision_tree import DecisionTree
-from dml.tree.fitting import TreeMember, seeds_of, solver_name, training_rows
+from dml.tree.fitting import TreeMember, solver_name, training_rows, tree_specs
 
 # y, the given and the current weights, the predictions and their losses, and some temporaries.
 ROW_BYTES = 64
@@ -56,17 +56,17 @@ class TreeRounds(Rounds):
 
     def fit(self, member: DecisionTree, weights: Sample) -> Solver[Array]:
         X, rows = self.X, training_rows(self.y, weights, getattr(member, "class_weight", None))
-        (seed,) = seeds_of([TreeMember(member)], self.y, rows, X.shape[1])
+        (spec,) = tree_specs([TreeMember(member)], self.y, rows, X.shape[1])
         if self._data is None:
-            self._room = room = make_room(X.form, seed.rules, self._count, ROW_BYTES, Budget.of(X.source))
-            self._data = yield from binned(X, self._sample, room.resident, room.held_bytes, self._folder)
-            self.solver = solver_name(room)
-        data, room = self._data, self._room
-        (tree,) = yield from grow_trees(data, [seed], room, self._count)
-        member._adopt(tree, seed.rules, self.y)
+            self._plan = plan = plan_memory(X.form, spec.rules, self._count, ROW_BYTES, Budget.of(X.source))
+            self._data = yield from binned(X, self._sample, plan, self._folder)
+            self.solver = solver_name(plan)
+        data, plan = self._data, self._plan
+        (tree,) = yield from grow_trees(data, [spec], plan, self._count)
+        member._adopt(tree, spec.rules, self.y)
         splits = np.copy(tree.splits)
         splits["threshold"] = data.bins.codes_up_to(tree.feature, tree.threshold)
         coded = CodedPrediction(replace(tree, splits=splits), is_classifier(member))
         if data.stored is None:
             return coded.of(data.resident)
-        return (yield from ask(data.stored.then(coded), Collect(), held_bytes=room.model_bytes))[:, 0]
+        return (yield from ask(data.stored.then(coded), Collect(), held_bytes=plan.model_bytes))[:, 0]

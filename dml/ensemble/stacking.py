@@ -44,7 +44,7 @@ class _Stacking(Delegating, NamedMembers):
     cv: Any
     passthrough: bool
 
-    # They give the final model's input, not its output.
+    # `transform` gives the members' predictions, which are the final model's input.
     transform, fit_transform = NamedMembers.transform, NamedMembers.fit_transform
 
     def _final_template(self) -> Any:
@@ -147,7 +147,7 @@ class _Stacking(Delegating, NamedMembers):
             if is_classifier(member):
                 classes = member.classes_ if self._labels is None else self._labels
             view = answer(member, X, method, classes)
-            # Of two probabilities, one says it all.
+            # Two probabilities add up to 1, so the first is redundant.
             answers.append(
                 select_columns(view, [1]) if method == "predict_proba" and view.shape[1] == 2 else view
             )
@@ -175,7 +175,7 @@ class _Stacking(Delegating, NamedMembers):
 
 
 def _positions(labels: Array, classes: Array, sample: Sample) -> Array:
-    """Rows with no weight hold no label."""
+    """Positions among `classes`. Rows of weight zero may hold any label, and get position 0."""
     weights = sample.weights(slice(0, len(labels)))
     return np.searchsorted(classes, labels if weights is None else np.where(weights > 0, labels, classes[:1]))
 

@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import output
-from dml.base.steps import WeightedStep, check_values_at_hand
+from dml.base.steps import WeightedTransformer, check_values_at_hand
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS
 from dml.numerics.arrays import Array
-from dml.transforms.columns import SpreadColumns, select_columns
+from dml.transforms.columns import ScatterColumns, select_columns
 
 
-class Selector(WeightedStep):
+class Selector(WeightedTransformer):
     """`transform` reads only the chunks that hold selected columns, and keeps names, type and sparsity."""
 
     @abstractmethod
@@ -44,4 +44,4 @@ class Selector(WeightedStep):
     def inverse_transform(self, X: Any) -> Any:
         """Put zeros in place of the columns that were left out, lazily like `transform`."""
         columns = self.get_support(indices=True)
-        return output(self._open_output(X, len(columns)).then(SpreadColumns(columns, len(self._mask()))))
+        return output(self._open_output(X, len(columns)).then(ScatterColumns(columns, len(self._mask()))))

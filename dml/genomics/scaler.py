@@ -7,7 +7,7 @@ from sklearn.utils import Tags
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
-from dml.base.steps import WeightedStep, one_pass
+from dml.base.steps import WeightedTransformer, one_pass
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -18,7 +18,7 @@ from dml.reductions.observed import ObservedMoments
 from dml.transforms.columns import select_columns
 
 
-class GenotypeScaler(WeightedStep):
+class GenotypeScaler(WeightedTransformer):
     """Turn a dosage `g` into `(g - ploidy * p) / sqrt(ploidy * p * (1 - p))`, and a missing call into 0.
 
     `p` is the frequency of the alternate alleles among the calls that `fit` sees. Variants that do not vary

@@ -13,7 +13,7 @@ from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.neighbors._search.neighbour_polls import NeighbourAverage, NeighbourVotes
+from dml.neighbors._search.predictions import NeighbourAverage, NeighbourVotes
 from dml.neighbors.search import Neighbours
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 

@@ -12,6 +12,7 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -51,13 +52,14 @@ class Neighbours(Estimator):
         if folder is not None:
             folder.create()
         copy, _ = yield [request, Request(X, RequireFinite(sample))]
-        # The candidates of a fold get one object, by which their searches are known to be the same.
+        # A grid's candidates on one fold share a `StoredRows`, whose identity lets their searches be fused.
         key = signature(sample), id(y)
         if key not in copy.derived:
             weights = sample.weights(slice(0, X.shape[0]))
             weights = None if weights is None else weights.copy()
             stored = StoredRows(X.shape, copy.panels, X.source.in_memory, weights, targets())
             copy.derived[key] = stored, sample, y
+            _log_place(stored, _most_resident_bytes(X))
         self._stored: StoredRows = copy.derived[key][0]
         self.n_samples_fit_ = X.shape[0]
         self.effective_metric_ = "cosine" if self.metric == "cosine" else "euclidean"
@@ -122,17 +124,30 @@ class Neighbours(Estimator):
         return output(lists.then(graph))
 
 
+def _most_resident_bytes(X: Matrix) -> float:
+    return SHARE_IN_MEMORY * min(Budget.of(X.source).limit, Budget.here().limit)
+
+
+def _log_place(stored: StoredRows, most_bytes: float) -> None:
+    sizes = f"they take {stored.sizes.sum() / 1e6:,.4g} MB, and {most_bytes / 1e6:,.4g} MB fit"
+    if not stored.is_resident:
+        log_rejected("Neighbour search", "rows in memory", sizes)
+    log_taken("Neighbour search", "rows in memory" if stored.is_resident else "rows on disk", sizes)
+
+
 def _copying(X: Matrix) -> tuple[Request, ScratchFolder | None]:
     budget = Budget.of(X.source)
-    room = SHARE_IN_MEMORY * min(budget.limit, Budget.here().limit)
-    fits = copy_bytes(X.form) <= room
+    most_bytes = _most_resident_bytes(X)
+    fits = copy_bytes(X.form) <= most_bytes
     # How full a Dask array's sparse blocks are is only a guess.
     surely_fits = fits and (
-        not X.source.streamed or copy_bytes(X.form._replace(density=1.0)) <= room or X.form.density is None
+        not X.source.streamed
+        or copy_bytes(X.form._replace(density=1.0)) <= most_bytes
+        or X.form.density is None
     )
     folder = None if surely_fits else ScratchFolder(settings.scratch())
     panel_bytes = min(_PANEL_BYTES, budget.limit // (128 * budget.threads))
-    return Request(X, CopyRows(panel_bytes, fits * room / X.shape[0], folder)), folder
+    return Request(X, CopyRows(panel_bytes, fits * most_bytes / X.shape[0], folder)), folder
 
 
 class NearestNeighbors(Neighbours):

@@ -21,7 +21,7 @@ class _Unreadable(Transform):
         raise ValueError("X holds text, which only OneHotEncoder reads; make that the first step")
 
 
-class TextTable(Matrix):
+class CodedTable(Matrix):
     """An in-memory table with text, as `codes` into each column's `levels`. It cannot be read as numbers."""
 
     def __init__(self, table: Any, columns: list[Array]) -> None:
@@ -37,19 +37,19 @@ class TextTable(Matrix):
         self.codes = Matrix(source, **names)
 
     @staticmethod
-    def of(X: Any) -> "TextTable | None":
+    def of(X: Any) -> "CodedTable | None":
         """None unless `X` is an in-memory table that may hold text."""
         if hasattr(X, "iloc") and not hasattr(X, "dask") and X.ndim == 2:
             if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes):
                 return None
-            return TextTable(X, [X.iloc[:, column].to_numpy() for column in range(X.shape[1])])
+            return CodedTable(X, [X.iloc[:, column].to_numpy() for column in range(X.shape[1])])
         if isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSUT":
             table = np.asarray(X, dtype=object)
             if table.ndim != 2:
                 raise ValueError(
                     f"Expected a 2D array, got {table.ndim}D. Reshape your data with reshape(-1, 1)."
                 )
-            return TextTable(table, list(table.T))
+            return CodedTable(table, list(table.T))
         return None
 
     def codes_of(self, number: int, categories: Array) -> Array:

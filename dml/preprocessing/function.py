@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_matrix
 from dml.base.parameters import check_choice, check_flag
-from dml.base.steps import StatelessStep, check_values_at_hand, one_pass, rows_in
+from dml.base.steps import StatelessTransformer, check_values_at_hand, one_pass, rows_in
 from dml.base.transformer import numbered_names
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -26,7 +26,7 @@ from dml.storage.workspace import Workspace
 _CHECKED_ROWS = 16
 
 
-class FunctionTransformer(StatelessStep):
+class FunctionTransformer(StatelessTransformer):
     """Apply a function to blocks of rows, as NumPy arrays or SciPy sparse arrays.
 
     A ufunc such as `numpy.log1p` works on any tiles, keeps names, keeps sparse input sparse if it maps zero

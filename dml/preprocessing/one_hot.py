@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_matrix
 from dml.base.parameters import check_choice, check_flag, check_number
-from dml.base.steps import Step, one_pass
+from dml.base.steps import SimpleTransformer, one_pass
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -18,12 +18,12 @@ from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array
 from dml.preprocessing._blocks.distinct import DistinctValues
 from dml.preprocessing._blocks.one_hot import HotColumns, OneHot
-from dml.preprocessing.categories import INFREQUENT, TextTable, infrequent, positions_in
+from dml.preprocessing.categories import INFREQUENT, CodedTable, infrequent, positions_in
 
 _BYTES_PER_CATEGORY = 512
 
 
-class OneHotEncoder(Step):
+class OneHotEncoder(SimpleTransformer):
     """Replace each column with one indicator for each of its categories. NaN is a category.
 
     `fit` takes one pass over any chunking, and holds the categories. `transform` reads whole rows. Stored
@@ -70,7 +70,7 @@ class OneHotEncoder(Step):
         self.feature_name_combiner = feature_name_combiner
 
     def _open(self, X: Any) -> Matrix:
-        return TextTable.of(X) or as_matrix(X)
+        return CodedTable.of(X) or as_matrix(X)
 
     def _reduction(self, X: Matrix, sample: Sample) -> DistinctValues:
         """Check the parameters, and give what the categories are found from."""
@@ -96,7 +96,7 @@ class OneHotEncoder(Step):
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         reduction = self._reduction(X, sample)
-        if isinstance(X, TextTable):
+        if isinstance(X, CodedTable):
             coded = zip(X.levels, (yield from ask(X.codes, reduction)), strict=True)
             counted = [(levels[codes.astype(np.intp)], counts) for levels, (codes, counts) in coded]
         else:
@@ -154,7 +154,7 @@ class OneHotEncoder(Step):
     def _on_unknown(self) -> str:
         if self.handle_unknown in ("error", "warn"):
             return self.handle_unknown
-        # With a dropped category, zeros would pass for it.
+        # An unknown value gives zeros, which would be mistaken for the dropped category.
         return "ignore" if self.drop is None else "warn"
 
     def _encoding(self, levels: list[Array], texts: list[Array] | None = None) -> OneHot:
@@ -175,7 +175,7 @@ class OneHotEncoder(Step):
         return OneHot(*tables, self._on_unknown(), width, np.dtype(self.dtype), self.sparse_output, texts)
 
     def _view(self, X: Matrix) -> Matrix:
-        if isinstance(X, TextTable):
+        if isinstance(X, CodedTable):
             codes = [X.codes_of(number, known) for number, known in enumerate(self.categories_)]
             return X.codes.then(self._encoding(codes, X.levels), self._output_names(X))
         try:
@@ -214,7 +214,7 @@ class OneHotEncoder(Step):
 
 
 def _decoded(positions: Array, labels: list[Array], widths: Array, dtype: np.dtype) -> Array:
-    """A column's labels have one more than its width if zeros mean something."""
+    """The labels at `positions`. If all zeros stand for a category, that is a column's extra, last label."""
     decoded = np.empty(positions.shape, dtype)
     for number, known in enumerate(labels):
         if len(known) == widths[number] and (positions[:, number] < 0).any():

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_flag, check_number
-from dml.base.steps import Step, check_values_at_hand
+from dml.base.steps import SimpleTransformer, check_values_at_hand
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
@@ -19,7 +19,7 @@ from dml.numerics.arrays import Array
 from dml.preprocessing._blocks.polynomial import Polynomial
 
 
-class PolynomialFeatures(Step):
+class PolynomialFeatures(SimpleTransformer):
     """All products of columns up to a degree. Sparse input stays sparse.
 
     `fit` reads nothing. `transform` reads whole rows, and a few rows of its output must fit in memory.

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Fitted, output
 from dml.base.parameters import check_choice, check_flag
-from dml.base.steps import StatelessStep, WeightedStep, check_values_at_hand, one_pass
+from dml.base.steps import StatelessTransformer, WeightedTransformer, check_values_at_hand, one_pass
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -19,7 +19,7 @@ from dml.reductions.observed import ObservedMoments
 from dml.transforms.rescale import NormaliseRows, ScaleColumns
 
 
-class StandardScaler(WeightedStep):
+class StandardScaler(WeightedTransformer):
     """Subtract each column's mean, and divide by its standard deviation. NaN is left out, and stays.
 
     `fit` takes one pass over any chunking, in memory proportional to the number of columns.
@@ -87,7 +87,7 @@ class StandardScaler(WeightedStep):
         return tags
 
 
-class Normalizer(StatelessStep):
+class Normalizer(StatelessTransformer):
     """Divide each row by its norm. Sparse input stays sparse, and rows of zeros stay as they are.
 
     `fit` reads nothing. `transform` reads whole rows.

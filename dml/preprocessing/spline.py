@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
-from dml.base.steps import WeightedStep, check_values_at_hand, one_pass, rows_in
+from dml.base.steps import WeightedTransformer, check_values_at_hand, one_pass, rows_in
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
@@ -22,7 +22,7 @@ from dml.reductions.observed import ObservedMoments
 from dml.reductions.whole_columns import EachColumn, WholeColumns
 
 
-class SplineTransformer(WeightedStep):
+class SplineTransformer(WeightedTransformer):
     """Replace each column with its `n_knots + degree - 1` B-splines (`n_knots - 1` if periodic).
 
     Uniform knots take one pass over any chunking. Quantile knots are exact, and read whole columns.

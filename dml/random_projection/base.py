@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from dml.base.estimator import Fitted, output
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_flag, check_number
-from dml.base.steps import Step, check_values_at_hand, one_pass, rows_in
+from dml.base.steps import SimpleTransformer, check_values_at_hand, one_pass, rows_in
 from dml.base.transformer import numbered_names
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
@@ -29,7 +29,7 @@ from dml.transforms.product import Product
 MOST_DRAWS = 20
 
 
-class RandomProjection(Step):
+class RandomProjection(SimpleTransformer):
     _kind: str
 
     def __init__(

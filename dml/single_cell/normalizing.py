@@ -6,7 +6,7 @@ from sklearn.utils import Tags
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
-from dml.base.steps import StatelessStep
+from dml.base.steps import StatelessTransformer
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
@@ -14,7 +14,7 @@ from dml.reductions.finite import RequireFinite
 from dml.single_cell._log_counts import Counts, LogCounts
 
 
-class LogNormalizer(StatelessStep):
+class LogNormalizer(StatelessTransformer):
     """Scale each cell's counts to a total of `target_sum`, and take `log1p`.
 
     It is scanpy's `normalize_total` and `log1p`. Sparse input stays sparse, cells with no counts stay zero,

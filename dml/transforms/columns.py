@@ -71,7 +71,7 @@ class ArrangeColumns(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class SpreadColumns(Transform):
+class ScatterColumns(Transform):
     """Undoes `SelectColumns(places)` on a matrix of `width` columns, with zeros in the others."""
 
     places: Array

@@ -46,11 +46,11 @@ class LinearCombination(Transform):
 
     def fused(self, members: Sequence["LinearCombination"]) -> "LinearCombination":
         columns = np.unique(np.concatenate([member.columns_needed(None) for member in members]))
-        spread = [np.zeros((len(columns), member.weights.shape[1])) for member in members]
-        for weights, member in zip(spread, members, strict=True):
+        padded = [np.zeros((len(columns), member.weights.shape[1])) for member in members]
+        for weights, member in zip(padded, members, strict=True):
             weights[np.searchsorted(columns, member.columns)] = member.weights
         offsets = [np.broadcast_to(member.offset, member.weights.shape[1]) for member in members]
-        return LinearCombination(columns, np.hstack(spread), np.concatenate(offsets), self.checked)
+        return LinearCombination(columns, np.hstack(padded), np.concatenate(offsets), self.checked)
 
     def columns_needed(self, outputs: Array | None) -> Array:
         # The tile of the first column adds the offset.

@@ -47,7 +47,7 @@ class FillMissing(Transform):
 
 @dataclass(frozen=True, eq=False)
 class FillLeftOut(Transform):
-    """Zero in place of NaN and infinity in the rows that `sample` leaves out, so that no step minds them."""
+    """Zero in place of NaN and infinity in the rows outside `sample`, so that no step refuses them."""
 
     sample: Sample
 

@@ -20,10 +20,10 @@ from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
-from dml.tree._grow.binning import binned, scratch_folder, survey
-from dml.tree._grow.growing_tree import Seed
-from dml.tree._grow.growth import SHALLOW, SORTED_COPIES, grow_trees
-from dml.tree._grow.room import Room, make_room
+from dml.tree._grow.binning import binned, bins_request, scratch_folder
+from dml.tree._grow.growing_tree import TreeSpec
+from dml.tree._grow.growth import SHALLOW_DEPTH, SORTED_COPIES, grow_trees
+from dml.tree._grow.memory import MemoryPlan, plan_memory
 from dml.tree._grow.tree_rows import TreeRows, class_totals
 from dml.tree.parameters import rules_of
 
@@ -50,18 +50,18 @@ def fit_trees(
     X is read twice, however many they are. `rows` replaces the first tree's `training_rows`.
     """
     rows = rows or training_rows(y, sample, getattr(members[0].tree, "class_weight", None))
-    seeds = seeds_of(members, y, rows, X.shape[1])
-    room = make_room(X.form, seeds[0].rules, len(seeds), ROW_BYTES, Budget.of(X.source))
+    specs = tree_specs(members, y, rows, X.shape[1])
+    plan = plan_memory(X.form, specs[0].rules, len(specs), ROW_BYTES, Budget.of(X.source))
     with scratch_folder() as folder:
-        data = yield from binned(X, sample, room.resident, room.held_bytes, folder)
-        trees = yield from grow_trees(data, seeds, room)
-    for member, seed, tree in zip(members, seeds, trees, strict=True):
-        member.tree._adopt(tree, seed.rules, y)
-    return Fitted(solver_name(room))
+        data = yield from binned(X, sample, plan, folder)
+        trees = yield from grow_trees(data, specs, plan)
+    for member, spec, tree in zip(members, specs, trees, strict=True):
+        member.tree._adopt(tree, spec.rules, y)
+    return Fitted(solver_name(plan))
 
 
-def solver_name(room: Room) -> str:
-    return "histograms" if room.resident else "histograms-out-of-core"
+def solver_name(plan: MemoryPlan) -> str:
+    return "histograms" if plan.resident else "histograms-out-of-core"
 
 
 def training_rows(y: Any, sample: Sample, class_weight: Any) -> TreeRows:
@@ -74,25 +74,25 @@ def _factors(y: Labels, sample: Sample, class_weight: Any) -> Array:
     return class_weights(class_weight, y.classes, class_totals(y.codes, sample, len(y.classes)))
 
 
-def seeds_of(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int) -> list[Seed]:
-    first, seeds = members[0], []
+def tree_specs(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int) -> list[TreeSpec]:
+    first, specs = members[0], []
     width = width if first.features is None else len(first.features)
     rules = rules_of(first.tree, rows.count, width, len(y.classes) if isinstance(y, Labels) else 2)
     for tree, bag, features in members:
         own = rows
         if bag is not None:
-            # Repeats beyond the usual take bits from the weights.
+            # A rate above 1 raises the total weight, so the scale falls to keep the sums exact.
             own = replace(
                 rows, bag=bag, weight_scale=rows.weight_scale / 2 ** max(math.ceil(math.log2(bag.rate)), 0)
             )
             if getattr(tree, "class_weight", None) == "balanced":
                 own = replace(own, class_factors=_factors(y, rows.sample * bag, "balanced"))
-            # Beyond 50 expected rows, the chance of none is nil.
+            # A bag that expects over 50 rows is empty with a chance below exp(-50), so it is not checked.
             if bag.rate * rows.count <= 50 and not len(own.present()):
                 raise ValueError("A tree's bootstrap drew no row; raise max_samples")
         key = int(random_bits(as_seed(tree.random_state), np.zeros(1))[0])
-        seeds.append(Seed(own, rules, key, float(tree.ccp_alpha), features))
-    return seeds
+        specs.append(TreeSpec(own, rules, key, float(tree.ccp_alpha), features))
+    return specs
 
 
 def plan_trees(
@@ -108,12 +108,12 @@ def plan_trees(
     budget, (height, width) = Budget.of(X.source), X.shape
     targets = None if y is None else tree._targets(y, X)
     rules = rules_of(tree, height, width, len(targets.classes) if isinstance(targets, Labels) else 2)
-    room = make_room(X.form, rules, trees * rounds, row_bytes, budget)
-    copies, memory = estimate(survey(X, ALL_ROWS, budget, room.held_bytes), budget)
+    plan = plan_memory(X.form, rules, trees * rounds, row_bytes, budget)
+    copies, memory = estimate(bins_request(X, ALL_ROWS, budget, plan.held_bytes), budget)
     passes = 0
-    if not room.resident:
-        levels = max(math.ceil(math.log2(share * height / room.task_rows)), 0) + 1
-        levels = SHALLOW if rules.max_depth <= SHALLOW else levels
+    if not plan.resident:
+        levels = max(math.ceil(math.log2(share * height / plan.task_rows)), 0) + 1
+        levels = SHALLOW_DEPTH if rules.max_depth <= SHALLOW_DEPTH else levels
         sorts = math.ceil(trees * share / SORTED_COPIES) if rules.max_depth > levels else 0
         passes = rounds * (min(levels, rules.max_depth) + sorts + (rounds > 1))
-    return Plan(solver_name(room), 2 + copies + passes, max(memory, room.memory))
+    return Plan(solver_name(plan), 2 + copies + passes, max(memory, plan.peak_bytes))

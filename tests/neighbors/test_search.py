@@ -134,3 +134,14 @@ def test_a_missing_value_is_named():
     for call in (model.kneighbors, model.fit):
         with pytest.raises(ValueError, match="NaN at row 21, column 7"):
             call(X)
+
+
+def test_the_routes_are_logged_with_their_sizes(caplog, scratch):
+    with caplog.at_level("INFO", "dml"):
+        NearestNeighbors().fit(rows())
+        assert "rejects rows in memory: they take 0.16 MB, and 0.125 MB fit" in caplog.text
+        assert "takes rows on disk" in caplog.text
+        with dask.config.set({"dml.memory-limit": "100MB"}):
+            NearestNeighbors().fit(rows(4)).kneighbors(rows(4)[:3])
+    assert "takes rows in memory" in caplog.text
+    assert "takes a k-d tree: 10,000 dense rows of 4 columns" in caplog.text

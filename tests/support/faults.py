@@ -84,9 +84,9 @@ class LoggingStore(CountingStore):
 
 def spilling_trees():
     """Trees keep their codes in scratch space, and sort the rows of nodes of up to 150 rows there."""
-    made = fitting.make_room
+    made = fitting.plan_memory
     return mock.patch.object(
-        fitting, "make_room", lambda *given: replace(made(*given), resident=False, task_rows=150)
+        fitting, "plan_memory", lambda *given: replace(made(*given), resident=False, task_rows=150)
     )
 
 

@@ -195,3 +195,17 @@ def test_threads_that_share_one_tree_do_not_change_it():
         alone = DecisionTreeRegressor(max_depth=7, random_state=0).fit(X, y)
     with dask.config.set(num_workers=4):
         assert_same_trees(DecisionTreeRegressor(max_depth=7, random_state=0).fit(X, y), alone)
+
+
+def test_the_routes_are_logged_with_their_sizes(caplog, tmp_path):
+    X = np.random.default_rng(0).integers(0, 4, (40_000, 100), "i1")
+    with caplog.at_level("INFO", "dml"):
+        DecisionTreeRegressor(max_depth=2).fit(X[:100], X[:100, 0])
+        assert "Binning takes codes in memory: they take 0.01 MB" in caplog.text
+        assert "Tree growth takes whole trees: a tree has up to 100 rows" in caplog.text
+        caplog.clear()
+        with dask.config.set({"dml.memory-limit": "10MB", "dml.scratch": str(tmp_path)}, num_workers=1):
+            DecisionTreeRegressor(max_depth=2).fit(X, X[:, 0])
+    assert "Binning rejects codes in memory: they take 4 MB" in caplog.text
+    assert "Tree growth rejects whole trees: the codes are in scratch space" in caplog.text
+    assert "Tree growth takes level by level" in caplog.text

@@ -1,7 +1,14 @@
-"""The exact nearest rows, in memory.
+"""Exact k-nearest-neighbour search among rows in memory.
 
-A product or a k-d tree only proposes candidates. Each is then measured from differences and ranked by
-(distance, row number), so the answer is the same by either route and however the rows are cut.
+For each query `q` it finds the `k` rows `x_i` with the least `(|q - x_i|², i)`: the squared Euclidean
+distance, and then the row number. Cosine distance is reduced to this by `on_sphere`.
+
+A k-d tree is chosen for 600 or more dense rows of at most 32 columns, if they have at most 4 columns or there
+are over `300 * 2**d` of them, where `d` is the width or an estimate of the intrinsic dimension. Other rows
+are screened by matrix products. Either route only proposes candidates, which are then measured from their
+differences in float64, so the answer depends neither on the route nor on how the rows are cut.
+
+The lists take 16 bytes for each query and neighbour. `nearest_rows.py` searches rows that are on disk.
 """
 
 from collections.abc import Sequence
@@ -11,7 +18,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
-from dml.neighbors._search.box_tree import BoxTree
+from dml.neighbors._search.kd_tree import KDTree
 from dml.neighbors._search.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
 from dml.neighbors._search.shortlists import VACANT, Shortlists
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense, row_major
@@ -28,7 +35,7 @@ _LONG_LIST, _MANY_LISTS = 32, 128
 
 
 class RowSearch:
-    """Finite reference rows, dense or sparse. Make one and keep it: it keeps its tree. Threads may share it.
+    """Finite reference rows, dense or sparse. Reuse it, to build its tree once. Threads may share it.
 
     Only the rows at `places` (default: all) are searched. They are numbered from `first`.
     """
@@ -37,7 +44,7 @@ class RowSearch:
         self.sparse = scipy.sparse.issparse(reference)
         self.rows = row_major(reference)
         self.places, self.first = np.arange(reference.shape[0]) if places is None else places, first
-        self.tree = BoxTree(self.rows[self.places], first + self.places) if self._suits_tree() else None
+        self.tree = KDTree(self.rows[self.places], first + self.places) if self._suits_tree() else None
 
     def nearest(self, queries: Values, k: int) -> tuple[Array, Array]:
         """Euclidean distances in float64 and row numbers, both (n_queries, k), the nearest first."""
@@ -45,12 +52,12 @@ class RowSearch:
             raise ValueError(f"Cannot find {k} neighbours among {len(self.places):,} rows")
         best = Shortlists.empty(queries.shape[0], k)
         if queries.shape[0]:
-            Queries(best, queries, len(self.places)).meet_all([self])
+            Queries(best, queries, len(self.places)).scan_all([self])
         return np.sqrt(best.squares), best.numbers
 
     @cached_property
     def shuffled(self) -> Array:
-        """Were the rows met in sorted order, each could displace the one before it."""
+        """`places` in random order. In sorted data each row could displace the last from a list."""
         return np.random.default_rng(0).permutation(self.places)
 
     def _suits_tree(self) -> bool:
@@ -59,26 +66,26 @@ class RowSearch:
             return False
         if width <= 4 or count > _ROWS_A_CELL * 2**width:
             return True
-        # The rows may lie near a surface. Its dimension shows in how fast the neighbours recede.
+        # The rows may lie near a surface, whose dimension shows in how fast distance grows with rank.
         best, probes = Shortlists.empty(_PROBES, 16), self.rows[self.shuffled[:_PROBES]]
         DenseScreen(best, probes, 0).improve(self.rows, self.shuffled[_PROBES:_PROBED_ROWS], 0)
         with np.errstate(divide="ignore", invalid="ignore"):
             dimension = 2 / np.log(best.squares[:, -1:] / best.squares[:, :-1]).mean()
-        # A tree's cuts follow the columns, not the surface, which costs it some.
+        # A tree's cuts follow the columns, not the surface, so the dimension counts for more.
         return bool(0 < 1.3 * dimension < np.log2(count / _ROWS_A_CELL))
 
 
 class Queries:
-    """Finite rows, at least one, that meet `total` reference rows part by part and keep the `best`."""
+    """One or more finite queries, compared with `total` rows part by part. `best` keeps the nearest."""
 
     def __init__(self, best: Shortlists, queries: Values, total: int) -> None:
         self._best, self._total, self._sparse = best, total, scipy.sparse.issparse(queries)
         self._queries = scipy.sparse.csr_array(queries) if self._sparse else queries
 
-    def meet_all(self, searches: Sequence[RowSearch]) -> None:
-        """`meet` each, when they are all the rows and all at hand.
+    def scan_all(self, searches: Sequence[RowSearch]) -> None:
+        """`scan` each of the searches, which together hold all the rows.
 
-        Most rows that enter a long list are pushed out again. So the rows are met in random shares, and each
+        Most rows that enter a long list are pushed out again. So the rows come in random shares, and each
         share caps the distance that the last neighbour is likely to have. A list left short starts again.
         """
         best, again = self._best, self
@@ -88,26 +95,26 @@ class Queries:
             rounds = (self._total // max(64, 16 * len(searches))).bit_length() or 1
             for start, stop in pairwise([0.0, *0.5 ** np.arange(rounds)[::-1]]):
                 for search in searches:
-                    self.meet(search, slice(int(start * len(search.places)), int(stop * len(search.places))))
+                    self.scan(search, slice(int(start * len(search.places)), int(stop * len(search.places))))
                 best.cap(_likely_rank(stop * k))
             short = np.flatnonzero(best.numbers[:, -1] == VACANT)
             if not len(short):
                 return
             again = Queries(Shortlists.empty(len(short), k), self._queries[short], self._total)
         for search in searches:
-            again.meet(search)
+            again.scan(search)
         if again is not self:
             best.squares[short], best.numbers[short] = again._best
 
-    def meet(self, search: RowSearch, share: slice = slice(None)) -> None:
-        """A `share` of the shuffled rows is for a search without a tree."""
+    def scan(self, search: RowSearch, share: slice = slice(None)) -> None:
+        """Improve the lists from those rows. A search without a tree can take just a `share` of them."""
         best, queries = self._best, self._queries
         if search.sparse:
             places = search.shuffled[share]
             screen_sparse(best, scipy.sparse.csr_array(queries), search.rows, places, search.first)
         elif self._sparse:
             for part in slices(queries.shape[0], -(-TILE_CELLS // queries.shape[1])):
-                Queries(best.part(part), as_dense(queries[part]), len(search.places)).meet(search)
+                Queries(best.part(part), as_dense(queries[part]), len(search.places)).scan(search)
         elif search.tree is not None:
             with np.errstate(over="ignore"):
                 require_squares(

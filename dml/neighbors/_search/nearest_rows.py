@@ -24,7 +24,7 @@ from dml.storage.block import Block
 from dml.storage.scratch.kept_array import SHARE_IN_MEMORY
 
 # Beyond this, a larger batch of queries or a larger tree gains little.
-_MOST_ROOM = 256_000_000
+_MOST_TASK_BYTES = 256_000_000
 # Fewer pairs are not worth a thread.
 _PAIRS_A_THREAD = 2_000_000
 
@@ -58,18 +58,18 @@ class NearestRows(Transform):
         best = Shortlists.empty(count, self.k)
         with own_threads(count * stored.present // _PAIRS_A_THREAD) as (threads, run):
             parts = slices(count, -(-count // threads))
-            seekers = [Queries(best.part(part), queries[part], stored.present) for part in parts]
-            if self._lasting_bytes:
-                list(run(Queries.meet_all, seekers, repeat(stored.lasting_searches(self.cosine))))
+            groups = [Queries(best.part(part), queries[part], stored.present) for part in parts]
+            if self._cached_bytes:
+                list(run(Queries.scan_all, groups, repeat(stored.cached_searches(self.cosine))))
             else:
-                for search in stored.searches(self.cosine, self._room):
-                    list(run(Queries.meet, seekers, repeat(search)))
+                for search in stored.searches(self.cosine, self._task_bytes):
+                    list(run(Queries.scan, groups, repeat(search)))
         return best
 
     @property
-    def _room(self) -> int:
+    def _task_bytes(self) -> int:
         """The bytes that a task may give to its queries, and again to the stored rows that it searches."""
-        return min(self.budget.limit // (12 * self.budget.threads), _MOST_ROOM)
+        return min(self.budget.limit // (12 * self.budget.threads), _MOST_TASK_BYTES)
 
     @property
     def _query_bytes(self) -> float:
@@ -82,10 +82,10 @@ class NearestRows(Transform):
 
     @property
     def _batch(self) -> int:
-        return int(np.clip(self._room // self._query_bytes, 1, self.queries.shape[0]))
+        return int(np.clip(self._task_bytes // self._query_bytes, 1, self.queries.shape[0]))
 
     @cached_property
-    def _lasting_bytes(self) -> int:
+    def _cached_bytes(self) -> int:
         """Searches of rows in memory are kept if they are small. Otherwise this is zero."""
         size = int(self.stored.search_bytes(self.cosine).sum())
         return size if self.stored.is_resident and size <= SHARE_IN_MEMORY * self.budget.limit else 0
@@ -93,10 +93,10 @@ class NearestRows(Transform):
     @property
     def held_bytes(self) -> int:
         stored, whole = self.stored, self.stored.search_bytes(self.cosine) + self.stored.sizes
-        searched = 0 if self._lasting_bytes else min(self._room + 2 * whole.max(), whole.sum())
+        searched = 0 if self._cached_bytes else min(self._task_bytes + 2 * whole.max(), whole.sum())
         buffers = buffer_bytes(self._batch, int(np.diff(stored.edges).max()), stored.shape[1], stored.sparse)
         each = self._batch * self._query_bytes + searched + buffers
-        return int(stored.resident_bytes + self._lasting_bytes + self.budget.threads * each)
+        return int(stored.resident_bytes + self._cached_bytes + self.budget.threads * each)
 
     def apply_bytes(self, form: Form) -> int:
         return int(self.stored.sizes.sum())
@@ -110,7 +110,7 @@ class NearestRows(Transform):
 
 @dataclass(frozen=True)
 class WithoutOwnRow(Transform):
-    """Shorten each list by the row itself or, where equal rows have crowded it out, by the last."""
+    """Drop each row from its own list or, if duplicates of it fill the list, drop the last entry."""
 
     reach = Reach.ROWS
 

@@ -1,7 +1,14 @@
-"""Rule out most rows as neighbours by a product, and measure only the others.
+"""Brute-force search that rules out most rows by a matrix product, and measures only the others.
 
-With `a` and `b` two rows less a centre, `|a|² - 2 [a, 1] @ [b, -|b|² / 2]` is their squared distance. Taken
-along a few orthonormal axes, and less a bound on all rounding, it is a lower bound that is cheap to compute.
+With `a` a query and `b` a row, both less a centre, their squared distance is
+
+    |a - b|² = |a|² - 2 [a, 1] @ [b, -|b|² / 2]
+
+Taken along a few orthonormal axes, and less a bound on all rounding, this is a cheap lower bound. A row whose
+bound exceeds the query's k-th distance so far is skipped, so the search stays exact. For dense rows, trials
+choose between float32, float64 and rough principal axes. Sparse rows use float64 and all columns.
+
+It is used wherever `nearest.py` builds no k-d tree. It reads the rows once, in tiles of `buffer_bytes`.
 """
 
 from collections.abc import Iterator
@@ -31,18 +38,18 @@ _RUN = 64
 # Leading axes are found from this many queries, if the search has this many pairs.
 _QUERIES_FOR_AXES, _PAIRS_FOR_AXES = 768, 10_000_000
 _MOST_AXES = 192
-# The queries and the rows on which lenses are compared, and the most tiles between comparisons.
+# The queries and the rows on which projections are compared, and the most tiles between comparisons.
 _TRIAL, _TILES_A_TRIAL = (64, 256), 32
 
 
-class _Lens(NamedTuple):
+class _Projection(NamedTuple):
     """The type of the product, and the axes that it is taken along; None means all columns."""
 
     dtype: np.dtype
     axes: Array | None = None
 
-    def look(self, rows: Array, centre: Array, out: Array | None = None) -> tuple[Array, Array]:
-        """The rows as seen, with a last column of ones, and their squared lengths less the rounding bound."""
+    def project(self, rows: Array, centre: Array, out: Array | None = None) -> tuple[Array, Array]:
+        """The projected rows with a last column of ones, and their squared lengths less a rounding bound."""
         count, width = rows.shape
         seen = width if self.axes is None else self.axes.shape[1]
         out = np.empty((count, seen + 1), self.dtype) if out is None else out[:count]
@@ -63,18 +70,22 @@ class _Lens(NamedTuple):
 
 
 class DenseScreen:
-    """Dense queries, which meet `total` rows in all. It adapts its lens to what the lists rule out."""
+    """Dense queries, to be compared with `total` rows. It keeps to the projection that costs least."""
 
     def __init__(self, best: Shortlists, queries: Array, total: int) -> None:
         self._best, self._queries = best, np.ascontiguousarray(queries, exact_dtype(queries.dtype))
         sample = self._queries[:: -(-len(queries) // _QUERIES_FOR_AXES)]
         self._centre = sample.mean(axis=0, dtype=FLOAT64).astype(sample.dtype)
-        self._lenses, self._tiles, self._surprised = [_Lens(FLOAT32), _Lens(FLOAT64)], 0, False
+        self._projections, self._tiles, self._too_many_passed = (
+            [_Projection(FLOAT32), _Projection(FLOAT64)],
+            0,
+            False,
+        )
         self._step = int(np.clip(TILE_CELLS // queries.shape[1], _RUN, _TILE[1]))
         self._scores = np.empty(min(len(queries), _TILE[0]) * self._step)
-        self._wear(self._lenses[0])
-        if self._lens.dtype == FLOAT32 and len(queries) * total >= _PAIRS_FOR_AXES:
-            self._lenses += _leading_lenses(sample - self._centre)
+        self._use(self._projections[0])
+        if self._projection.dtype == FLOAT32 and len(queries) * total >= _PAIRS_FOR_AXES:
+            self._projections += _leading_projections(sample - self._centre)
 
     def improve(self, rows: Array, places: Array, first: int) -> None:
         """Offer `rows[places]`, which have the numbers `first + places`."""
@@ -83,10 +94,10 @@ class DenseScreen:
         for tile in slices(len(places), self._step):
             taken = rows.take(places[tile], axis=0)
             due = self._tiles.bit_count() == 1 or self._tiles % _TILES_A_TRIAL == _TILES_A_TRIAL - 1
-            # Plain float32 with no axes to turn to has nothing to gain, unless it lets too much through.
-            due &= len(self._lenses) > 2 or self._lens.dtype == FLOAT64
-            if (due or self._surprised) and count > _TRIAL[0] and len(taken) >= _TRIAL[1]:
-                self._wear(min(self._lenses, key=lambda lens: self._tried(lens, taken)))
+            # From float32 with no axes to try, a change pays only if too many rows pass the screen.
+            due &= len(self._projections) > 2 or self._projection.dtype == FLOAT64
+            if (due or self._too_many_passed) and count > _TRIAL[0] and len(taken) >= _TRIAL[1]:
+                self._use(min(self._projections, key=lambda projection: self._trial_cost(projection, taken)))
             right, measured = self._right(taken), 0
             for part in slices(count, _TILE[0]):
                 left = self._left[part]
@@ -94,16 +105,21 @@ class DenseScreen:
                 np.matmul(left, right.T, out=scores)
                 measured += _scan(scores, self._floors, part.start, places[tile], first, *flat, *lists)
             self._tiles, share = self._tiles + 1, measured / (count * len(right))
-            self._surprised = self._lens.cost(width, count, share) > self._lenses[1].cost(width, count, 0)
+            self._too_many_passed = self._projection.cost(width, count, share) > self._projections[1].cost(
+                width, count, 0
+            )
 
-    def _wear(self, lens: _Lens) -> None:
-        if lens is not getattr(self, "_lens", None):
-            self._lens, (self._left, self._floors) = lens, lens.look(self._queries, self._centre)
-            self._room = np.empty((self._step, self._left.shape[1]), lens.dtype)
+    def _use(self, projection: _Projection) -> None:
+        if projection is not getattr(self, "_projection", None):
+            self._projection, (self._left, self._floors) = (
+                projection,
+                projection.project(self._queries, self._centre),
+            )
+            self._buffer = np.empty((self._step, self._left.shape[1]), projection.dtype)
             self._is_in_range(self._floors)
 
     def _right(self, rows: Array) -> Array:
-        right, lengths = self._lens.look(rows, self._centre, self._room)
+        right, lengths = self._projection.project(rows, self._centre, self._buffer)
         if not self._is_in_range(lengths):
             return self._right(rows)
         right[:, -1] = lengths / -2
@@ -112,24 +128,24 @@ class DenseScreen:
     def _is_in_range(self, lengths: Array) -> bool:
         """If float32 would overflow, give it up for good."""
         longest = np.abs(lengths).max()
-        if self._lens.dtype == FLOAT64 or longest < FLOAT32_RANGE[1]:
+        if self._projection.dtype == FLOAT64 or longest < FLOAT32_RANGE[1]:
             require_squares(longest)
             return True
-        self._lenses = [self._lenses[1]] * 2
-        self._wear(self._lenses[0])
+        self._projections = [self._projections[1]] * 2
+        self._use(self._projections[0])
         return False
 
-    def _tried(self, lens: _Lens, rows: Array) -> float:
+    def _trial_cost(self, projection: _Projection, rows: Array) -> float:
         some = slice(None, None, len(self._queries) // _TRIAL[0])
-        left, floors = lens.look(self._queries[some], self._centre)
-        right, lengths = lens.look(rows[: _TRIAL[1]], self._centre)
+        left, floors = projection.project(self._queries[some], self._centre)
+        right, lengths = projection.project(rows[: _TRIAL[1]], self._centre)
         with np.errstate(over="ignore", invalid="ignore"):
             right[:, -1] = lengths / -2
             out = left @ right.T < ((floors - self._best.squares[some, -1]) / 2)[:, None]
-        return lens.cost(rows.shape[1], len(self._queries), 1 - np.count_nonzero(out) / out.size)
+        return projection.cost(rows.shape[1], len(self._queries), 1 - np.count_nonzero(out) / out.size)
 
 
-def _leading_lenses(sample: Array) -> list[_Lens]:
+def _leading_projections(sample: Array) -> list[_Projection]:
     """Any orthonormal axes give a bound. Rough principal axes give a good one."""
     most = min(sample.shape[1] // 2, len(sample) // 2, _MOST_AXES)
     if most < 8:
@@ -138,31 +154,31 @@ def _leading_lenses(sample: Array) -> list[_Lens]:
     # Between two sets of rows, the mean squared product is the sum of the squared variances along the axes.
     few = sample[: _TRIAL[1]]
     if np.vecdot(few, few).mean() ** 2 > 1.5 * most * np.square(few[::2] @ few[1::2].T).mean():
-        return []  # Too many axes matter.
+        return []  # The variance lies along too many axes for a few to give a good bound.
     basis = np.linalg.qr((sample.T @ (sample @ (sample.T @ sample[:, :most]))).astype(FLOAT64))[0]
     scores = sample @ basis
     axes = (basis @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]).astype(FLOAT32)
     counts = (round(most * 1.5**-power) for power in range(8))
-    return [_Lens(FLOAT32, axes[:, :count].copy()) for count in counts if count >= 6]
+    return [_Projection(FLOAT32, axes[:, :count].copy()) for count in counts if count >= 6]
 
 
 def screen_sparse(best: Shortlists, queries: Values, rows: Values, places: Array, first: int) -> None:
     """`DenseScreen.improve` for CSR queries and rows: in float64, about the origin."""
     flat, width, lengths = flat_pair(queries, rows), rows.shape[1], squared_lengths(queries)
-    floors, room = _lowered(lengths, lengths, width, FLOAT64), np.empty(_SPARSE_TILE[0] * _SPARSE_TILE[1])
+    floors, buffer = _lowered(lengths, lengths, width, FLOAT64), np.empty(_SPARSE_TILE[0] * _SPARSE_TILE[1])
     for tile in slices(len(places), _SPARSE_TILE[1]):
         taken = rows[places[tile]]
         by_column, others = flat_pair(taken.T, queries[:0])[0], squared_lengths(taken)
         require_squares(max(lengths.max(), others.max()))
         halves = _lowered(others, others, width, FLOAT64) / -2
         for part in slices(len(floors), _SPARSE_TILE[0]):
-            scores = room[: len(floors[part]) * len(halves)].reshape(-1, len(halves))
+            scores = buffer[: len(floors[part]) * len(halves)].reshape(-1, len(halves))
             sparse_products(flat[0], part.start, by_column, halves, scores)
             _scan(scores, floors, part.start, places[tile], first, *flat, best, best.batch())
 
 
 def buffer_bytes(queries: int, rows: int, width: int, sparse: bool) -> int:
-    """The memory of the tiles in which those queries and rows meet."""
+    """The memory of the tiles in which those queries and rows are compared."""
     tile = _SPARSE_TILE if sparse else _TILE
     rows = min(rows, tile[1])
     return 8 * min(queries, tile[0]) * rows + 16 * (width if sparse else min(rows * width, TILE_CELLS))
@@ -178,7 +194,7 @@ def require_squares(largest: float) -> None:
 
 
 def _lowered(lengths: Array, sizes: Array, width: int, dtype: np.dtype) -> Array:
-    """Less each row's share of the worst rounding of the centring, the lengths and the product."""
+    """`lengths` less each row's share of the worst rounding in the centring, lengths and product."""
     precision = np.finfo(dtype)
     with np.errstate(invalid="ignore"):
         return lengths - 2 * (width + 8) * (float(precision.eps) * sizes + float(precision.tiny))

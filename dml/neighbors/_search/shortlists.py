@@ -22,7 +22,7 @@ class Shortlists(NamedTuple):
         return Shortlists(np.full((queries, k), np.inf), np.full((queries, k), VACANT))
 
     def batch(self) -> "Shortlists":
-        """Room for the rows that enter one list together, so that a long list is not shifted for each."""
+        """A buffer for rows that enter one list together, so that a long list is not shifted for each."""
         size = min(self.squares.shape[1] // 8 + 1, 64)
         return Shortlists(np.empty(size), np.empty(size, np.int64))
 

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.budget import Budget
+from dml.engine.log import log_taken
 from dml.engine.sample import are_counts
 from dml.neighbors._search.nearest import TREE_COLUMNS, RowSearch, on_sphere
 from dml.numerics.arrays import Array, Values
@@ -22,7 +23,7 @@ _building = threading.Lock()
 
 @dataclass(frozen=True, eq=False)
 class StoredRows:
-    """Every row is here under its own number, so folds share one copy. Rows of weight zero are never seen."""
+    """All rows, under their own numbers, so that folds share one copy. Rows of weight zero are skipped."""
 
     shape: tuple[int, int]
     # By first row, in order: the values of a dense panel, or the data, indices and indptr of a CSR panel.
@@ -39,7 +40,7 @@ class StoredRows:
         return self
 
     def by_value(self) -> "StoredRows":
-        """A stand-in whose pickle outlasts the files."""
+        """A copy whose pickle holds the values, and so stays valid after the scratch files are gone."""
         if self.is_resident or not pickles_need_values():
             return self
         Budget.here().require(int(self.sizes.sum()), "Pickling a model's rows, unlike dml.save,")
@@ -88,11 +89,11 @@ class StoredRows:
         tree = 24 * (self.shape[1] + 2) * heights if self._may_have_tree else 0
         return 24 * heights + tree + (4 * self.sizes + 16 * heights) * cosine
 
-    def searches(self, cosine: bool, room: int) -> Iterator[RowSearch]:
-        """All the rows, part by part. A tree takes as many panels as fit in `room` bytes."""
+    def searches(self, cosine: bool, most_bytes: int) -> Iterator[RowSearch]:
+        """All the rows, part by part. A tree takes as many panels as fit in `most_bytes` bytes."""
         parts = np.arange(len(self.panels))
         if self._may_have_tree:
-            parts = (np.cumsum(self.search_bytes(cosine) + self.sizes) - 1) // room
+            parts = (np.cumsum(self.search_bytes(cosine) + self.sizes) - 1) // most_bytes
         for group in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
             top, bottom = self.edges[[group[0], group[-1] + 1]].tolist()
             present = None if self.weights is None else self.weights[top:bottom] > 0
@@ -105,15 +106,18 @@ class StoredRows:
                 rows = on_sphere(rows, present) if cosine else rows
                 yield RowSearch(rows, None if present is None else np.flatnonzero(present), top)
 
-    def lasting_searches(self, cosine: bool) -> list[RowSearch]:
+    def cached_searches(self, cosine: bool) -> list[RowSearch]:
         """`searches`, made once in each process."""
         with _building:
-            if cosine not in self._lasting:
-                self._lasting[cosine] = list(self.searches(cosine, 2**62))
-            return self._lasting[cosine]
+            if cosine not in self._cached:
+                self._cached[cosine] = searches = list(self.searches(cosine, 2**62))
+                route = "a k-d tree" if any(search.tree for search in searches) else "screening by products"
+                kind, width = "sparse" if self.sparse else "dense", self.shape[1]
+                log_taken("Neighbour search", route, f"{self.present:,} {kind} rows of {width:,} columns")
+            return self._cached[cosine]
 
     @cached_property
-    def _lasting(self) -> dict[bool, list[RowSearch]]:
+    def _cached(self) -> dict[bool, list[RowSearch]]:
         return {}
 
     @property

@@ -24,7 +24,7 @@ def extended_knots(base: Array, degree: int, periodic: bool) -> Array:
 def spline_values(
     values: Array, knots: Array, degree: int, extrapolation: int, count: int, out: Array
 ) -> None:
-    """Add to `out[i, j]` the splines of column `j` at `values[i, j]`, as far as it has room for them.
+    """Add to `out[i, j]` the splines of column `j` at `values[i, j]`, up to the length of its last axis.
 
     There are `count` splines, after periodic ones wrap. NaN, and columns with no range, add nothing.
     """

@@ -1,4 +1,12 @@
-"""Bin a matrix once, into memory or scratch space, for any number of trees."""
+"""Replace each value of a matrix by a one-byte bin code, once for any number of trees.
+
+Column `j` gets increasing edges `u[j, 0], u[j, 1], ...`, and a value `x` gets the least code `b` with
+`x <= u[j, b]`, or the last if there is none. NaN gets the code 255. A column with at most 255 distinct values
+has a bin for each, so its splits are exact. Any other gets quantile bins, from a sample of its rows.
+
+Every tree fit starts here, and reads X twice: once to find the bins, and once to encode. The codes take a
+byte a cell, even for sparse X. They stay in memory if the `MemoryPlan` allows, and else go to scratch space.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +19,7 @@ from dml.engine import settings
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.requests.calls import fold_here
@@ -20,7 +29,8 @@ from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import Array
 from dml.numerics.intrinsics import read_only
 from dml.storage.scratch.folder import ScratchFolder
-from dml.tree._grow.bin_survey import SurveyBins, SurveyBinsByColumns, bins_bytes
+from dml.tree._grow.find_bins import FindBins, FindBinsByColumns, bins_bytes
+from dml.tree._grow.memory import MemoryPlan
 from dml.tree._grow.tree_inputs import BinCodes
 from dml.tree._grow.tree_rows import ROWS_TOGETHER
 from dml.tree._kernels.bins import Bins
@@ -55,29 +65,31 @@ def scratch_folder() -> Iterator[ScratchFolder]:
         folder.remove()
 
 
-def survey(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> Request:
-    """The request for the bins. Column panels may need a scratch copy, so they come second."""
+def bins_request(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> Request:
+    """The request for the bins. Tiles are tried first, because column panels may need a scratch copy."""
     held_bytes -= bins_bytes(X.form)  # They are this request's result.
-    request = Request(X, SurveyBins(sample, X.form), held_bytes=held_bytes)
+    request = Request(X, FindBins(sample, X.form), held_bytes=held_bytes)
     try:
         if request.work.result_bytes > budget.limit / 100:
             estimate(request, budget)
-    except MemoryLimitError:
-        return Request(X, SurveyBinsByColumns(sample, X.form), held_bytes=held_bytes)
+    except MemoryLimitError as error:
+        log_rejected("Binning", "all columns together", error)
+        log_taken("Binning", "column panels", f"{X.shape[1]:,} columns are too many to track together")
+        return Request(X, FindBinsByColumns(sample, X.form), held_bytes=held_bytes)
     return request
 
 
-def binned(
-    X: Matrix, sample: Sample, resident: bool, held_bytes: int, folder: ScratchFolder
-) -> Solver[Binned]:
-    """Two passes. Only the rows of `sample` shape the bins, but every row gets codes.
-
-    `held_bytes` includes `bins_bytes`.
-    """
+def binned(X: Matrix, sample: Sample, plan: MemoryPlan, folder: ScratchFolder) -> Solver[Binned]:
+    """Two passes. Only the rows of `sample` shape the bins, but every row gets codes."""
+    held_bytes = plan.held_bytes
+    sizes = f"they take {X.shape[0] * X.shape[1] / 1e6:,.4g} MB, and {plan.most_code_bytes / 1e6:,.4g} MB fit"
+    if not plan.resident:
+        log_rejected("Binning", "codes in memory", sizes)
+    log_taken("Binning", "codes in memory" if plan.resident else "codes in scratch space", sizes)
     bins: Any
-    (bins,) = yield [survey(X, sample, Budget.of(X.source), held_bytes)]
+    (bins,) = yield [bins_request(X, sample, Budget.of(X.source), held_bytes)]
     codes = X.then(BinCodes(bins))
-    if resident:
+    if plan.resident:
         values = yield from ask(codes, Collect(), held_bytes=held_bytes)
         return Binned(X, bins, resident=read_only(values, np.uint8))
     return Binned(X, bins, stored=(yield from spilled(codes, folder, held_bytes)))

@@ -1,4 +1,4 @@
-"""One tree while it grows: split level by level at the top, with whole subtrees grafted below."""
+"""One tree while it grows: split level by level at the top, with whole subtrees attached below."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,12 +17,13 @@ from dml.tree._kernels.splits import improve_split, next_draw, search_space, shu
 from dml.tree._kernels.tree import SPLIT, UNDEFINED, Tree
 
 
-class Seed(NamedTuple):
-    """All that decides a tree, given the bins."""
+class TreeSpec(NamedTuple):
+    """Everything that determines one tree, once the bins are chosen."""
 
     rows: TreeRows
     # `min_gain` is in the units of y.
     rules: Rules
+    # Seeds the random draws of features.
     key: int
     ccp_alpha: float
     # The columns that it may use; the tree numbers them from 0. None means all.
@@ -46,19 +47,21 @@ class _Search:
     sums: Array
 
 
-class Sapling:
-    def __init__(self, seed: Seed, width: int) -> None:
-        self.seed, self._width = seed, width
-        self.nodes = table.root_node(seed.key, seed.rules)
+class GrowingTree:
+    """`open` holds the leaves that may still be split, each with its search once that has begun."""
+
+    def __init__(self, spec: TreeSpec, width: int) -> None:
+        self.spec, self._width = spec, width
+        self.nodes = table.root_node(spec.key, spec.rules)
         # An upper bound, until the root's rows have been seen.
-        self.nodes[0, ROWS] = seed.rows.count
+        self.nodes[0, ROWS] = spec.rows.count
         self.open: dict[int, _Search | None] = {0: None}
-        self._grafts: list[Array] = []
+        self._subtrees: list[Array] = []
         self.size = 1
 
     def next_features(self, node: int, most: int) -> Array:
         """Up to `most` features whose histograms the node needs next."""
-        features, rules = self.seed.available(self._width), self.seed.rules
+        features, rules = self.spec.available(self._width), self.spec.rules
         search = self.open[node] = self.open[node] or _Search(0, 0, search_space(rules)[0])
         if search.seen == search.drawn:
             search.drawn = next_draw(search.drawn, len(features), rules)
@@ -66,13 +69,13 @@ class Sapling:
             shuffle(features, self.nodes[node, KEY], 0, search.drawn, False)
         return features[search.seen : min(search.seen + most, search.drawn)].copy()
 
-    def consider(self, node: int, features: Array, found: NodeHistograms) -> None:
-        """Take in those histograms. Splits or closes the node once its search is over."""
+    def take_histograms(self, node: int, features: Array, found: NodeHistograms) -> None:
+        """Look for a split among those features, and split or close the node if its search is over."""
         cells, search = np.require(found.cells, requirements=["C", "A", "W"]), self.open[node]
         assert search is not None
         if node == 0:
             *self.nodes[0, TOTALS:], self.nodes[0, ROWS] = cells[0].sum(axis=0)
-        rules = self.seed.rules_for(self.nodes[0])
+        rules = self.spec.rules_for(self.nodes[0])
         if found.extremes[0] == found.extremes[1] or not table.may_split(self.nodes, node, rules):
             del self.open[node]
             return
@@ -81,7 +84,7 @@ class Sapling:
         search.seen += len(features)
         is_split = self.nodes[node, FEATURE] != LEAF
         if search.seen < search.drawn or (
-            not is_split and search.seen < len(self.seed.available(self._width))
+            not is_split and search.seen < len(self.spec.available(self._width))
         ):
             return
         del self.open[node]
@@ -91,44 +94,47 @@ class Sapling:
             table.add_children(self.nodes, node, child, left, int(left[-1]))
             self.open |= {new: None for new in (child, child + 1) if table.may_split(self.nodes, new, rules)}
 
-    def close_hopeless(self) -> None:
-        """Under a leaf limit, more splits can only push a node further out of the best."""
-        if self.seed.rules.max_leaves < UNLIMITED:
-            kept = keep_best(self.nodes, self.seed.rules.max_leaves)
+    def close_beyond_leaf_limit(self) -> None:
+        """Close the nodes that growing best first would not reach. Later splits cannot bring them back."""
+        if self.spec.rules.max_leaves < UNLIMITED:
+            kept = keep_best(self.nodes, self.spec.rules.max_leaves)
             self.open = {node: search for node, search in self.open.items() if kept[node]}
 
-    def graft(self, node: int, subtree: Array) -> None:
-        """`subtree` is a table whose root is the open `node`. It is changed."""
+    def attach(self, node: int, subtree: Array) -> None:
+        """Put the table `subtree` in place of the open `node`. Its nodes are renumbered in place."""
         subtree[subtree[:, CHILD] != LEAF, CHILD] += self.size - 1
         self.nodes[node] = subtree[0]
-        self._grafts.append(subtree[1:])
+        self._subtrees.append(subtree[1:])
         self.size += len(subtree) - 1
         del self.open[node]
-        if self.seed.rules.max_leaves < UNLIMITED:
-            self._drop_hopeless_grafts()
+        if self.spec.rules.max_leaves < UNLIMITED:
+            self._prune_to_leaf_limit()
 
-    def _drop_hopeless_grafts(self) -> None:
-        """Each subtree keeps to the leaf limit alone, so together they pass it. The top stays as it is."""
-        nodes, top = np.concatenate([self.nodes, *self._grafts]), len(self.nodes)
-        kept = keep_best(nodes.copy(), self.seed.rules.max_leaves)
+    def _prune_to_leaf_limit(self) -> None:
+        """Drop the subtrees' nodes that are beyond the leaf limit, which each subtree kept only for itself.
+
+        The top of the tree is left whole, because the open nodes are known by their positions in it.
+        """
+        nodes, top = np.concatenate([self.nodes, *self._subtrees]), len(self.nodes)
+        kept = keep_best(nodes.copy(), self.spec.rules.max_leaves)
         kept[:top] = True
         children = nodes[:, CHILD].astype(int)
         nodes[:, CHILD] = np.where((children != LEAF) & kept[children], np.cumsum(kept)[children] - 1, LEAF)
-        self.nodes, *self._grafts = np.split(nodes[kept], [top])
+        self.nodes, *self._subtrees = np.split(nodes[kept], [top])
         self.size = int(kept.sum())
 
     def finish(self, bins: Bins) -> Tree:
-        nodes, self._grafts = np.concatenate([self.nodes, *self._grafts]), []
-        return finished_tree(nodes, self.seed, bins)
+        nodes, self._subtrees = np.concatenate([self.nodes, *self._subtrees]), []
+        return finished_tree(nodes, self.spec, bins)
 
 
-def finished_tree(nodes: Array, seed: Seed, bins: Bins) -> Tree:
+def finished_tree(nodes: Array, spec: TreeSpec, bins: Bins) -> Tree:
     """Prune a table of nodes, and give it the units of X and y."""
-    rows, rules = seed.rows, seed.rules
+    rows, rules = spec.rows, spec.rules
     if rules.max_leaves < UNLIMITED:
         keep_best(nodes, rules.max_leaves)
     gain_unit = table.node_weights(nodes[:1], rules)[0] * rows.target_scale**2
-    order, children = final_order(nodes, float(seed.ccp_alpha * gain_unit))
+    order, children = final_order(nodes, float(spec.ccp_alpha * gain_unit))
     nodes = nodes.take(order, axis=0)
     is_inner, weights = children != LEAF, table.node_weights(nodes, rules)
     inner = np.flatnonzero(is_inner)
@@ -136,16 +142,16 @@ def finished_tree(nodes: Array, seed: Seed, bins: Bins) -> Tree:
     splits = np.empty(len(nodes), SPLIT)
     splits["child"], splits["feature"], splits["threshold"] = children, UNDEFINED, UNDEFINED
     splits["threshold"][inner] = bins.thresholds(features, low, high)
-    if seed.features is not None:
-        sorter = np.argsort(seed.features, kind="stable")
-        features = sorter[np.searchsorted(seed.features, features, sorter=sorter)]
+    if spec.features is not None:
+        sorter = np.argsort(spec.features, kind="stable")
+        features = sorter[np.searchsorted(spec.features, features, sorter=sorter)]
     splits["feature"][inner] = features
     if rules.criterion == table.SQUARED_ERROR:
         value = rows.centre + nodes[:, TOTALS + 1 :] / weights[:, None] / rows.target_scale
     else:
         value = nodes[:, TOTALS:] / weights[:, None]
     return Tree(
-        n_features=len(bins.exact if seed.features is None else seed.features),
+        n_features=len(bins.exact if spec.features is None else spec.features),
         max_depth=int(nodes[:, DEPTH].max()),
         splits=splits,
         missing_go_to_left=is_inner & (nodes[:, table.MISSING_LEFT] > 0),

@@ -1,8 +1,16 @@
-"""Grow trees on one binning, in any amount of memory.
+"""Grow decision trees from histograms of binned features: CART (Breiman et al., 1984) on bin codes.
 
-Nodes are split level by level, from histogram passes that all trees share, until a node's rows fit in one
-task; that task then finishes it depth first. Both stages use one split finder on exact sums, with draws keyed
-by the node's path, so where one gives way to the other does not change the tree.
+Each node greedily takes the split that maximises `W I(node) - W_L I(left) - W_R I(right)`, where `I` is the
+impurity and `W`, `W_L` and `W_R` are the weights of the rows in the node and its children. All of dml's
+trees, forests, and bagged or boosted trees are grown here, by one of two routes:
+
+- Whole trees, a task for each, if the codes are in memory and a tree's rows fit in one task.
+- Otherwise level by level, with a pass over the codes for each level that all the trees share (more if the
+  histograms do not fit together), until a node's rows fit in one task, which finishes its subtree. If the
+  codes are in scratch space, a further pass for each batch of trees first sorts the rows by node.
+
+Both routes use one split finder on exact sums, and draw features by the node's path from the root, so the
+route does not change the tree. `memory.py` divides the memory between the codes, histograms and tasks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,13 +18,14 @@ from typing import Any
 
 import numpy as np
 
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.requests.calls import Calls
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import Array
 from dml.tree._grow.binning import Binned, scratch_folder
-from dml.tree._grow.growing_tree import Sapling, Seed
-from dml.tree._grow.room import Room, table_bytes, too_many_nodes
-from dml.tree._grow.subtrees import Bud, GrowSubtree, GrowTree
+from dml.tree._grow.growing_tree import GrowingTree, TreeSpec
+from dml.tree._grow.memory import MemoryPlan, table_bytes, too_many_nodes
+from dml.tree._grow.subtrees import GrowSubtree, GrowTree, OpenNode
 from dml.tree._grow.tree_nodes import Frontier, LevelHistograms, Pieces, SortRows, histogram_bytes
 from dml.tree._kernels.growth import most_possible_nodes
 from dml.tree._kernels.histograms import ENTRY
@@ -29,145 +38,153 @@ _CELLS_TO_SHARE = 2_000_000
 SORTED_COPIES = 4
 # A pass keeps several copies of its histograms: one in each task, and some that wait to be merged.
 _HISTOGRAM_COPIES = 8
-SHALLOW = 3
+# A tree up to this deep is finished by passes alone.
+SHALLOW_DEPTH = 3
 _NO_FEATURES = np.zeros(0, np.uint64)
 
 
 def grow_trees(
-    data: Binned, seeds: Sequence[Seed], room: Room, in_model: int | None = None
+    data: Binned, specs: Sequence[TreeSpec], plan: MemoryPlan, in_model: int | None = None
 ) -> Solver[list[Tree]]:
-    """One tree for each seed. `in_model` is the number of trees that `room` was made for, if that is more."""
-    return (yield from _Growth(data, room, in_model or len(seeds)).trees(seeds))
+    """One tree for each spec. `in_model` is the number of trees that `plan` was made for, if that is more."""
+    return (yield from _Growth(data, plan, in_model or len(specs)).trees(specs))
 
 
-def node_group_bytes(room: Room) -> int:
+def node_group_bytes(plan: MemoryPlan) -> int:
     """The size of the histograms that one pass gathers."""
-    return room.working_bytes // (_HISTOGRAM_COPIES + 2 * room.threads)
+    return plan.working_bytes // (_HISTOGRAM_COPIES + 2 * plan.threads)
 
 
 class _Growth:
-    def __init__(self, data: Binned, room: Room, in_model: int) -> None:
-        self.data, self.room, self.in_model = data, room, in_model
+    def __init__(self, data: Binned, plan: MemoryPlan, in_model: int) -> None:
+        self.data, self.plan, self.in_model = data, plan, in_model
         self.height, self.width = data.original.shape
-        self.held = room.held_bytes + room.model_bytes
-        self.task_rows, self.trees_together = room.task_rows, 1
+        self.held = plan.held_bytes + plan.model_bytes
+        self.task_rows, self.trees_together = plan.task_rows, 1
 
-    def trees(self, seeds: Sequence[Seed]) -> Solver[list[Tree]]:
-        data, room, rows = self.data, self.room, max(seed.rows.count for seed in seeds)
-        worth_sharing = rows * min(seeds[0].rules.max_features, self.width) >= _CELLS_TO_SHARE
-        if len(seeds) < room.threads and worth_sharing:
-            self.task_rows = min(self.task_rows, 3 * rows * len(seeds) // (4 * room.threads))
+    def trees(self, specs: Sequence[TreeSpec]) -> Solver[list[Tree]]:
+        data, plan, rows = self.data, self.plan, max(spec.rows.count for spec in specs)
+        worth_sharing = rows * min(specs[0].rules.max_features, self.width) >= _CELLS_TO_SHARE
+        if len(specs) < plan.threads and worth_sharing:
+            self.task_rows = min(self.task_rows, 3 * rows * len(specs) // (4 * plan.threads))
+        sizes = f"a tree has up to {rows:,} rows, and each of {plan.threads} threads takes {self.task_rows:,}"
         if data.resident is not None and rows <= self.task_rows:
-            whole = GrowTree(data.resident, data.bins, room.most_nodes)
-            # Small trees are mostly Python, which threads only slow down.
-            at_once = room.threads if rows > 256 else 1
-            return (yield from self._spread(Calls(whole, seeds, at_once, here=len(seeds) == 1)))
-        self.trees_together = len(seeds)
-        saplings = [Sapling(seed, self.width) for seed in seeds]
-        while wanted := self._next_level(saplings):
+            log_taken("Tree growth", "whole trees", sizes)
+            whole = GrowTree(data.resident, data.bins, plan.most_nodes)
+            # A small tree spends its time in Python, where threads would only contend for the GIL.
+            at_once = plan.threads if rows > 256 else 1
+            return (yield from self._run_tasks(Calls(whole, specs, at_once, here=len(specs) == 1)))
+        why = "the codes are in scratch space" if data.resident is None else sizes
+        log_rejected("Tree growth", "whole trees", why)
+        log_taken("Tree growth", "level by level", f"tasks finish the nodes of up to {self.task_rows:,} rows")
+        self.trees_together = len(specs)
+        unfinished = [GrowingTree(spec, self.width) for spec in specs]
+        while wanted := self._next_level(unfinished):
             yield from self._split(wanted)
         trees: list[Tree] = []
-        for batch in self._batches(saplings):
+        for batch in self._batches(unfinished):
             trees += yield from self._finish(batch)
         return trees
 
-    def _spread(self, calls: Calls) -> Solver[list[Any]]:
+    def _run_tasks(self, calls: Calls) -> Solver[list[Any]]:
         codes = 0 if self.data.resident is None else self.data.resident.nbytes
         results = yield from ask(self.data.original, calls, held_bytes=self.held + codes)
         if any(result is None for result in results):
-            raise too_many_nodes(self.room, self.in_model)
+            raise too_many_nodes(self.plan, self.in_model)
         return results
 
-    def _needs_a_pass(self, sapling: Sapling, node: int) -> bool:
-        rules, rows = sapling.seed.rules, sapling.nodes[node, ROWS]
-        # Few passes finish a shallow tree, for less than it takes to hand its rows to tasks.
+    def _needs_a_pass(self, growing: GrowingTree, node: int) -> bool:
+        rules, rows = growing.spec.rules, growing.nodes[node, ROWS]
+        # A shallow tree needs so few passes that they cost less than handing its rows to tasks.
         widest = 2 ** min(rules.max_depth - 1, 40) * histogram_bytes(
             min(rules.max_features, self.width), rules
         )
-        shallow = rules.max_depth <= SHALLOW and widest * self.trees_together <= node_group_bytes(self.room)
-        return node == 0 or rows > self.task_rows or shallow or sapling.open[node] is not None
+        shallow = rules.max_depth <= SHALLOW_DEPTH and widest * self.trees_together <= node_group_bytes(
+            self.plan
+        )
+        return node == 0 or rows > self.task_rows or shallow or growing.open[node] is not None
 
-    def _next_level(self, saplings: list[Sapling]) -> dict[Sapling, dict[int, Array]]:
-        """The large nodes, and their features, as far as one pass has room for their histograms."""
-        wanted: dict[Sapling, dict[int, Array]] = {}
-        left = node_group_bytes(self.room)
-        for sapling in saplings:
-            each = histogram_bytes(1, sapling.seed.rules)
-            for node in [node for node in sapling.open if self._needs_a_pass(sapling, node)]:
-                if wanted and left < each * min(sapling.seed.rules.max_features, self.width):
+    def _next_level(self, unfinished: list[GrowingTree]) -> dict[GrowingTree, dict[int, Array]]:
+        """The large nodes, and their features, as many as have histograms that fit in one pass."""
+        wanted: dict[GrowingTree, dict[int, Array]] = {}
+        left = node_group_bytes(self.plan)
+        for growing in unfinished:
+            each = histogram_bytes(1, growing.spec.rules)
+            for node in [node for node in growing.open if self._needs_a_pass(growing, node)]:
+                if wanted and left < each * min(growing.spec.rules.max_features, self.width):
                     return wanted
-                features = sapling.next_features(node, max(left // each, 1))
-                wanted.setdefault(sapling, {})[node] = features
+                features = growing.next_features(node, max(left // each, 1))
+                wanted.setdefault(growing, {})[node] = features
                 left -= each * len(features)
         return wanted
 
-    def _split(self, wanted: dict[Sapling, dict[int, Array]]) -> Solver[None]:
-        frontiers = tuple(_frontier(sapling, nodes) for sapling, nodes in wanted.items())
+    def _split(self, wanted: dict[GrowingTree, dict[int, Array]]) -> Solver[None]:
+        frontiers = tuple(_frontier(growing, nodes) for growing, nodes in wanted.items())
         found = yield from self.data.reduce(LevelHistograms(frontiers), self.held)
-        for position, (sapling, nodes) in enumerate(wanted.items()):
+        for position, (growing, nodes) in enumerate(wanted.items()):
             for node, features in nodes.items():
-                sapling.consider(node, features, found[position, node])
-            sapling.close_hopeless()
+                growing.take_histograms(node, features, found[position, node])
+            growing.close_beyond_leaf_limit()
 
-    def _batches(self, saplings: list[Sapling]) -> Iterator[list[Sapling]]:
-        """Trees whose rows are sorted into scratch space by one pass. Empties `saplings`."""
-        while saplings:
+    def _batches(self, unfinished: list[GrowingTree]) -> Iterator[list[GrowingTree]]:
+        """Trees whose rows are sorted into scratch space by one pass. Empties `unfinished`."""
+        while unfinished:
             batch, left = [], SORTED_COPIES * self.height * (self.width + ENTRY.itemsize)
-            while saplings and (left > 0 or self.data.resident is not None):
-                batch.append(saplings.pop(0))
+            while unfinished and (left > 0 or self.data.resident is not None):
+                batch.append(unfinished.pop(0))
                 left -= batch[-1].nodes[list(batch[-1].open), ROWS].sum() * (self.width + ENTRY.itemsize)
             yield batch
 
-    def _finish(self, batch: list[Sapling]) -> Solver[list[Tree]]:
+    def _finish(self, batch: list[GrowingTree]) -> Solver[list[Tree]]:
         """Grow the subtree of every open node."""
         trees: dict[int, Tree] = {}
         with scratch_folder() as folder:
             pieces: Pieces = {}
-            if self.data.resident is None and any(sapling.open for sapling in batch):
+            if self.data.resident is None and any(growing.open for growing in batch):
                 folder.create()
                 frontiers = tuple(_frontier(one, dict.fromkeys(one.open, _NO_FEATURES)) for one in batch)
                 pieces = yield from self.data.reduce(SortRows(frontiers, folder), self.held)
             codes = folder.shared if self.data.resident is None else self.data.resident
-            task = GrowSubtree(codes, self.width, self.room.most_nodes)
-            for wave in self._waves(batch):
-                tops = {tree: batch[tree].nodes.copy() for tree, _ in wave}
-                buds = [
-                    Bud(batch[tree].seed, tops[tree], node, pieces.get((tree, node), []))
-                    for tree, node in wave
+            task = GrowSubtree(codes, self.width, self.plan.most_nodes)
+            for group in self._node_groups(batch):
+                tops = {tree: batch[tree].nodes.copy() for tree, _ in group}
+                open_nodes = [
+                    OpenNode(batch[tree].spec, tops[tree], node, pieces.get((tree, node), []))
+                    for tree, node in group
                 ]
                 here = self.data.resident is not None and len(batch) == 1 < self.in_model
-                subtrees = yield from self._spread(Calls(task, buds, self.room.threads, here))
-                for tree, node in wave:
-                    if not self._graft(batch[tree], node, subtrees.pop(0)):
+                subtrees = yield from self._run_tasks(Calls(task, open_nodes, self.plan.threads, here))
+                for tree, node in group:
+                    if not self._attach(batch[tree], node, subtrees.pop(0)):
                         trees[tree] = batch[tree].finish(self.data.bins)
         return [trees.get(tree) or batch[tree].finish(self.data.bins) for tree in range(len(batch))]
 
-    def _graft(self, sapling: Sapling, node: int, subtree: Array) -> bool:
-        sapling.graft(node, subtree)
-        if sapling.size > self.room.most_nodes:
-            raise too_many_nodes(self.room, self.in_model)
-        return bool(sapling.open)
+    def _attach(self, growing: GrowingTree, node: int, subtree: Array) -> bool:
+        growing.attach(node, subtree)
+        if growing.size > self.plan.most_nodes:
+            raise too_many_nodes(self.plan, self.in_model)
+        return bool(growing.open)
 
-    def _waves(self, batch: list[Sapling]) -> Iterator[list[tuple[int, int]]]:
-        """Open nodes, largest first within a tree, as many together as their tables surely have room."""
-        wave: list[tuple[int, int]] = []
-        left = room = self.room.working_bytes // 5
-        for tree, sapling in enumerate(batch):
-            rules = sapling.seed.rules
-            for node in sorted(sapling.open, key=sapling.nodes[:, ROWS].__getitem__, reverse=True):
+    def _node_groups(self, batch: list[GrowingTree]) -> Iterator[list[tuple[int, int]]]:
+        """Groups of open nodes, largest first within a tree, whose subtrees are sure to fit together."""
+        group: list[tuple[int, int]] = []
+        left = most = self.plan.working_bytes // 5
+        for tree, growing in enumerate(batch):
+            rules = growing.spec.rules
+            for node in sorted(growing.open, key=growing.nodes[:, ROWS].__getitem__, reverse=True):
                 size = most_possible_nodes(
-                    int(sapling.nodes[node, ROWS]), int(sapling.nodes[node, DEPTH]), rules
+                    int(growing.nodes[node, ROWS]), int(growing.nodes[node, DEPTH]), rules
                 )
-                needed = min(size, self.room.most_nodes) * table_bytes(rules) // 2
-                if needed > left and len(wave) >= self.room.threads:
-                    yield wave
-                    wave, left = [], room
-                wave.append((tree, node))
+                needed = min(size, self.plan.most_nodes) * table_bytes(rules) // 2
+                if needed > left and len(group) >= self.plan.threads:
+                    yield group
+                    group, left = [], most
+                group.append((tree, node))
                 left -= needed
-        if wave:
-            yield wave
+        if group:
+            yield group
 
 
-def _frontier(sapling: Sapling, wanted: dict[int, Array]) -> Frontier:
+def _frontier(growing: GrowingTree, wanted: dict[int, Array]) -> Frontier:
     # A copy, because a resumed fit may repeat the pass after the tree has grown.
-    return Frontier(sapling.seed.rows, sapling.seed.rules, sapling.nodes.copy(), wanted)
+    return Frontier(growing.spec.rows, growing.spec.rules, growing.nodes.copy(), wanted)

@@ -10,7 +10,7 @@ from dml.numerics.arrays import Array
 from dml.numerics.intrinsics import read_only
 from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.workspace import Workspace
-from dml.tree._grow.growing_tree import Seed, finished_tree
+from dml.tree._grow.growing_tree import TreeSpec, finished_tree
 from dml.tree._grow.tree_nodes import read_sorted
 from dml.tree._grow.tree_rows import ROWS_TOGETHER
 from dml.tree._kernels.bins import Bins
@@ -28,20 +28,20 @@ class GrowTree:
     bins: Bins
     most_nodes: int
 
-    def __call__(self, seed: Seed, workspace: Workspace) -> Tree | None:
-        entries = workspace.array("entries", (2 * seed.rows.count,), ENTRY)
-        (root,) = root_node(seed.key, seed.rules)
-        root[ROWS] = count = seed.rows.write(range(len(self.codes)), 0, entries)
-        add_totals(entries[:count], seed.rules, root[TOTALS:])
-        features = seed.available(self.codes.shape[1])
-        nodes = grow(read_only(self.codes), entries, root, features, seed.rules_for(root), self.most_nodes)
-        return None if nodes is None else finished_tree(nodes, seed, self.bins)
+    def __call__(self, spec: TreeSpec, workspace: Workspace) -> Tree | None:
+        entries = workspace.array("entries", (2 * spec.rows.count,), ENTRY)
+        (root,) = root_node(spec.key, spec.rules)
+        root[ROWS] = count = spec.rows.write(range(len(self.codes)), 0, entries)
+        add_totals(entries[:count], spec.rules, root[TOTALS:])
+        features = spec.available(self.codes.shape[1])
+        nodes = grow(read_only(self.codes), entries, root, features, spec.rules_for(root), self.most_nodes)
+        return None if nodes is None else finished_tree(nodes, spec, self.bins)
 
 
-class Bud(NamedTuple):
+class OpenNode(NamedTuple):
     """An open node, with the top of its tree and, if its rows are in scratch space, their places."""
 
-    seed: Seed
+    spec: TreeSpec
     nodes: Array
     node: int
     pieces: list[tuple[int, int, int]]
@@ -56,20 +56,24 @@ class GrowSubtree:
     width: int
     most_nodes: int
 
-    def __call__(self, bud: Bud, workspace: Workspace) -> Array | None:
+    def __call__(self, open_node: OpenNode, workspace: Workspace) -> Array | None:
         if isinstance(self.codes, SharedFolder):
-            codes, entries = read_sorted(self.codes, bud.pieces, self.width, workspace)
+            codes, entries = read_sorted(self.codes, open_node.pieces, self.width, workspace)
         else:
-            codes, entries = self.codes, _entries_of(bud, self.codes, workspace)
-        features, rules = bud.seed.available(self.width), bud.seed.rules_for(bud.nodes[0])
-        return grow(read_only(codes), entries, bud.nodes[bud.node], features, rules, self.most_nodes)
+            codes, entries = self.codes, _entries_of(open_node, self.codes, workspace)
+        features, rules = open_node.spec.available(self.width), open_node.spec.rules_for(open_node.nodes[0])
+        return grow(
+            read_only(codes), entries, open_node.nodes[open_node.node], features, rules, self.most_nodes
+        )
 
 
-def _entries_of(bud: Bud, codes: Array, workspace: Workspace) -> Array:
-    entries, top = workspace.array("entries", (2 * int(bud.nodes[bud.node, ROWS]),), ENTRY), 0
+def _entries_of(open_node: OpenNode, codes: Array, workspace: Workspace) -> Array:
+    entries, top = workspace.array("entries", (2 * int(open_node.nodes[open_node.node, ROWS]),), ENTRY), 0
     for span in even_parts(range(len(codes)), ROWS_TOGETHER):
         block = codes[span.start : span.stop]
-        for _, found in bud.seed.rows.by_node(block, span.start, bud.nodes, [bud.node], workspace):
+        for _, found in open_node.spec.rows.by_node(
+            block, span.start, open_node.nodes, [open_node.node], workspace
+        ):
             found["row"] += np.uint64(span.start)
             entries[top : top + len(found)].view(np.uint8)[:] = found.view(np.uint8)
             top += len(found)

@@ -23,7 +23,7 @@ _COPIED_BYTES = 1_000_000
 
 
 class Frontier(NamedTuple):
-    """Some leaves of one growing tree, each with the features to histogram, if that is what is asked."""
+    """The `wanted` leaves of one growing tree, each with its features to histogram (none for `SortRows`)."""
 
     rows: TreeRows
     rules: Rules
@@ -125,7 +125,7 @@ class SortRows(Reduction[Pieces]):
 def read_sorted(
     shared: SharedFolder, pieces: list[tuple[int, int, int]], width: int, workspace: Workspace
 ) -> tuple[Array, Array]:
-    """The codes of a node that `SortRows` wrote, and its entries with room for as many again."""
+    """The codes of a node that `SortRows` wrote, and its entries with as many spare for partitioning."""
     count = sum(length for *_, length in pieces)
     codes, entries = (
         workspace.array("codes", (count, width), np.uint8),

@@ -106,7 +106,7 @@ class TreePredictions(_OfTrees):
 
 @dataclass(frozen=True)
 class CodedPrediction(Transform):
-    """The same from bin codes, for one tree whose thresholds are codes."""
+    """`TreePredictions` from bin codes, for one tree whose thresholds are codes."""
 
     tree: Tree
     classifies: bool

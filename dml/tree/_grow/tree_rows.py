@@ -1,4 +1,4 @@
-"""The rows that one tree is grown on, and their way down the part of it that exists."""
+"""The weighted rows that one tree is grown on, and which leaf of the growing tree each reaches."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -54,19 +54,22 @@ class TreeRows:
             values[np.abs(values - mean).argmin()] for _, values in _weighted(y, sample) if len(values)
         )
         centre = min(nearest, key=lambda value: abs(value - mean))
-        spread = sum((weights * np.abs(values - centre)).sum() for weights, values in _weighted(y, sample))
-        if not np.isfinite(spread):
+        deviation = sum((weights * np.abs(values - centre)).sum() for weights, values in _weighted(y, sample))
+        if not np.isfinite(deviation):
             raise ValueError("y is too large to add up; rescale it")
-        target_scale = _power_below(total / spread) if spread else 1.0
+        target_scale = _power_below(total / deviation) if deviation else 1.0
         return TreeRows(y, sample, count, weight_scale, target_scale, float(centre))
 
     def present(self) -> Array:
-        """The numbers of the rows that count."""
+        """The numbers of the rows whose weight is not zero."""
         rows = rows_of(self.sample * self.bag if self.bag else self.sample, len(self.y))
         return rows if self.class_factors is None else rows[self.class_factors[self.y[rows]] > 0]
 
     def write(self, rows: range, first_row: int, entries: Array) -> int:
-        """Entries for those of the global `rows` that count, which are rows `first_row` on of the codes."""
+        """Write an entry for each of the global `rows` with a weight, and return how many.
+
+        `first_row` is the position of the first of `rows` in the codes that the entries refer to.
+        """
         filled = 0
         for span in even_parts(rows, ROWS_TOGETHER):
             part = slice(span.start, span.stop)

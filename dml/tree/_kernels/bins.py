@@ -18,7 +18,7 @@ _ROWS_TOGETHER = 128
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """Column j's bins end at `uppers[starts[j] : starts[j + 1]]`, inclusive. Its last bin has no real end."""
+    """Column j's bins end at `uppers[starts[j] : starts[j + 1]]`, inclusive. Its last bin takes all above."""
 
     uppers: Array
     starts: Array
@@ -56,7 +56,7 @@ class Bins:
 
 
 def no_distinct_values(columns: int) -> tuple[Array, Array]:
-    """Each column's hash table, and how many values it holds. A column is given up at 256."""
+    """Each column's hash table, and how many values it holds. Counting stops at 256."""
     return np.full((columns, SLOTS), np.nan), np.zeros(columns, np.int64)
 
 

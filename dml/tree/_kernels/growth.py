@@ -1,4 +1,8 @@
-"""Grow a whole subtree whose rows are in memory."""
+"""Grow a whole subtree whose rows are in memory: depth first, or best first under a leaf limit.
+
+Where every node uses all the features, a large child's histograms are its parent's minus its sibling's, so
+only the smaller child's rows are read. A "set" is the histograms of one node.
+"""
 
 import heapq
 from typing import Any
@@ -55,7 +59,7 @@ def grow(
 ) -> Array | None:
     """The table of the subtree under `root`, or None if it needs more than `most_nodes`.
 
-    The root's entries start `entries`, which has room for as many again. Under a leaf limit the table has
+    The root's entries start `entries`, and as many again are spare. Under a leaf limit the table has
     some splits beyond it, which `pruning.keep_best` removes.
     """
     size = min(most_possible_nodes(int(root[ROWS]), int(root[DEPTH]), rules), max(most_nodes, 1))

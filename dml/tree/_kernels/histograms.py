@@ -81,7 +81,7 @@ def accumulate(
                     else:
                         prefetch(ahead)
                         prefetch(ahead + width - one)
-                # Four rows at a time. Past the end, the last one stands in with no weight.
+                # Four rows at a time. Past the end, the last row is repeated with weight zero.
                 a, b = entries[np.uint64(i)], entries[min(np.uint64(i + 1), final)]
                 c, d = entries[min(np.uint64(i + 2), final)], entries[min(np.uint64(i + 3), final)]
                 rows = a.row, b.row, c.row, d.row

@@ -33,7 +33,7 @@ def keep_best(nodes: Array, max_leaves: int) -> Array:
 def final_order(nodes: Array, price: float) -> tuple[Array, Array]:
     """The nodes that stay, depth first with siblings together, and the new place of each one's left child.
 
-    With a `price` for each leaf, subtrees that do not gain more than they cost are cut off.
+    Cost-complexity pruning charges `price` for each leaf, and cuts off subtrees that gain no more than that.
     """
     profit = np.zeros(len(nodes))
     for node in range(len(nodes) - 1, -1, -1):

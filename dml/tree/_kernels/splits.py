@@ -1,4 +1,15 @@
-"""Draw a node's features, and find the best split in their histograms."""
+"""Draw a node's features, and find the best split in their histograms.
+
+A split's gain is its fall in weighted impurity. Let `W_L` and `W_R` be the children's weights, `W` their sum,
+`m_L` and `m_R` their mean targets, and `p_c`, `p_Lc` and `p_Rc` the shares of class `c` in node and children:
+
+    squared error   W_L W_R / W * (m_L - m_R)**2
+    Gini            W_L W_R / W * sum_c (p_Lc - p_Rc)**2
+    entropy         sum_c W_L p_Lc log2(p_Lc / p_c) + W_R p_Rc log2(p_Rc / p_c)
+
+One sweep over a feature's bins, with running sums, tries every cut. If the node has NaN there, a second sweep
+tries it on the other side. Both routes of growth use this search, which reads the histograms and no rows.
+"""
 
 from typing import Any
 
@@ -88,13 +99,14 @@ def improve_split(
         has_missing = length < listed and _is_occupied(histograms, j, np.uint32(MISSING))
         best, side = -1.0, 0
         cut: Any = np.uint64(0)
-        if paired and not (limited or has_missing):  # `_scan`, less all that the usual case does not need.
+        if paired and not (limited or has_missing):
+            # A fast form of `_scan` for the usual case: two sums, no limits on leaves, and no NaN.
             left, left_sum = 0.0, 0.0
             for place in range(length):
                 code = lists[place]
                 left += histograms[j, code, first] + both * histograms[j, code, second]
                 left_sum += histograms[j, code, second]
-                gain = _spread(left, left_sum, weight, total) / (left * (weight - left))
+                gain = _squared_mean_gap(left, left_sum, weight, total) / (left * (weight - left))
                 best, cut = choose(gain > best, gain, best), choose(gain > best, place, cut)
             best = best / weight * (1 + both) if best >= 0 else best
         else:
@@ -170,15 +182,17 @@ def _scan(
             continue
         gain = 0.0
         if regression:
-            gain = _spread(left, left_sum, weight, nodes[node, TOTALS + 1]) / (left * right)
+            gain = _squared_mean_gap(left, left_sum, weight, nodes[node, TOTALS + 1]) / (left * right)
         elif rules.criterion == ENTROPY:
             for c in range(np.uint64(present)):
                 part, whole = sums[1, c], sums[2, c]
-                gain += _surprise(part, left, whole, weight) + _surprise(whole - part, right, whole, weight)
+                gain += _entropy_term(part, left, whole, weight) + _entropy_term(
+                    whole - part, right, whole, weight
+                )
             gain = max(gain, 0.0)
         else:
             for c in range(np.uint64(present)):
-                gain += _spread(left, sums[1, c], weight, sums[2, c])
+                gain += _squared_mean_gap(left, sums[1, c], weight, sums[2, c])
             gain /= left * right
         if gain > best:
             best, cut = gain, place
@@ -225,14 +239,14 @@ def _clear(histograms: Array, j: Any, lists: Array, listed: Any) -> None:
 
 
 @exact_kernel
-def _spread(left: float, left_sum: float, weight: float, total: float) -> float:
+def _squared_mean_gap(left: float, left_sum: float, weight: float, total: float) -> float:
     """The squared difference of the two sides' means, times both their weights squared."""
     difference = left_sum * (weight - left) - (total - left_sum) * left
     return difference * difference
 
 
 @exact_kernel
-def _surprise(part: float, side: float, whole: float, weight: float) -> float:
+def _entropy_term(part: float, side: float, whole: float, weight: float) -> float:
     """One class's term, on one side, of the information that a split gains."""
     return part * np.log2(part * weight / (side * whole)) if part > 0 else 0.0
 

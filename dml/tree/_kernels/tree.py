@@ -112,7 +112,7 @@ def node_bytes(outputs: int) -> int:
 def _descend(
     values: Array, rows: Array, splits: Array, missing_left: Array, missing: float, depth: int, found: Array
 ) -> None:
-    """Many rows take a step in turn, so that their loads overlap. Those that have arrived wait a while."""
+    """Rows go down in groups, a level at a time, so that their loads from memory overlap."""
     at, slots = np.empty(_ROWS_TOGETHER, np.uint32), np.empty(_ROWS_TOGETHER, np.uint64)
     places = np.empty(_ROWS_TOGETHER, np.uint64)
     for top in range(0, len(found), _ROWS_TOGETHER):

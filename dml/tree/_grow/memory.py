@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dml.engine.budget import Budget
 from dml.engine.view import Form
-from dml.tree._grow.bin_survey import bins_bytes
+from dml.tree._grow.find_bins import bins_bytes
 from dml.tree._kernels.growth import histogram_shape, most_possible_nodes
 from dml.tree._kernels.histograms import ENTRY
 from dml.tree._kernels.nodes import SQUARED_ERROR, TOTALS, Rules
@@ -15,8 +15,8 @@ _FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Room:
-    """None of this changes a tree: only how it is grown, and whether it is refused."""
+class MemoryPlan:
+    """How the memory is divided. This decides how a tree is grown, or that it is refused, but no split."""
 
     limit: int
     threads: int
@@ -25,13 +25,15 @@ class Room:
     model_bytes: int
     # The most nodes that one tree may have.
     most_nodes: int
+    # Whether the codes stay in memory, and the most bytes that they may take there.
     resident: bool
+    most_code_bytes: int
     # For histograms during a pass, and then for the tasks that grow subtrees.
     working_bytes: int
     # The most rows that such a task can take.
     task_rows: int
     # The expected peak.
-    memory: int
+    peak_bytes: int
 
 
 def table_bytes(rules: Rules) -> int:
@@ -39,7 +41,7 @@ def table_bytes(rules: Rules) -> int:
     return 16 * (TOTALS + rules.channels) + 32
 
 
-def make_room(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Budget) -> Room:
+def plan_memory(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Budget) -> MemoryPlan:
     """`row_bytes` is what the caller holds for each row: targets, weights and the like."""
     (height, width), threads = form.shape, budget.threads
     held = row_bytes * height + bins_bytes(form)
@@ -49,22 +51,25 @@ def make_room(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Budg
     node = trees * node_bytes(outputs) + min(threads, trees) * table_bytes(rules)
     most_nodes = free // 2 // node
     model = min(most_possible_nodes(height, 0, rules), most_nodes) * node
-    # The pieces are joined into a second copy, while a pass is still reading.
-    resident = height * width <= (free - model) / 3
+    # Collecting the codes holds them twice, as pieces and joined, and the pass needs memory to read.
+    most_codes = (free - model) // 3
+    resident = height * width <= most_codes
     working = free - model - resident * height * width
     histograms = 8 * math.prod(histogram_shape(rules, width, height)) + 16 * width
     threads = max(min(threads, working // (4 * histograms)), 1)
     per_row = 2 * ENTRY.itemsize + 8 + (0 if resident else width)
     task_rows = max(int(0.8 * working / threads - histograms) // per_row, _FEWEST_ROWS)
     tasks = threads * (min(task_rows, height) * per_row + histograms)
-    memory = min(held + model + (2 * height * width + tasks if resident else working), budget.limit)
-    return Room(budget.limit, threads, held, model, most_nodes, resident, working, task_rows, memory)
+    peak = min(held + model + (2 * height * width + tasks if resident else working), budget.limit)
+    return MemoryPlan(
+        budget.limit, threads, held, model, most_nodes, resident, most_codes, working, task_rows, peak
+    )
 
 
-def too_many_nodes(room: Room, trees: int) -> MemoryError:
+def too_many_nodes(plan: MemoryPlan, trees: int) -> MemoryError:
     what = "The tree" if trees == 1 else f"One of the {trees:,} trees"
     return MemoryError(
-        f"{what} has grown past {room.most_nodes:,} nodes, so the model would outgrow the memory limit of "
-        f"{room.limit / 1e6:,.4g} MB; set max_depth, min_samples_leaf or max_leaf_nodes, or raise "
+        f"{what} has grown past {plan.most_nodes:,} nodes, so the model would outgrow the memory limit of "
+        f"{plan.limit / 1e6:,.4g} MB; set max_depth, min_samples_leaf or max_leaf_nodes, or raise "
         "dml.memory-limit (--memory-limit)"
     )

@@ -12,7 +12,7 @@ from dml.storage.block import Block
 
 
 @dataclass(frozen=True, eq=False)
-class _Poll(Transform):
+class _FromNeighbours(Transform):
     """`weights` is "uniform", "distance" or a function of the distances."""
 
     stored: StoredRows
@@ -21,7 +21,7 @@ class _Poll(Transform):
 
     reach = Reach.ROWS
 
-    def ballots(self, block: Block) -> tuple[Array, Array]:
+    def targets_and_weights(self, block: Block) -> tuple[Array, Array]:
         """The neighbours' targets, and their weights."""
         distances, numbers = block.values[:, ::2], block.values[:, 1::2].astype(np.intp)
         shares = np.ones_like(distances) if self.stored.weights is None else self.stored.weights[numbers]
@@ -31,7 +31,7 @@ class _Poll(Transform):
         if callable(self.weights):
             shares = shares * self.weights(distances)
         elif self.weights == "distance":
-            # Rows at distance zero then have the only say.
+            # Relative to the nearest, so that rows at distance zero, if any, take all the weight.
             shares *= np.divide(distances[:, :1], distances, np.ones_like(distances), where=distances > 0)
         totals = shares.sum(axis=1)
         for row in np.flatnonzero(~(np.isfinite(totals) & (totals > 0) & (shares.min(axis=1) >= 0)))[:1]:
@@ -44,14 +44,14 @@ class _Poll(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class NeighbourVotes(_Poll):
+class NeighbourVotes(_FromNeighbours):
     """Each class's share of the weight."""
 
     classes: int
     dtype: np.dtype
 
     def apply(self, block: Block) -> Block:
-        codes, shares = self.ballots(block)
+        codes, shares = self.targets_and_weights(block)
         cells = codes + self.classes * np.arange(len(codes))[:, None]
         votes = np.bincount(cells.ravel(), shares.ravel(), len(codes) * self.classes).reshape(len(codes), -1)
         return block.holding((votes / shares.sum(axis=1, keepdims=True)).astype(self.dtype, copy=False))
@@ -61,13 +61,13 @@ class NeighbourVotes(_Poll):
 
 
 @dataclass(frozen=True, eq=False)
-class NeighbourAverage(_Poll):
+class NeighbourAverage(_FromNeighbours):
     """The weighted mean or median of each target."""
 
     median: bool
 
     def apply(self, block: Block) -> Block:
-        values, shares = self.ballots(block)
+        values, shares = self.targets_and_weights(block)
         values = values.reshape(*shares.shape, -1)
         if not self.median:
             return block.holding(np.einsum("ikt,ik->it", values, shares) / shares.sum(axis=1, keepdims=True))

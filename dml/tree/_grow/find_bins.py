@@ -1,4 +1,4 @@
-"""One pass that settles every column's bins: its distinct values, or the quantiles of some rows."""
+"""One pass that finds every column's bins: its distinct values, or the quantiles of some rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +27,7 @@ class _Seen(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SurveyBins(Reduction[Bins]):
+class FindBins(Reduction[Bins]):
     """From any tiles. Rows are sampled by global number, so the bins do not depend on the chunking."""
 
     # Not named `sample`: the bins of two sets of rows do not merge into those of both.
@@ -40,7 +40,10 @@ class SurveyBins(Reduction[Bins]):
 
     @cached_property
     def _sampled(self) -> Array:
-        """One row from each equal stretch of the total weight; with few whole weights, every repeat."""
+        """A stratified sample: one row from each equal part of the total weight.
+
+        Whole weights with a small total give each row as often as its weight, as if it had been repeated.
+        """
         height, size = self.form.shape[0], self._sample_size
         weights = self.rows.weights(slice(0, height))
         total = height if weights is None else weights.sum()
@@ -99,8 +102,8 @@ class SurveyBins(Reduction[Bins]):
 
 
 @dataclass(frozen=True)
-class SurveyBinsByColumns(SurveyBins):
-    """The same bins, settled panel by panel, for columns too many to keep track of together."""
+class FindBinsByColumns(FindBins):
+    """The same bins, found panel by panel, for columns too many to keep track of together."""
 
     panels = Panels.COLUMNS
 

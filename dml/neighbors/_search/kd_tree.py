@@ -1,4 +1,13 @@
-"""A k-d tree whose search breaks ties by row number, which SciPy's does not."""
+"""A k-d tree (Bentley, 1975) whose search breaks ties by row number, which SciPy's does not.
+
+Each node splits its rows at the median of their widest column, down to leaves of at most 16 rows, and keeps
+their bounding box `[low, high]`. No row in the box is nearer to a query `q`, in squared distance, than
+
+    sum_j max(low_j - q_j, q_j - high_j, 0)²
+
+The search visits the nearer child first, and skips a node whose bound exceeds the k-th distance so far.
+`nearest.py` chooses it for many dense rows of low dimension. It holds a float64 copy of them, and the boxes.
+"""
 
 import numpy as np
 
@@ -12,7 +21,7 @@ _LEAF_ROWS = 16
 _QUERIES_TOGETHER = 128
 
 
-class BoxTree:
+class KDTree:
     """Node `i` has the children `2i` and `2i + 1`, and the box around its rows. The root is node 1."""
 
     def __init__(self, rows: Array, numbers: Array, leaf_rows: int = _LEAF_ROWS) -> None:
@@ -23,7 +32,7 @@ class BoxTree:
         _build(self.rows, self.numbers, self.edges, self.boxes)
 
     def improve(self, best: Shortlists, queries: Array) -> None:
-        ordered = BoxTree(queries, np.arange(len(queries)), _QUERIES_TOGETHER)
+        ordered = KDTree(queries, np.arange(len(queries)), _QUERIES_TOGETHER)
         flat = flat_pair(ordered.rows, self.rows)
         _search(ordered.numbers, *flat, self.numbers, self.edges, self.boxes, best, best.batch())
 
