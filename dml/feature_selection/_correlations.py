@@ -23,7 +23,7 @@ def correlations(products: Products) -> Array:
 
 
 def strongest(values: Array, columns: Array, count: int) -> Strongest:
-    """Of equals, the lowest column comes first. Rounding makes equal columns equal wherever they lie."""
+    """Ties go to the lowest column. Values are rounded so that duplicates tie, whatever their block."""
     columns, sort_keys = np.broadcast_to(columns, values.shape), -np.abs(values).round(12)
     count = min(count, values.shape[1])
     cuts = np.partition(sort_keys, count - 1, axis=1)[:, count - 1]

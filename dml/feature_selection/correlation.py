@@ -10,6 +10,7 @@ from dml.base.parameters import check_number
 from dml.base.targets import as_numbers
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import drive, estimate
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Report
 from dml.engine.sample import Sample
@@ -80,6 +81,7 @@ def _scan(X: Matrix, targets: Array, sample: Sample, top: int | None) -> Solver[
 def _fits(request: Request) -> bool:
     try:
         estimate(request, Budget.of(request.matrix.source))
-    except MemoryLimitError:
+    except MemoryLimitError as error:
+        log_rejected("correlation_scan", "holding every correlation", error)
         return False
     return True

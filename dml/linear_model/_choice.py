@@ -1,11 +1,11 @@
 """Choose how a linear model will read the matrix, from shapes and memory alone."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from dml.engine.budget import MemoryLimitError
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -17,6 +17,7 @@ from dml.linear_model._ridge.iterative import IterationFirst, IterativeRidge
 from dml.linear_model._ridge.tall import TallRidge
 from dml.linear_model._ridge.wide import WideRidge
 from dml.linear_model._shared.route import Route
+from dml.linear_model._shared.route_log import LINEAR, log_plan, shape_of
 from dml.numerics import costs
 from dml.numerics.arrays import Array
 
@@ -24,8 +25,10 @@ from dml.numerics.arrays import Array
 _FEW_COLUMNS = 384
 # Past this many sparse columns, a lasso's working set is far cheaper than the cross-product.
 _MANY_SPARSE_COLUMNS = 4096
-# In memory it is so sooner, if the cross-product has this many cells for each stored value.
+# In memory, where passes are cheap, that holds from fewer columns on, if the cross-product has this many
+# cells for each stored value.
 _FEW_SPARSE_COLUMNS, _CELLS_PER_ENTRY = 1024, 2
+# Conjugate gradients are tried first only if factoring costs as much as this many of their steps.
 _FEWEST_STEPS = 30
 
 
@@ -37,44 +40,67 @@ class Choice(NamedTuple):
 def ridge_routes(
     X: Matrix, y: Array, sample: Sample, centre: bool, unpenalised: bool, tol: float, max_iter: int
 ) -> list[Route]:
-    """From the best to the leanest."""
+    """From the fastest to the one that needs least memory."""
     (rows, width), density = X.shape, X.form.density
     problem = X, y, sample, centre
-    direct = TallRidge(*problem, unpenalised) if width <= max(rows, _FEW_COLUMNS) else WideRidge(*problem)
-    large = IterativeRidge(*problem, tol, max_iter)
+    direct = TallRidge(*problem, unpenalised) if _is_tall(X) else WideRidge(*problem)
+    iterative = IterativeRidge(*problem, tol, max_iter)
     if density is None:
-        return [direct, large]
+        return [direct, iterative]
     entry = costs.MEMORY_ENTRY_COST if X.source.in_memory else costs.STORED_ENTRY_COST
     factoring = min(X.shape) ** 3 / 3 * (costs.SINGULAR_VALUES_FACTOR if unpenalised else 1)
     steps = int(factoring / (entry * density * rows * width + costs.PASS_COST))
-    if steps >= _FEWEST_STEPS:
-        return [IterationFirst(*problem, tol, min(steps, max_iter), direct=direct), large]
-    return [direct, large]
+    reason = f"factoring costs as much as {steps:,} steps of {iterative.name}, against {_FEWEST_STEPS}"
+    if steps < _FEWEST_STEPS:
+        log_rejected(LINEAR, f"{iterative.name} as first choice", reason)
+        return [direct, iterative]
+    log_rejected(LINEAR, f"{direct.name} as first choice", reason)
+    return [IterationFirst(*problem, tol, min(steps, max_iter), direct=direct), iterative]
 
 
 def lasso_routes(
     X: Matrix, y: Array, sample: Sample, centre: bool, groups: ColumnGroups, settings: DescentSettings
 ) -> list[Route]:
-    """From the best to the leanest."""
-    (rows, width), problem = X.shape, (X, y, sample, centre, groups, settings)
-    tall = width <= max(rows, _FEW_COLUMNS)
-    if tall and X.form.density is not None and width > _FEW_SPARSE_COLUMNS:
-        emptier = X.source.in_memory and width > _CELLS_PER_ENTRY * X.form.density * rows
-        tall = width <= _MANY_SPARSE_COLUMNS and not emptier
-    return [TallLasso(*problem), WideLasso(*problem)] if tall else [WideLasso(*problem)]
+    """From the fastest to the one that needs least memory."""
+    problem = X, y, sample, centre, groups, settings
+    if _is_tall(X) and not _has_many_sparse_columns(X):
+        return [TallLasso(*problem), WideLasso(*problem)]
+    return [WideLasso(*problem)]
+
+
+def _is_tall(X: Matrix) -> bool:
+    tall = X.shape[1] <= max(X.shape[0], _FEW_COLUMNS)
+    if not tall:
+        log_rejected(LINEAR, "gram", f"{shape_of(X)} has more columns than rows, and over {_FEW_COLUMNS}")
+    return tall
+
+
+def _has_many_sparse_columns(X: Matrix) -> bool:
+    (rows, width), density = X.shape, X.form.density
+    if density is None or width <= _FEW_SPARSE_COLUMNS:
+        return False
+    many = width > _MANY_SPARSE_COLUMNS or (X.source.in_memory and width > _CELLS_PER_ENTRY * density * rows)
+    if many:
+        log_rejected(LINEAR, "gram", f"{width**2:,} cells for {density * rows * width:,.0f} stored values")
+    return many
 
 
 def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
     """The first route that fits, with its folds in lockstep or else in turn. Reads nothing."""
-    options = [
-        replace(route, fit_count=fit_count) for route in routes for fit_count in sorted({1 + folds, 1})[::-1]
-    ]
-    for route in options[:-1]:
-        with suppress(MemoryLimitError):
+    counts = (1 + folds, 1) if folds else (1,)
+    *preferred, last = [replace(route, fit_count=count) for route in routes for count in counts]
+    for route in preferred:
+        try:
             return _planned(route, models, folds)
-    return _planned(options[-1], models, folds)
+        except MemoryLimitError as error:
+            fits = f" for {route.fit_count} fits at once" if route.fit_count > 1 else ""
+            log_rejected(LINEAR, route.name + fits, error)
+    return _planned(last, models, folds)
 
 
 def _planned(route: Route, models: int, folds: int) -> Choice:
     plan = route.plan(models)
-    return Choice(route, replace(plan, passes=route.validation_passes(plan.passes, folds)) if folds else plan)
+    if folds:
+        plan = replace(plan, passes=route.validation_passes(plan.passes, folds))
+    log_plan(LINEAR, route.X, plan, route.fit_count)
+    return Choice(route, plan)

@@ -81,7 +81,7 @@ class _ValidationFold:
         rows, used = rows_of(self._test, X.shape[0]), np.flatnonzero(models.coef.any(axis=(1, 2)))
         weights, shape = self._test.weights(slice(0, X.shape[0])), models.intercepts.shape
         coef = models.coef[used].reshape(len(used), models.intercepts.size)
-        # The fit to all the rows has checked the values that matter.
+        # No check for NaN here: the fit to all the rows has read and checked these values.
         view = X.then(LinearCombination(models.columns[used], coef, models.intercepts.ravel(), checked=False))
         predicted = yield from ask(view, CollectRows(rows=rows), held_bytes=coef.nbytes)
         errors = predicted.reshape(-1, *shape) - y[rows].reshape(len(rows), 1, -1)

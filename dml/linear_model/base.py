@@ -31,9 +31,13 @@ class LinearRegressor(PredictsInInputPrecision, Regressor):
         with np.errstate(over="ignore"):
             rounded = exact.astype(result_dtype(X.dtype))
         rounded = rounded if np.isfinite(rounded).all() else exact.copy()
-        # Found from the rounded coefficients and kept in float64, it cancels their error far from the origin.
+        # The intercept is computed from the rounded coefficients and kept in float64, so that it cancels
+        # their rounding error on columns with large means.
         intercept = origin[width:] - rounded @ origin[:width]
         self.coef_, self.intercept_ = (rounded[0], intercept[0]) if y.ndim == 1 else (rounded, intercept)
+
+    def _planned_targets(self, X: Matrix, y: Any) -> Array:
+        return np.zeros(X.shape[0]) if y is None else self._targets(y, X)
 
     def _fitting_with_errors(
         self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]

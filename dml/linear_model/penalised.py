@@ -23,19 +23,17 @@ from dml.numerics.arrays import Array
 
 class PenalisedRegressor(LinearRegressor):
     fit_intercept: bool
+    n_iter_: Any
     # As in scikit-learn, `y` of shape (n_samples, 1) gives vectors, except in `LinearRegression`.
     _flattens_one_target = True
 
     @abstractmethod
     def _routes(self, X: Matrix, y: Array, sample: Sample) -> list[Route]:
-        """Check the parameters, and list the ways to fit, from the best to the leanest."""
+        """Check the parameters, and list the ways to fit, from the fastest to the smallest in memory."""
 
     def _choose(self, X: Matrix, y: Array, sample: Sample, models: int = 1, folds: int = 0) -> Choice:
         check_flag(self.fit_intercept, "fit_intercept")
         return choose(self._routes(X, y, sample), models, folds)
-
-    def _planned_targets(self, X: Matrix, y: Any) -> Array:
-        return np.zeros(X.shape[0]) if y is None else self._targets(y, X)
 
     def _finish(self, route: Route, penalties: Penalties) -> Solver[Fitted]:
         """Fit one model, and set the attributes."""
@@ -51,6 +49,7 @@ class PenalisedRegressor(LinearRegressor):
 
     def _set_details(self, models: Models, route: Route) -> None:
         """Set the attributes that go with `coef_` and `intercept_`."""
+        self.n_iter_ = models.iterations[0]
 
 
 class OnePenalty(PenalisedRegressor):

@@ -87,5 +87,4 @@ class OrthogonalMatchingPursuitCV(SelectingRegressor):
         return reported([final])
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        targets = np.zeros(X.shape[0]) if y is None else self._targets(y, X)
-        return GreedyPlan.of(self._problems(X, targets, ALL_ROWS)).summary
+        return GreedyPlan.of(self._problems(X, self._planned_targets(X, y), ALL_ROWS)).summary

@@ -92,7 +92,7 @@ class LinearRegression(MultiOutputMixin, OnePenalty):
         return _ridge_penalties(np.zeros((1, 1)), route)
 
     def _set_details(self, models: Models, route: Route) -> None:
-        self.n_iter_ = models.iterations[0]
+        super()._set_details(models, route)
         rank, singular = models.spectrum() if models.spectrum else (None, None)
         self.rank_: int | None = rank
         dtype = np.promote_types(result_dtype(route.X.dtype), self.coef_.dtype)
@@ -143,9 +143,6 @@ class Ridge(MultiOutputMixin, OnePenalty):
 
     def _penalties(self, route: Route) -> Penalties:
         return _ridge_penalties(np.array(self.alpha, float).reshape(1, -1), route)
-
-    def _set_details(self, models: Models, route: Route) -> None:
-        self.n_iter_ = models.iterations[0]
 
 
 class RidgeCV(MultiOutputMixin, ValidatedPenalty):
@@ -217,6 +214,3 @@ class RidgeCV(MultiOutputMixin, ValidatedPenalty):
         # Where a fold's R² is not defined, as for a single row, the variance of all the rows stands in.
         variances = np.where(variances > 0, variances, route.variances)
         return 1 - means / np.where(variances > 0, variances, 1.0)[:, None]
-
-    def _set_details(self, models: Models, route: Route) -> None:
-        self.n_iter_ = models.iterations[0]

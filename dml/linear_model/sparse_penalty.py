@@ -40,10 +40,13 @@ class SparseRegressor(PenalisedRegressor):
     def _groups(self, width: int) -> ColumnGroups:
         return ColumnGroups.singletons(width)
 
-    def _routes(self, X: Matrix, y: Array, sample: Sample) -> list[Route]:
+    def _checked_settings(self, X: Matrix) -> tuple[ColumnGroups, DescentSettings]:
         check_flag(self.positive, "positive")
         settings = DescentSettings(self.positive, *check_iteration(self.tol, self.max_iter))
-        return lasso_routes(X, y, sample, self.fit_intercept, self._groups(X.shape[1]), settings)
+        return self._groups(X.shape[1]), settings
+
+    def _routes(self, X: Matrix, y: Array, sample: Sample) -> list[Route]:
+        return lasso_routes(X, y, sample, self.fit_intercept, *self._checked_settings(X))
 
     def _set_details(self, models: Models, route: Route) -> None:
         iterations, gaps = models.iterations[0].tolist(), models.gaps[0] / route.weight
@@ -62,9 +65,9 @@ class OneSparsePenalty(SparseRegressor, OnePenalty):
         check_number(self.alpha, "alpha")
         check_numbers(self.alpha, "alpha")
         check_number(self.l1_ratio, "l1_ratio", most=1)
-        routes = super()._routes(X, y, sample)
         if self.alpha * self.l1_ratio or self.positive:
-            return routes
+            return super()._routes(X, y, sample)
+        self._checked_settings(X)
         return ridge_routes(X, y, sample, self.fit_intercept, not self.alpha, self.tol, self.max_iter)
 
     def _penalties(self, route: Route) -> Penalties:

@@ -12,6 +12,7 @@ from dml.base.targets import Labels
 from dml.engine.collect import Collect
 from dml.engine.kept_rows import KeepRows, rows_of
 from dml.engine.lockstep.admission import catching
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.sample import Sample
@@ -72,7 +73,8 @@ class HeldOut:
             try:
                 return (yield from catching(self._reduce_early(view.transforms[own:], reduction)))
             except ValueError:
-                pass  # It numbered the rows afresh, so meet the error again where it names the true row.
+                # Dropping rows early renumbers them. Run again without that, so the error names the true row.
+                pass
         return (yield from ask(view.then(KeepRows(self.rows)), reduction))
 
     def _reduce_early(self, steps: tuple[Transform, ...], reduction: Reduction[Result]) -> Solver[Result]:
@@ -84,7 +86,9 @@ class HeldOut:
         too_wide = len(X.source.edges[1]) > 2 and panel > self.limit / 16
         if not (too_wide and not X.view.needs_whole_rows and head.transforms[-1].reach is Reach.SUM):
             return (yield from ask(kept, reduction))
-        # A product adds up over column tiles. Its few columns come here, and are finished here.
+        log_taken("Scoring", "column tiles", f"a panel of whole rows needs {panel / 1e6:,.1f} MB")
+        # Whole rows are too large, but a matrix product can be summed over column tiles. Its result has few
+        # columns, so it is collected, and the remaining steps run in this process.
         block = Block.of((yield from ask(Matrix(X.source, head.transforms), Collect())), 0, 0, Workspace())
         for step in after:
             block = step.apply(block)

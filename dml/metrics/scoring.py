@@ -16,6 +16,7 @@ from dml.base.predictor import Classifier, Regressor
 from dml.base.targets import read_vector
 from dml.engine.budget import Budget
 from dml.engine.drive import drive
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.solver import Solver, ask, together
@@ -38,7 +39,7 @@ _ROW_MEAN = "the mean of the rows' scores"
 
 
 class Scored(NamedTuple):
-    """A fitted estimator, and what answers for it: the last step of a pipeline, with its view of X."""
+    """A fitted estimator, the part that predicts (a pipeline's last step), and that part's view of X."""
 
     whole: Any
     last: Any
@@ -169,8 +170,10 @@ def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
     """A function of (estimator, X, y) gets the rows in memory if they fit, and otherwise a lazy view."""
     X = held.X
     call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
-    if isinstance(estimator, Foreign) or len(held.rows) * X.shape[1] * X.form.cell_bytes < held.limit / 4:
+    size = len(held.rows) * X.shape[1] * X.form.cell_bytes
+    if isinstance(estimator, Foreign) or size < held.limit / 4:
         return (yield from ask(X, OnGatheredRows(held.sample, call, X.form, "Calling the scorer")))
+    log_taken("Scoring", "a lazy view", f"the rows need {size / 1e6:,.1f} MB, over a quarter of the limit")
     return call.on(select_rows(X, held.rows))
 
 

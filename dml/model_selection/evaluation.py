@@ -38,7 +38,7 @@ def fit_any(
     held_out: Sequence[Sample] = (),
     shared: SharedSteps | None = None,
 ) -> Solver[tuple[Scored, Sequence[Array | None]]]:
-    """Fit an adopted estimator, and give its squared errors on `held_out` where they come free."""
+    """Fit an adopted estimator, and give its squared errors on `held_out` if they need no further pass."""
     if isinstance(model, Pipeline):
         return (yield from model._fit_steps(X, y, sample, meter, options, held_out, shared))
     errors = yield from fit_last(model, X, y, sample, meter, options, held_out)

@@ -27,6 +27,9 @@ SPARSE_SCORE_COST = 600  # What a sparse entry adds to that.
 ROW_LOSS_COST = 5000  # The loss of one row's score, with its exponential and logarithm.
 SPARSE_PRODUCT_COST = 100  # One multiplication of a sparse Gram.
 SPARSE_GRAM_CELL_COST = 2000  # Making one cell of a sparse Gram's result dense.
+ROW_DRAW_COST = 300  # Deciding whether one row enters a sampled Gram.
+SPARSE_ROW_PRODUCT_COST = 40  # One multiplication of a sparse `X X'`.
+ROW_SPACE_FIT_COST = 10  # Times n**3: factoring `X X'` for n rows, and fitting on the factor.
 CHOLESKY_COST = 3  # Times n**3: factoring an n x n Hessian.
 CALL_COST = 5e6  # One call from Python into a kernel, with its buffers.
 

@@ -46,7 +46,7 @@ class SharedSteps:
     """The steps fitted to one sample of one matrix, by their parameters and their input."""
 
     def __init__(self) -> None:
-        # The step and its input are kept, because a key holds only while they live.
+        # Keys contain object ids, so each entry keeps those objects alive to stop the ids being reused.
         self._fits: dict[Hashable, tuple[Shared[tuple[Any, Matrix]], Any]] = {}
 
     def fitted(
@@ -93,7 +93,7 @@ def fit_last(
     options: Mapping[str, Any],
     held_out: Sequence[Sample] = (),
 ) -> Solver[Sequence[Array | None]]:
-    """Fit one estimator, and give its squared errors on `held_out` where they come free."""
+    """Fit one estimator, and give its squared errors on `held_out` if they need no further pass."""
     others = {name: value for name, value in options.items() if name != "sample_weight"}
     if "sample_weight" in options:
         sample = sample * options["sample_weight"]
@@ -106,7 +106,7 @@ def fit_last(
 
 
 def _check_options(step: Any, options: Mapping[str, Any]) -> None:
-    """`_solve` ignores what it does not know, and `fit` does not."""
+    """Refuse the options that `fit` would refuse, since `_solve` ignores unknown ones."""
     if options:
         try:
             inspect.signature(unwrapped(step).fit).bind_partial(**options)

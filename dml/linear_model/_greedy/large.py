@@ -1,13 +1,21 @@
-"""Select columns when neither the Gram nor the selected columns fit in memory.
+"""Greedy selection when neither the Gram nor the selected columns fit in memory.
 
-Each pass brings the Gram's rows for the best-scoring columns. With those, every column's score is known
-after each step, so steps go on until a column wins whose row is missing.
+    make |y - X[:, S] b|**2 small, adding one column to the set S at each step
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept. The method is that of
+`tall`, with the Gram's rows computed on demand. Each pass brings the rows of the best-scoring columns. With
+those, every column's score is known after each step, so steps go on until a column wins whose row is missing.
+An ill-conditioned result is selected again from its own columns, by `tall`.
+
+It is also chosen for tall data whose Gram does not fit, if it takes fewer passes than `wide` (see `plan`).
+One pass finds `X'y`, and k steps take from `k / batch` to k more. Memory is of order `p * (k + batch)`.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver, ask
@@ -17,6 +25,7 @@ from dml.linear_model._greedy.selectors import CholeskySelector
 from dml.linear_model._greedy.tall import held_out_errors, select_tall
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import centred_targets
+from dml.linear_model._shared.route_log import GREEDY
 from dml.numerics.arrays import EPS64, FLOAT64, Array, Values, as_dense
 from dml.numerics.summaries import Summary, add_outer
 from dml.reductions.scatter import Scatter
@@ -72,6 +81,8 @@ def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     del selector
     chosen = np.sort(path.columns)
     if not _well_conditioned(path):
+        reason = f"a column or the target has under {_WELL_CONDITIONED:g} of its squared length unexplained"
+        log_taken(GREEDY, f"a second selection among {len(chosen):,} columns", reason)
         return (yield from _again_among(problem, chosen))
     if problem.held_out is None:
         return Selection(path, SOLVER)

@@ -27,7 +27,7 @@ class Rule(Enum):
 
 
 class GreedyStep(NamedTuple):
-    """The residual loses `gain` times a unit direction."""
+    """One column enters, and the residual loses `gain` times a unit direction."""
 
     column: int
     mean: float

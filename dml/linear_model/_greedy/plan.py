@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.report import Plan
 from dml.engine.solver import Solver, together
 from dml.linear_model._greedy import large as greedy_large
@@ -17,6 +17,7 @@ from dml.linear_model._greedy.path import PATIENCE, Rule
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
 from dml.linear_model._greedy.tall import select_tall
 from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
+from dml.linear_model._shared.route_log import GREEDY, log_plan, shape_of
 
 # More residuals than this cost a scan more than they save, since most come after a disagreement.
 _MOST_LOOKAHEAD = 128
@@ -47,28 +48,40 @@ class GreedyPlan:
         model = _COEFFICIENT_BYTES * X.shape[1] * targets
         Budget.of(X.source).require(model, f"Holding {targets:,} x {X.shape[1]:,} coefficients")
         plan = GreedyPlan._of_passes(problems)
-        return replace(plan, summary=replace(plan.summary, memory=max(plan.summary.memory, model)))
+        summary = replace(plan.summary, memory=max(plan.summary.memory, model))
+        log_plan(GREEDY, X, summary, len(problems))
+        return replace(plan, summary=summary)
 
     @staticmethod
     def _of_passes(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
         problem, problem_count = problems[-1], len(problems)
         rows, width = problem.X.shape
-        if rows >= width:
-            with suppress(MemoryLimitError):
+        if rows < width:
+            log_rejected(GREEDY, "gram", f"{shape_of(problem.X)} has more columns than rows")
+        else:
+            try:
                 samples = len({id(problem.sample) for problem in problems})
                 copies, memory = problem.side.needs(2 + _GRAMS_PER_SAMPLE * samples)
                 return GreedyPlan(Plan("gram", 1 + copies, memory))
+            except MemoryLimitError as error:
+                log_rejected(GREEDY, "gram", error)
         try:
             wide = _wide_plan(problem, problem_count)
-        except MemoryLimitError:
+        except MemoryLimitError as error:
+            log_rejected(GREEDY, greedy_wide.SOLVER, error)
             return GreedyPlan(_large_plan(problem, problem_count)[1], problem_count=problem_count)
-        with suppress(MemoryLimitError):
-            if (
-                rows >= width
-                and (large := _large_plan(problem, problem_count)[1]).passes < wide.summary.passes
-            ):
-                return GreedyPlan(large, problem_count=problem_count)
-        return wide
+        if rows < width:
+            return wide
+        try:
+            large = GreedyPlan(_large_plan(problem, problem_count)[1], problem_count=problem_count)
+        except MemoryLimitError as error:
+            log_rejected(GREEDY, greedy_large.SOLVER, error)
+            return wide
+        # The sort is stable, so a tie goes to `wide`.
+        best, other = sorted((wide, large), key=lambda plan: plan.summary.passes)
+        reason = f"its {other.summary.passes} passes do not beat {best.summary.passes}"
+        log_rejected(GREEDY, other.summary.solver, reason)
+        return best
 
     def solve(self, problems: Sequence[GreedyProblem]) -> Solver[list[Selection]]:
         return together(map(self._solve, problems))
@@ -80,6 +93,8 @@ class GreedyPlan:
             found = yield from greedy_wide.select_wide(problem, self.search, self.lookahead, self.most_steps)
             if found is not None:
                 return found
+            reason = f"the path has outgrown the {self.most_steps:,} columns that fit in memory"
+            log_taken(GREEDY, greedy_large.SOLVER, reason)
         return (yield from greedy_large.select_large(problem, _large_plan(problem, self.problem_count)[0]))
 
 

@@ -61,7 +61,7 @@ def _inverse_roots(outside: Array) -> Array:
 
 
 class QRSelector(GreedySelector):
-    """Among the columns on offer, by Gram-Schmidt. It does not square the condition."""
+    """Selects among candidate columns in memory, by Gram-Schmidt, which does not square the condition."""
 
     def __init__(self, rule: Rule, y: Array, weights: Array | None = None, centre: bool = False) -> None:
         target = centred_targets(y, weights, centre)
@@ -71,7 +71,7 @@ class QRSelector(GreedySelector):
         self._weights, self._centre = weights, centre
         self._target = self._residual = target.values[0]
         self._directions = _GrowingRows(len(y))
-        # The offered columns at unit length, and the share of each outside the first `_projected` directions.
+        # The candidates at unit length, and the share of each outside the first `_projected` directions.
         self._unit: Array | None = None
         self._outside, self._projected = np.ones(0), 0
         self.drop_candidates()
@@ -82,7 +82,7 @@ class QRSelector(GreedySelector):
         self._dtype = FLOAT32 if rough and self.path.rule is not Rule.FORWARD else FLOAT64
 
     def drop_candidates(self) -> None:
-        """Let go of the columns on offer."""
+        """Free the candidates' memory before the next scan brings others."""
         self.set_candidates(np.zeros(0, np.intp), np.zeros((0, len(self._target))))
 
     def best(self) -> int | None:
@@ -134,7 +134,7 @@ class QRSelector(GreedySelector):
         self._residual = self._residual_after(count)
 
     def query(self, start: int, stop: int) -> ColumnQuery:
-        """Asks for the true winners of those steps. The last may be one that is not taken yet."""
+        """A query for the best of all columns at each of those steps. The last may not be taken yet."""
         steps, forward = self.path.steps, self.path.rule is Rule.FORWARD
         vectors, floor = np.empty((stop - start, len(self._target))), np.zeros(stop - start)
         residual = self._residual_after(start)
@@ -147,7 +147,7 @@ class QRSelector(GreedySelector):
                 floor[row] = abs(gain) * share / length * (1 - 1e-6)
                 residual -= gain * self._directions.values[position]
         if self._centre:
-            # What rounding leaves of the mean is no longer small beside a small residual.
+            # Rounding leaves a trace of the mean in the residual, which matters once the residual is small.
             roots = np.ones(len(residual)) if self._weights is None else np.sqrt(self._weights)
             for vector in vectors:
                 vector -= roots * (vector @ roots / (roots @ roots))
@@ -174,7 +174,7 @@ class QRSelector(GreedySelector):
 
 
 class CholeskySelector(GreedySelector):
-    """Among all columns, by an incremental Cholesky factor. It needs the Gram's rows for those that enter."""
+    """Selects among all columns by updating a Cholesky factor. A column needs its Gram row to enter."""
 
     def __init__(self, path: GreedyPath, cross: Array, squares: Array, means: Array, rounding: float) -> None:
         """`path` is empty. `rounding` is the error of a product of unit-length columns."""

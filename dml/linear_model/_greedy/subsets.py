@@ -1,4 +1,15 @@
-"""Backward elimination and the exact best subsets, from a factor F of `[X y]`, whose last column is `y`."""
+"""Backward elimination and the exact best subsets.
+
+    minimise |y - X[:, S] b|**2 over b and over the sets S of k columns, for each k
+
+Both work in memory on a factor F with `F'F = [X y]'[X y]`, whose last column is the target `y`. It takes one
+pass in float64, or two if a QR factorisation is needed (see `tall.from_factor`).
+
+`backward_order` serves `StepwiseRegression(direction="backward")`. It drops the least useful column at each
+step, in `O(p**3)` time in all for p columns. `best_subsets` serves `BestSubsetRegression`. It is branch and
+bound on the dropping-columns tree (Gatu and Kontoghiorghes, 2006), which takes `O(p**3)` memory, and time
+exponential in p at worst.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +24,8 @@ from dml.numerics.jit import kernel
 
 # The search returns to Python this often, so that Ctrl-C works.
 _NODES_PER_BATCH = 2**20
-# A few seconds for the sizes that were not asked for; and in all, the whole tree of 30 columns.
+# After the first limit, a few seconds, only the size that will be chosen is searched further. The second
+# limit is enough for the whole tree of 30 columns.
 _BATCHES_FOR_EVERY_SIZE, _MOST_BATCHES = 8, 2**29 // _NODES_PER_BATCH + 1
 
 

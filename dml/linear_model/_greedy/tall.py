@@ -1,4 +1,15 @@
-"""Select columns from the cross-product of `[X y]`: one pass."""
+"""Greedy selection on tall data, from the cross-product of `[X y]`.
+
+    make |y - X[:, S] b|**2 small, adding one column to the set S at each step
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept. `Rule` says which column
+enters. The steps update a Cholesky factor of the Gram, as in Batch-OMP (Rubinstein, Zibulevsky and Elad,
+2008). If rounding may have changed a choice, the coefficients or a residual, the pass is repeated in float64,
+and then as a tall-skinny QR, on whose factor the steps are taken by Gram-Schmidt.
+
+It is chosen when n is at least p and the Gram fits (see `plan`). It takes one pass, and at most two more for
+precision. It holds about four p x p matrices, and two more for each fold.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
@@ -13,6 +25,8 @@ from dml.linear_model._greedy.path import GreedyPath
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
 from dml.linear_model._greedy.selectors import CholeskySelector, QRSelector
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.linear_model._shared.route import solver_name
+from dml.linear_model._shared.route_log import GREEDY, log_too_coarse
 from dml.numerics.arrays import Array
 from dml.numerics.definite import cholesky
 from dml.solvers.precision import Precision, precisions_to_try
@@ -24,10 +38,6 @@ _RSS_TOLERANCES = {Precision.FLOAT32: 3e-2, Precision.FLOAT64: 1e-5, Precision.T
 # How far the error of a single product stays below the bound for a whole cross-product.
 _ONE_PRODUCT = 1 / 32
 EXACT_PRECISIONS = Precision.FLOAT64, Precision.TSQR
-
-
-def solver_name(precision: Precision) -> str:
-    return "tsqr" if precision is Precision.TSQR else "gram"
 
 
 def select_tall(problem: GreedyProblem, allow_float32: bool = True) -> Solver[Selection]:
@@ -66,6 +76,7 @@ def from_factor(
         # With `y` among the columns, this bounds the error of every subset's residual too.
         error = np.inf if triangle is None else moments.coefficient_error(varying)
         if error > moments.tolerance:
+            log_too_coarse(GREEDY, moments.precision, error, moments.tolerance)
             return (None, moments.origin, error), False
         factor = np.zeros((len(varying), len(moments.whole)))
         factor[:, varying] = triangle
@@ -99,12 +110,19 @@ def _select(problem: GreedyProblem, moments: RegressionMoments) -> tuple[Selecti
         sum_of_squares[path.columns] @ path.coefficients() ** 2 + sum_of_squares[target] + rss
     )
     lost = bounds > _RSS_TOLERANCES[moments.precision] * rss
-    # An exact fit with just the number of columns asked for decides nothing more.
+    # If the path ended at the size asked for, its last residual decides nothing, so an exact fit is no reason
+    # to go from float64 to QR.
     lost[-1] &= len(path) < stop.steps or stop.criterion is not None or moments.precision is Precision.FLOAT32
-    # A path that ended early also chose not to go on.
+    # Ending early is one more choice that rounding may have changed.
     choices = len(kept) + (stop.criterion is None and not stop.reached(path))
     in_doubt = selector.sure_steps < choices and (problem.exact_order or selector.sure_steps == len(path))
     accurate = error <= moments.tolerance and not lost.any() and not in_doubt
+    if not accurate:
+        reason = (
+            f"its error bound is {error:.2g} against {moments.tolerance:.2g}, {lost.sum()} residual(s) are "
+            f"inexact, and {'a' if in_doubt else 'no'} choice of column is in doubt"
+        )
+        log_rejected(GREEDY, moments.precision.name.lower(), reason)
     return Selection(path, "gram", error, selector.sure_steps), accurate
 
 
@@ -114,7 +132,9 @@ def _mean_squared_errors(
     coefficients, padded = path.coefficients(), np.zeros((moments.n_features, len(path) + 1))
     padded[columns] = coefficients
     errors, bounds = moments.squared_errors(padded, path.intercepts(coefficients), target)
-    exact = moments.factor is not None
-    return errors / moments.weight, exact or bool(
-        (bounds <= _RSS_TOLERANCES[moments.precision] * errors).all()
-    )
+    tolerance = _RSS_TOLERANCES[moments.precision]
+    accurate = moments.factor is not None or bool((bounds <= tolerance * errors).all())
+    if not accurate:
+        route = f"held-out errors in {moments.precision.name.lower()}"
+        log_rejected(GREEDY, route, f"rounding may change one by more than {tolerance:g} of itself")
+    return errors / moments.weight, accurate

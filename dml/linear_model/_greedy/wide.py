@@ -1,8 +1,16 @@
-"""Select among very many columns in a few passes: speculate, then verify.
+"""Greedy selection among very many columns in a few passes: speculate, then verify.
 
-A scan brings the best-scoring columns. The next steps are taken among those alone, and the following scan
-finds the true winner for each of their residuals. Steps stand up to the first disagreement, where the true
-winner enters instead. So the path is exactly the greedy one, and every scan gains a step at least.
+    make |y - X[:, S] b|**2 small, adding one column to the set S at each step
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept. `Rule` says which column
+enters. A scan brings the best-scoring columns into memory, and the next steps are taken among those alone.
+The following scan finds the true winner for each of their residuals. Steps stand up to the first
+disagreement, where the true winner enters instead. So the path is exactly the greedy one, and every scan
+gains a step at least.
+
+It is chosen when p is above n, or when the Gram does not fit and `large` would take no fewer passes (see
+`plan`). A scan is one search (see `column_search`), and k steps take about `2 + k / lookahead` scans. It
+holds `STEP_BYTES * n * k` bytes, and the candidates.
 """
 
 import numpy as np
@@ -16,7 +24,7 @@ from dml.linear_model._shared.top_columns import BestColumns
 from dml.numerics.arrays import Array
 
 SOLVER = "speculate-and-verify"
-# For each row: a direction with room to grow, and the column as stored.
+# Bytes for each row and step: an orthonormal direction in a growing array, and the column as stored.
 STEP_BYTES = 20
 
 

@@ -50,5 +50,5 @@ class ColumnGroups:
         return np.sqrt(np.add.reduceat(values[..., self.order] ** 2, self.starts[:-1], axis=-1))
 
     def dual_norms(self, correlations: Array, positive: bool) -> Array:
-        """The least penalty that holds each group at zero, given `X'r` along the last axis."""
+        """`|X[:, g]'r| / weight[g]`, from `X'r` on the last axis: the least penalty that keeps `g` zero."""
         return self.lengths(np.maximum(correlations, 0) if positive else correlations) / self.weights

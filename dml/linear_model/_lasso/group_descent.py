@@ -11,6 +11,7 @@ import numpy as np
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
+# The number of iterates that an extrapolation combines.
 _HISTORY = 6
 
 
@@ -72,14 +73,14 @@ def _update(
 def _extrapolate(
     coefs: Array, correlations: Array, starts: Array, l1: Array, l2: float, positive: bool
 ) -> bool:
-    """Write into row 0 the mixture of the iterates whose step is shortest. Say if it beats the last."""
+    """Write the Anderson extrapolation of the iterates into row 0. Say if it beats the last iterate."""
     count, size = _HISTORY - 1, coefs.shape[1]
     system = np.zeros((count, count + 1))
     for a in range(count):
         for b in range(count):
             total = 0.0
             for j in range(size):
-                # The change of slope gives each coordinate its own units.
+                # This is the inner product of two steps under `G`, so the columns' units do not matter.
                 total -= (coefs[a + 1, j] - coefs[a, j]) * (correlations[b + 1, j] - correlations[b, j])
             system[a, b] = total
         system[a, a] *= 1 + 1e-10

@@ -1,4 +1,9 @@
-"""The lasso, the elastic net and the group lasso, from a Gram in memory."""
+"""The lasso, the elastic net and the group lasso, from a Gram in memory.
+
+`SparseProblem` states the objective. Block coordinate descent (`group_descent`) does most of the work. It is
+slow on correlated columns, so it alternates with Newton steps on the non-zero groups. Both the tall and the
+working-set routes solve their problems here; nothing in this module reads the data.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +18,7 @@ from dml.numerics.arrays import Array
 # Descent that has not settled after this many sweeps is helped by Newton steps.
 _SWEEPS_BEFORE_NEWTON = 96
 _MOST_NEWTON_STEPS = 32
+# A cold start lowers the penalty by this ratio at a time, and solves each step only roughly.
 _WARM_UP_RATIO, _MOST_WARM_UP_STEPS, _WARM_UP_SWEEPS, _ROUGH_TOL = 2.0, 12, 16, 0.05
 
 
@@ -43,7 +49,7 @@ class SparseProblem:
         self._plain_gram, self.cross = whole[:size, :size], whole[size + target, :size].copy()
         self._squares = max(float(whole[size + target, size + target]), 0.0)
         self._rotations: list[tuple[slice, Array]] = []
-        # The kernel sees each group in one piece, turned so that its columns are orthogonal.
+        # The kernel sees each group in one piece, rotated so that its columns are orthogonal.
         self._gram = np.ascontiguousarray(whole) if groups.plain else self._rotated_gram()
         self._cross = self._rotated(self.cross)
 

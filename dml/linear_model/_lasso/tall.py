@@ -1,4 +1,15 @@
-"""The lasso and its relatives from the cross-product of `[X y]`."""
+"""The lasso, the elastic net and the group lasso on tall data, from the cross-product of `[X y]`.
+
+    minimise |y - X b|**2 / 2 + l1 * sum(weight[g] * |b[g]|) + l2 * |b|**2 / 2
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept. `b[g]` holds the
+coefficients of group `g`, and `l1` and `l2` are the penalties. The method is coordinate descent with
+covariance updates (Friedman, Hastie and Tibshirani, 2010), warm-started along the path: see `sparse_fit`.
+
+It is the first choice when p is at most n or small, except for many sparse columns (see `_choice`). A whole
+path takes one pass, and a second in float64 if float32 is too coarse for the columns in or near the model. It
+holds about four p x p matrices, and two more for each fold that shares the pass.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass

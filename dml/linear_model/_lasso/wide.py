@@ -1,7 +1,15 @@
-"""The lasso and its relatives on a working set of columns, checked against all the others.
+"""The lasso, the elastic net and the group lasso by a working-set method.
 
-Each round solves the next stretch of the path on the set. One scan then tests the optimality (KKT)
-conditions of all those models at once, and brings the columns that most want to enter.
+    minimise |y - X b|**2 / 2 + l1 * sum(weight[g] * |b[g]|) + l2 * |b|**2 / 2
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept. `b[g]` holds the
+coefficients of group `g`, and `l1` and `l2` are the penalties. Each round solves the next stretch of the path
+on k columns. One scan then tests the optimality (KKT) conditions of all those models on all p columns. Models
+are accepted up to the first that fails, and the worst violators join the set.
+
+It is chosen for wide data, for many sparse columns, and when the p x p Gram does not fit (see `_choice`).
+There is one scan to start, and a round takes one pass or a few (see `working_sets`). It holds about three k x
+k matrices, and the set's n x k values if they fit.
 """
 
 from dataclasses import dataclass, field, replace
@@ -20,7 +28,9 @@ from dml.linear_model._shared.route import Models, Penalties
 from dml.numerics.arrays import Array
 
 SOLVER = "working_set"
+# A round costs passes however few columns it adds, so it may always add this many.
 _LEAST_GROWTH = 512
+# The most models that one scan checks. Those after the first that fails are solved again.
 _MOST_AT_ONCE = 64
 _EXPECTED_ROUNDS = 3
 # The Grams of a working set that a solver holds at its peak.
@@ -38,6 +48,8 @@ class _Model(NamedTuple):
 
 @dataclass(eq=False)
 class WideLasso(SparseRoute):
+    name = SOLVER
+
     # For each target: its working set, and the scan made with no coefficients.
     _started: list[tuple[WorkingSet, Scan]] = field(default_factory=list, init=False)
 
@@ -69,13 +81,16 @@ class WideLasso(SparseRoute):
             for number, model in enumerate(path):
                 places = np.searchsorted(columns, model.columns)
                 coef[places, number, target], means[places] = model.values, model.means
-        sweeps, gaps, converged = np.array([[model[3:] for model in path] for path in paths]).T
+        sweeps, gaps, converged = np.array(
+            [[(model.sweeps, model.gap, model.converged) for model in path] for path in paths]
+        ).T
         origin = np.concatenate([means, self.targets.means])
         return Models(columns, coef, origin, SOLVER, None, sweeps.astype(int), gaps, bool(converged.all()))
 
     def _path(self, target: int, penalties: Penalties) -> Solver[list[_Model]]:
         held, scan = self._started[target]
-        # The last term is the size of a product with the residual that is only rounding.
+        # The last term keeps a product with the residual that is only rounding error from counting as a
+        # violation.
         limits = penalties.l1 * (1 + self.settings.tol) + (1e-11 * scan.worst[0] or 1.0)
         held, done, sweeps = replace(held), list[_Model](), 0
         nothing = needed = tried = np.zeros(0, np.intp)
@@ -84,7 +99,7 @@ class WideLasso(SparseRoute):
             # Violators stay until their model is settled, so the search cannot cycle.
             tried = np.union1d(tried, scan.violators)
             yield from held.move_to(self._next_columns(scan.ranking, needed, tried))
-            found, residuals = yield from self._speculate(
+            found, residuals = yield from self._solve_on_set(
                 held, target, penalties.at(slice(len(done), None)), latest
             )
             scan = yield from held.scan(residuals, limits[len(done) : len(done) + len(found)])
@@ -98,7 +113,7 @@ class WideLasso(SparseRoute):
         return done
 
     def _next_columns(self, ranking: Array, needed: Array, tried: Array) -> Array:
-        """Whole groups: those in use, and as many again of those that pull hardest."""
+        """Whole groups: those in use, and about as many again of those with the largest dual norms."""
         labels, budget = self.groups.labels, Budget.of(self.X.source)
         chosen = np.zeros(len(self.groups.weights), bool)
         chosen[labels[needed]] = chosen[tried] = True
@@ -109,7 +124,7 @@ class WideLasso(SparseRoute):
         chosen[others[np.cumsum(self.groups.sizes[others]) <= room]] = True
         return np.flatnonzero(chosen[labels])
 
-    def _speculate(
+    def _solve_on_set(
         self, held: WorkingSet, target: int, penalties: Penalties, start: _Model
     ) -> Solver[tuple[list[_Model], Array]]:
         """Follow the path until the set seems too small. Returns the models and their weighted residuals."""
@@ -121,9 +136,9 @@ class WideLasso(SparseRoute):
         for l1, l2 in zip(*penalties.at(slice(self._at_once)), strict=True):
             fits.append(problem.solve(l1, l2, coef, polish=len(penalties.l1) == 1))
             coef = fits[-1].coef
-            if len(columns) < self.X.shape[1] and 2 * np.count_nonzero(coef) > len(columns) + len(
-                start.columns
-            ):
+            # Once half of the spare columns are in use, later models are likely to need others.
+            half_used = 2 * np.count_nonzero(coef) > len(columns) + len(start.columns)
+            if half_used and len(columns) < self.X.shape[1]:
                 break
         path = np.array([fit.coef for fit in fits])
         gaps = problem.gaps(path, *penalties.at(slice(len(fits))))

@@ -1,4 +1,15 @@
-"""Hold some columns of a matrix, and find which of the others should join them."""
+"""Hold the working set of a lasso, and find the columns that should join it.
+
+    group g may stay at zero  if  |X[:, g]'r| / weight[g] <= l1
+
+`r` is a model's residual, and `l1` its penalty. The left side is the group's dual norm. A scan finds the
+groups with the largest dual norms, for several residuals at once.
+
+`_ByBestColumns` serves the plain lasso on dense data with so few rows that a scan can bring back hundreds of
+columns with their values. A round is then one search (see `column_search`). `_ByProducts` serves the rest:
+one pass forms `X'r`, which takes p numbers for each residual, and another reads the chosen columns. If those
+need over half of the memory limit, their Gram and their predictions take a pass each instead.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -9,6 +20,7 @@ import numpy as np
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._lasso.tall import SparseRoute
@@ -16,6 +28,7 @@ from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import ColumnQuery, centred
 from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide
+from dml.linear_model._shared.route_log import LINEAR
 from dml.numerics.arrays import Array, Values
 from dml.solvers.precision import Precision
 from dml.storage.block import Block
@@ -28,13 +41,13 @@ _FEWEST_CANDIDATES, _MOST_CANDIDATES = 256, 2048
 
 
 class Scan(NamedTuple):
-    """A group's pull on a residual is the least L1 penalty that holds it at zero, over the limit given."""
+    """The groups' dual norms for some residuals, each divided by that residual's limit."""
 
-    # For each residual, the hardest pull from outside the set. It is exact if it is above one.
+    # For each residual, the largest ratio outside the set. It is exact if it is above one.
     worst: Array
-    # The groups behind those that are.
+    # For each residual whose `worst` is above one, the group that has that ratio.
     violators: Array
-    # Groups that can join, from inside the set or outside, hardest pull first.
+    # Candidates for the next set, from inside this one or outside, largest ratio first.
     ranking: Array
 
 
@@ -53,12 +66,16 @@ class WorkingSet(ABC):
 
     @abstractmethod
     def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
-        """With no `limits`, pulls are absolute and any that is above zero is exact."""
+        """With no `limits`, dual norms are not divided, and any that is above zero is exact."""
 
     def move_to(self, columns: Array) -> Solver[None]:
         self.columns, self.values = columns, None
         if len(columns) and self._fits(len(columns)):
             self.values = yield from ask(self._view(), Collect())
+        elif len(columns):
+            needed = self._bytes(len(columns)) / 1e6
+            reason = f"{len(columns):,} columns need {needed:,.1f} MB, over half of the memory limit"
+            log_rejected(LINEAR, "holding the working set", reason)
 
     def cross_product(self) -> Solver[tuple[Array, Array]]:
         """`[X y]'[X y]` for these columns, and its origin."""
@@ -94,7 +111,7 @@ class WorkingSet(ABC):
         return Block.of(self.values, 0, 0, Workspace())
 
     def _bytes(self, count: int) -> int:
-        """For that many columns: the crowd's values, and the float64 copies of the one that is solving."""
+        """For that many columns: every set's values, and the float64 copies of the one being solved."""
         form = self.route.X.form
         return int(count * form.shape[0] * (2 * self.set_count * form.cell_bytes + 16 * (form.density or 1)))
 
@@ -177,8 +194,12 @@ def working_set(route: SparseRoute, set_count: int, residuals: int) -> WorkingSe
     """An empty set, for scans of up to that many residuals."""
     X = route.X
     keep = min(candidate_count(X, Budget.of(X.source)), _MOST_CANDIDATES)
-    # A search brings dense columns, and knows nothing of groups.
-    if route.groups.plain and keep >= _FEWEST_CANDIDATES and X.form.density is None:
+    if not route.groups.plain or X.form.density is not None:
+        reason = "it brings back dense columns, and knows nothing of groups"
+    elif keep < _FEWEST_CANDIDATES:
+        reason = f"it would bring back {keep:,} columns, under {_FEWEST_CANDIDATES}"
+    else:
         search = ColumnSearch.planned(X, set_count * residuals, keep=keep)
         return _ByBestColumns(route, set_count, search=search)
+    log_rejected(LINEAR, "column search", reason)
     return _ByProducts(route, set_count)

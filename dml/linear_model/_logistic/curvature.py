@@ -1,13 +1,28 @@
-"""Decide how much of the Hessian is worth a pass's time and memory, and assemble it."""
+"""Decide how much of the logistic loss's Hessian is worth its time and memory, and assemble it.
 
+    H[k, l] = sum(w[i] * q[i, k] * ((k == l) - q[i, l]) * outer(x[i], x[i]))
+
+Row `i` has standardised values `x[i]`, weight `w[i]` and probability `q[i, k]` of class `k`. The sum is
+estimated by importance sampling of rows, as in subsampled Newton methods, during the pass that finds the
+gradient.
+
+For p columns and K classes, `Structure.FULL` takes `K (K - 1) / 2` Grams of p x p, `BLOCKS` takes the K with
+`k == l`, and `DIAGONAL` none. The richest is chosen that fits in memory and costs no more than an allowance
+of passes, which grows while the fit has not converged. Costs are in multiplications of a float32 Gram: see
+`dml.numerics.costs`.
+"""
+
+import logging
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from dml.engine.log import log, log_rejected, log_taken
 from dml.engine.view import Form
 from dml.linear_model._logistic.log_loss import Curvature, LossAt, Structure
 from dml.linear_model._logistic.problem import Problem
+from dml.linear_model._shared.route_log import LOGISTIC
 from dml.numerics import costs
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 
@@ -15,6 +30,7 @@ from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 _FIRST_ALLOWANCE, _PATIENCE = 16, 8
 # A Newton step divides the distance to the minimum by about the number of rows for each unknown.
 _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN = 20, 500
+# A Hessian may always take this many multiplications: a smaller sample would save too little to notice.
 _NEGLIGIBLE = 2e8
 
 
@@ -40,13 +56,29 @@ class Costs:
         )
 
     def structure(self, iteration: int) -> Structure:
-        """The richest that fits in memory, and that slow progress so far has paid for."""
-        allowed = _FIRST_ALLOWANCE * 2 ** min(iteration / _PATIENCE, 30) * self.of_pass
-        richer = (Structure.FULL,) if self.problem.scores == 1 else (Structure.FULL, Structure.BLOCKS)
-        for structure in richer if self.problem.hessians else ():
-            if self.of_hessian(structure) <= allowed and self._fits(structure):
+        """The richest that fits in memory and is within the allowance after that many iterations."""
+        allowed = _allowed_passes(iteration) * self.of_pass
+        for structure in self._options():
+            if self.of_hessian(structure) <= allowed and self._bytes(structure) <= self._allowed_bytes:
                 return structure
         return Structure.DIAGONAL
+
+    def log_choice(self, chosen: Structure, iteration: int) -> None:
+        """Log `chosen`, and the richer structures that `structure` passed over."""
+        if not log.isEnabledFor(logging.INFO):
+            return
+        where = f"{self.problem.rows:,} x {self.form.shape[1]:,} after {iteration} iterations"
+        for structure in self._options():
+            if structure >= chosen:
+                passes = (
+                    f"{self.of_hessian(structure) / self.of_pass:.3g} of {_allowed_passes(iteration):.3g}"
+                )
+                memory = f"{self._bytes(structure) / 1e6:,.1f} MB of {self._allowed_bytes / 1e6:,.1f} MB"
+                reason = f"on {where}, it costs {passes} passes allowed, and {memory}"
+                write = log_taken if structure is chosen else log_rejected
+                write(LOGISTIC, f"{structure.name.lower()} Hessian", reason)
+        if chosen is Structure.DIAGONAL:
+            log_taken(LOGISTIC, "diagonal Hessian", f"on {where}, no richer one is allowed")
 
     def rows(self, structure: Structure) -> float:
         """How many rows enter the Grams, all told."""
@@ -60,7 +92,7 @@ class Costs:
     def of_hessian(self, structure: Structure) -> float:
         grams, (count, size) = structure.grams(self.problem.classes), self._blocks(structure)
         products = min(self.rows(structure), grams * self.problem.rows) * self._of_row
-        each = costs.CALL_COST + 300 * self.problem.rows
+        each = costs.CALL_COST + costs.ROW_DRAW_COST * self.problem.rows
         each += 0 if self.form.density is None else costs.SPARSE_GRAM_CELL_COST * self.width**2
         return products + grams * each + costs.CHOLESKY_COST * count * size**3
 
@@ -78,10 +110,20 @@ class Costs:
         count, size = self._blocks(structure)
         return 8 * count * size * (2 * size + (90 if self.problem.l1 else 36))
 
-    def _fits(self, structure: Structure) -> bool:
+    def _options(self) -> tuple[Structure, ...]:
+        """The structures beyond a diagonal, richest first."""
+        if not self.problem.hessians:
+            return ()
+        return (Structure.FULL,) if self.problem.scores == 1 else (Structure.FULL, Structure.BLOCKS)
+
+    @property
+    def _allowed_bytes(self) -> float:
+        return 0.75 * self.problem.memory_limit
+
+    def _bytes(self, structure: Structure) -> int:
         # A pass holds several states at once, and the client the one that it was sent.
         states = 6 * 8 * (structure.grams(self.problem.classes) + 1) * self.width**2
-        return states + self.held_bytes(structure) <= 0.75 * self.problem.memory_limit
+        return states + self.held_bytes(structure)
 
     @property
     def _of_row(self) -> float:
@@ -93,6 +135,10 @@ class Costs:
     def _blocks(self, structure: Structure) -> tuple[int, int]:
         scores = self.problem.scores
         return ((scores * self.width, 1), (scores, self.width), (1, scores * self.width))[structure]
+
+
+def _allowed_passes(iteration: int) -> float:
+    return _FIRST_ALLOWANCE * 2 ** min(iteration / _PATIENCE, 30)
 
 
 def hessian_blocks(evaluation: LossAt, structure: Structure, l1: Array, l2: Array) -> Array:
@@ -109,7 +155,8 @@ def hessian_blocks(evaluation: LossAt, structure: Structure, l1: Array, l2: Arra
             full[first, :, second] = full[second, :, first] = -gram
             full[first, :, first] += gram
             full[second, :, second] += gram
-        # Adding one vector to every class changes no probability. Curvature there keeps steps off it.
+        # Adding one vector to every class changes no probability, so the Hessian is singular along it.
+        # Artificial curvature there makes it definite, and keeps steps out of that direction.
         across = np.einsum("kili->kli", full)
         across += (l1 == 0) * np.einsum("kki->i", across) / scores**2
         blocks = full.reshape(1, scores * width, scores * width)

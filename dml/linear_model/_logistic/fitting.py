@@ -1,4 +1,10 @@
-"""Fit a logistic model by the route that suits the shape of the data."""
+"""Fit a logistic model by the route that suits the shape of the data.
+
+Wide data goes to `wide` if that is cheap and fits. Otherwise one pass finds the columns' moments, and either
+keeps a small matrix whole or draws rows whose fit gives a starting point. `active` and `newton` go on from
+there. Wide data whose `X X'` was too costly to start with moves to it if the iteration is slow, and a working
+set that outgrows memory moves to the iteration.
+"""
 
 from dataclasses import replace
 
@@ -8,6 +14,7 @@ from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate
 from dml.engine.kept_rows import CollectRows
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Weights
@@ -19,38 +26,47 @@ from dml.linear_model._logistic.newton import minimise
 from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.wide import by_row_products, by_working_set, row_products_price, wide_plan
 from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
+from dml.linear_model._shared.route_log import LOGISTIC, log_plan, shape_of
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
 
 # Rows drawn for the start take at most this many bytes, and this share of the memory limit.
 _DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
-# A matrix this small is kept whole, and fitted in one pass. So is a larger one that would be decoded anew.
+# A matrix up to the first size is kept whole, and fitted in one pass. The second size applies outside memory,
+# where every pass would decode it again.
 _SMALL_BYTES, _KEPT_BYTES = 4_000_000, 64_000_000
+# The start aims at this many rows for each coefficient, and is skipped with too few for each column.
 _ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
-# Of the scores, in the prior that tames the start.
+# The variance of the scores under the Gaussian prior that keeps the start from overfitting.
 _PRIOR_VARIANCE = 25
-# What finishing a slow fit may cost, for each iteration that `max_iter` allows.
+# The most that falling back on `X X'` may cost, in passes for each iteration that `max_iter` allows.
 _PASSES_PER_ITERATION = 10
 
 
 def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Solver[Solution]:
-    if wide_plan(X, problem) is not None:
+    if (plan := wide_plan(X, problem)) is not None:
+        log_plan(LOGISTIC, X, plan)
         if not problem.l1:
             return (yield from by_row_products(X, problem))
         solution, finished = yield from by_working_set(X, problem)
         if finished:
             return solution
         start = solution.model
+        used = np.count_nonzero(start.coef.any(axis=0))
+        log_rejected(LOGISTIC, plan.solver, f"its {used:,} columns have outgrown their share of memory")
     if _fallback_plan(X, problem) is None:
         return (yield from _by_iteration(X, problem, start))
     patience = min(int(row_products_price(X, problem)), problem.max_iter)
     solution = yield from _by_iteration(X, replace(problem, max_iter=patience, hessians=False), start)
-    return solution if solution.converged else (yield from by_row_products(X, problem))
+    if solution.converged:
+        return solution
+    log_taken(LOGISTIC, "row-products", f"{solution.iterations} iterations have not converged")
+    return (yield from by_row_products(X, problem))
 
 
 def _fallback_plan(X: Matrix, problem: Problem) -> Plan | None:
-    """Wide data's row products, once slow iterations have paid for them. They cost less than its Hessian."""
+    """The plan for `X X'`, if a slow iteration on wide data could fall back on it instead of a Hessian."""
     return None if problem.l1 else wide_plan(X, problem, _PASSES_PER_ITERATION * problem.max_iter)
 
 
@@ -64,6 +80,8 @@ def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[So
         if _is_kept(X, problem)
         else TrainingData(X)
     )
+    reason = f"{shape_of(X)} takes {X.form.nbytes / 1e6:,.1f} MB; {len(drawn):,} rows are drawn for a start"
+    log_taken(LOGISTIC, "iteration in memory" if rows.local else "iteration by passes", reason)
     if len(drawn):
         sampled = values.pop()[drawn] if rows.local else values.pop()
         start = yield from _start(problem, columns, sampled, drawn, rates)
@@ -132,7 +150,7 @@ def _draw(problem: Problem, rates: Array) -> Array:
 def _start(
     problem: Problem, columns: StandardisedColumns, values: Values, drawn: Array, rates: Array
 ) -> Solver[Model | None]:
-    """The fit to the drawn rows, each standing for those that were not drawn."""
+    """The fit to the drawn rows, weighted by the inverse of their sampling rates."""
     codes = problem.codes[drawn]
     weights = problem.weights(drawn) / rates[codes]
     totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
@@ -153,6 +171,6 @@ def _start(
         tol=0.1,
         max_iter=min(problem.max_iter, 20),
     )
-    # So few rows overfit, and Newton's method overshoots from a model that is too sure of itself.
+    # So few rows overfit, and Newton's method overshoots from an overconfident model.
     ridge = totals.sum() / rows * columns.width / _PRIOR_VARIANCE
     return (yield from minimise(part, TrainingData(values), columns, ridge=ridge)).model

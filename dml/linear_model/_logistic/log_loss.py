@@ -50,7 +50,7 @@ class LossAt:
     # For each class, the weighted sum of p (1 - p).
     variances: Array
     grams: Array
-    # The least margin at the point; the least and the most that the watched step added to a margin.
+    # The least margin at the point; the least and the most that `last_step` added to a margin.
     least_margin: float = -np.inf
     least_gain: float = -np.inf
     most_gain: float = 0.0
@@ -113,7 +113,8 @@ class LogLoss(Reduction[LossAt]):
             terms = (first * second for first, second in combinations(by_class, 2))
         else:
             terms = (own * (1 - own) for own in by_class)
-        # A row is drawn if its curvature exceeds its bar. Scaled up, it then counts as at least `floors`.
+        # Importance sampling: a row is drawn with chance `min(term / floors, 1)`, and dividing its term by
+        # that chance gives `max(term, floors)`.
         floors = 1 / (how.rate * norms)
         thresholds = floors * random_uniform(how.seed, rows) if how.rate < np.inf else floors
         for gram, term in zip(grams, terms, strict=True):

@@ -1,24 +1,36 @@
-"""Proximal Newton for logistic regression: one evaluation an iteration, with as much curvature as pays.
+"""Proximal Newton for logistic regression (Lee, Sun and Saunders, 2014), with a backtracking line search.
 
-Losses and gradients are exact and in float64, so an approximate Hessian changes only the number of passes.
+    minimise sum(w[i] * loss(y[i], B x[i] + c)) + l1 * sum(|B|) + l2 * sum(B**2) / 2
+
+Row `i` has values `x[i]`, class `y[i]` and weight `w[i]`. `B` holds the coefficients, `c` the intercepts, and
+`loss` is the negative log-likelihood. Losses and gradients are exact and in float64. The Hessian is estimated
+from a sample of rows, reused while it serves, and corrected by BFGS updates, so its errors change only the
+number of iterations. With only a diagonal Hessian the method is L-BFGS.
+
+Every logistic route ends here, on the matrix itself or on a smaller problem in memory (see `fitting`). An
+iteration evaluates the loss once, which is one pass, and again each time it backtracks. Plans expect 5
+iterations with the full Hessian and 25 without. `curvature` gives the memory.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from dml.engine.log import log_rejected
 from dml.engine.solver import Solver
 from dml.linear_model._logistic.curvature import Costs, hessian_blocks
 from dml.linear_model._logistic.log_loss import Curvature, LogLoss, LossAt, Structure
 from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.quasi_newton import Quadratic
 from dml.linear_model._shared.coordinates import StandardisedColumns
+from dml.linear_model._shared.route_log import LOGISTIC
 from dml.numerics.arrays import Array
 
 # The objective's own rounding error, relative to it.
 _NOISE = 1e-14
 _MOST_HALVINGS = 25
-# The root mean square change of the scores that dates a Hessian, and that a last long step makes.
+# Both are root mean square changes of the scores. After `_DRIFT` in all, a Hessian is out of date. A step
+# below `_NEAR` is taken to end near the minimum.
 _DRIFT, _NEAR = 0.15, 0.75
 
 
@@ -53,6 +65,7 @@ class _Newton:
         self.l2 = np.append(problem.l2 * columns.multipliers**2 + ridge, free)
         self.model = Quadratic()
         self.structure = self.costs.structure(0)
+        self.costs.log_choice(self.structure, 0)
         # Whether Grams need float64, and whether the last one had the precision that it needed.
         self.effort, self.precise, self.trusted = 1.0, False, True
         # Since the last Hessian: iterations, and the distance covered.
@@ -125,7 +138,10 @@ class _Newton:
         self.model.rebase(blocks, max(8 * rounding, 1e-13), forget=self.structure is Structure.FULL)
         self.age, self.drift = 0, 0.0
         self.trusted = curvature.dtype.itemsize == 8 or self.model.independence > 1e3 * rounding
-        self.precise |= not self.trusted
+        if not self.trusted:
+            self.precise = True
+            reason = f"its least relative pivot {self.model.independence:.2g} is near rounding"
+            log_rejected(LOGISTIC, "float32 Hessian", reason)
         return here._replace(evaluation=here.evaluation.without_grams())
 
     def _step(self, here: _Iterate) -> tuple[Array, float]:
@@ -146,7 +162,7 @@ class _Newton:
     def _gap(self, here: _Iterate) -> float:
         """How far the objective will be from its minimum after the step, relative to it."""
         if self.structure is not Structure.FULL:
-            # Secants know the flattest directions last, so one short step proves little.
+            # BFGS learns the flattest directions last, so one small decrement may understate the gap.
             return sum(self.decrements[-3:]) / here.objective
         before, last = [0.0, *self.decrements][-2:]
         return (
@@ -167,8 +183,10 @@ class _Newton:
         return bool((slopes / self.columns.multipliers).max() <= tol / 2 * self.problem.totals.sum())
 
     def _next_curvature(self, here: _Iterate, iteration: int) -> Curvature:
-        """A new Hessian if the old one has had its cost's worth of passes, and no longer serves."""
+        """Ask for a new Hessian if the old one is stale, and has served enough passes to repay its cost."""
         costs, structure = self.costs, max(self.costs.structure(iteration), self.structure)
+        if structure is not self.structure:
+            costs.log_choice(structure, iteration)
         self.age += 1
         variance = here.evaluation.variances.sum()
         stride = np.sqrt(self.decrements[-1] / max(variance / 2, 1e-300))
@@ -187,7 +205,10 @@ class _Newton:
         return costs.curvature(structure, variance, self.effort * (4 if last else 1), self.precise)
 
     def _length(self, here: _Iterate) -> float:
-        """Curvature falls as the model grows surer, so Newton's steps fall short until they become small."""
+        """The first step length to try.
+
+        Curvature falls as predictions grow more confident, so early Newton steps are too short.
+        """
         # A longer step would undo an L1 penalty's zeros, and its correction would hide separation.
         plain = self.problem.l1 or self.problem.unpenalised
         if plain or here.curvature.structure is not Structure.FULL or not self.shortfall:
@@ -219,5 +240,5 @@ class _Newton:
 
 
 def _step_separates(evaluation: LossAt) -> bool:
-    """Whether the last step made some rows much surer and none less sure, as it then could for ever."""
+    """Whether the last step widened some margins and narrowed none, which shows separable classes."""
     return evaluation.most_gain > 0.3 and evaluation.least_gain > -1e-6 * evaluation.most_gain

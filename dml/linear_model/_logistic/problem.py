@@ -113,7 +113,7 @@ class TrainingData:
     """A lazy matrix, or values in the solver's own memory, which cost no pass."""
 
     data: Matrix | Values
-    # Local values so many that an evaluation is to be spared, as a pass is.
+    # Whether local values are so many that evaluations should be kept few, as passes are.
     large: bool = False
 
     @property

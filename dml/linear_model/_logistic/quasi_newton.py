@@ -85,7 +85,7 @@ class Quadratic:
         return target - point
 
     def _solve_support(self, target: Array, slopes: Array, l1: Array, vectors: Array, signs: Array) -> None:
-        """Coordinate descent crawls on correlated columns; with the signs fixed, one solve ends it."""
+        """Solve for the non-zeros with their signs fixed, since descent is slow on correlated columns."""
         support = np.flatnonzero((target != 0) | (l1 == 0))
         block, place = np.divmod(support, self._blocks.shape[1])
         matrix = block_diag(
@@ -103,7 +103,7 @@ class Quadratic:
         slopes, start = slopes[support], values.copy()
         step = -cho_solve(factor, slopes + l1[support] * np.sign(values), check_finite=False)
         # Stop where the first value reaches zero, hold it there, and go on with the others.
-        # Each held value takes the square of one row of `held` from the matrix's inverse.
+        # Holding a value is a rank-one downdate of the matrix's inverse, by one row of `held`.
         held = np.empty((min(len(support), _MOST_HELD), len(support)))
         for count in range(len(held) + 1):
             crossing = np.flatnonzero(penalised & (values * (values + step) < 0))

@@ -1,4 +1,16 @@
-"""Logistic regression with fewer rows than columns: bring what matters into memory, and iterate there."""
+"""Logistic regression with fewer rows (n) than columns (p): reduce it to a problem that fits in memory.
+
+The objective is that of `newton`, which solves the reduced problems.
+
+`by_row_products` is for an L2 penalty or none. The coefficients are then a combination `X'a` of the rows (the
+representer theorem), so any n x n `F` with `F F' = X X'` can stand in for `X`. It is chosen if that costs
+less than `_WORTH_PASSES` passes and fits. One pass forms `X X'`, repeated in finer arithmetic if need be, and
+one forms `X'a`. It holds a few n x n matrices.
+
+`by_working_set` is for an L1 penalty. It fits the columns that it holds, then scans for those that violate
+the optimality (KKT) conditions. It is chosen if a scan can bring back enough columns. Plans expect four scans
+(see `column_search`), and the columns held get at most a third of the memory limit.
+"""
 
 from dataclasses import replace
 
@@ -7,6 +19,7 @@ from scipy.linalg import solve_triangular
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Weights
@@ -19,6 +32,8 @@ from dml.linear_model._logistic.problem import Model, Problem, Solution, Trainin
 from dml.linear_model._shared.column_scores import ColumnQuery
 from dml.linear_model._shared.column_search import ColumnSearch
 from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
+from dml.linear_model._shared.route_log import LOGISTIC
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Gram
 from dml.reductions.moments import ColumnMoments
@@ -37,29 +52,39 @@ _SLAB_CELLS = 100_000
 
 def wide_plan(X: Matrix, problem: Problem, passes: float = _WORTH_PASSES) -> Plan | None:
     """None if the general solver suits better, given that it takes that many passes."""
-    rows, width, density = problem.rows, X.shape[1], X.form.density
-    if width <= rows:
+    if X.shape[1] <= problem.rows:
         return None
     try:
-        if problem.l1:
-            search = _search(X, problem)
-            # Candidates come back dense, which wastes a sparse matrix unless it is short.
-            if search.keep < min(_FEWEST_CANDIDATES, width) or (density is not None and rows > search.keep):
-                return None
-            return Plan("working-set", search.passes(4), search.memory)
-        if row_products_price(X, problem) > passes:
-            return None
-        request = _side(X, problem).request(Gram(), FLOAT64, held_bytes=24 * rows**2)
-        copies, memory = estimate(request, Budget.of(X.source))
-    except MemoryLimitError:
+        return _working_set_plan(X, problem) if problem.l1 else _row_products_plan(X, problem, passes)
+    except MemoryLimitError as error:
+        log_rejected(LOGISTIC, "working-set" if problem.l1 else "row-products", error)
         return None
+
+
+def _working_set_plan(X: Matrix, problem: Problem) -> Plan | None:
+    search = _search(X, problem)
+    # Candidates come back dense, which wastes a sparse matrix unless it is short.
+    fewest = max(min(_FEWEST_CANDIDATES, X.shape[1]), 0 if X.form.density is None else problem.rows)
+    if search.keep < fewest:
+        log_rejected(LOGISTIC, "working-set", f"a scan can bring {search.keep:,} columns, under {fewest:,}")
+        return None
+    return Plan("working-set", search.passes(4), search.memory)
+
+
+def _row_products_plan(X: Matrix, problem: Problem, passes: float) -> Plan | None:
+    if (price := row_products_price(X, problem)) > passes:
+        log_rejected(LOGISTIC, "row-products", f"they cost as much as {price:,.0f} passes, over {passes:,}")
+        return None
+    request = _side(X, problem).request(Gram(), FLOAT64, held_bytes=24 * problem.rows**2)
+    copies, memory = estimate(request, Budget.of(X.source))
     return Plan("row-products", 2 + copies, memory)
 
 
 def row_products_price(X: Matrix, problem: Problem) -> float:
     """In passes of the general solver."""
     rows, density = problem.rows, X.form.density
-    products = rows**2 * X.shape[1] * (1 if density is None else 40 * density**2) + 10 * rows**3
+    cell = 1 if density is None else costs.SPARSE_ROW_PRODUCT_COST * density**2
+    products = rows**2 * X.shape[1] * cell + costs.ROW_SPACE_FIT_COST * rows**3
     return products / Costs(problem, X.form, not X.source.in_memory).of_pass
 
 
@@ -81,7 +106,8 @@ def _on_kept_rows(problem: Problem) -> tuple[Problem, Array]:
 def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
     """Without an L1 penalty, any `F` with `F F' = X X'` gives the same scores as `X`. Two passes."""
     side, (local, _) = _side(X, problem), _on_kept_rows(problem)
-    # Curvature is at most a quarter of the weight, so the penalty hides errors well below this.
+    # A row's curvature is at most a quarter of its weight, so an error in `X X'` well below this is small
+    # beside the L2 penalty.
     hidden = 4 * problem.l2 / local.weights().max()
 
     def factor(product: CrossProduct) -> tuple[tuple[Array, Array], bool]:
@@ -92,7 +118,8 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
 
     (lower, mean), precision = yield from accurately(side, factor, precisions_to_try(side))
     centre = lower.mean(axis=0) * problem.intercept
-    # One multiplier for all: scaling columns apart would scatter the penalty's cluster of eigenvalues.
+    # One multiplier for all columns keeps the L2 penalty a multiple of the identity. Scaling them separately
+    # would break up that cluster of eigenvalues, and slow the iteration.
     multipliers = np.full(len(lower), len(lower) / np.linalg.norm(lower))
     columns = StandardisedColumns(centre, multipliers, problem.intercept)
     solution = yield from minimise(local, TrainingData(lower), columns)
@@ -127,7 +154,11 @@ def _row_factor(product: CrossProduct, centred_rows: bool) -> tuple[Array, float
 
 
 def _search(X: Matrix, problem: Problem) -> ColumnSearch:
-    return ColumnSearch.planned(X, problem.scores, held_bytes=min(_pool_bytes(problem), 3 * X.form.nbytes))
+    return ColumnSearch.planned(X, problem.scores, held_bytes=_held_bytes(X, problem))
+
+
+def _held_bytes(X: Matrix, problem: Problem) -> int:
+    return min(_pool_bytes(problem), 3 * X.form.nbytes)
 
 
 def _pool_bytes(problem: Problem) -> int:
@@ -155,7 +186,7 @@ def by_working_set(X: Matrix, problem: Problem) -> Solver[tuple[Solution, bool]]
             floor=problem.entry_threshold,
             ignored=held,
         )
-        found = yield from search.find(query, min(_pool_bytes(problem), 3 * X.form.nbytes))
+        found = yield from search.find(query, _held_bytes(X, problem))
         scans += 1
         if (found.winners < 0).all():
             break

@@ -1,4 +1,14 @@
-"""Ridge and least squares with no cross-product: conjugate gradients, one pass a step."""
+"""Ridge and least squares by conjugate gradients on the normal equations (Hestenes and Stiefel, 1952).
+
+    minimise |y - X b|**2 + l2 * |b|**2,  that is,  (X'X + l2 I) b = X'y
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept; `l2` is the penalty. `X'X`
+is never formed. Penalised tall problems use its diagonal as a preconditioner.
+
+It is chosen when the direct route's cross-product does not fit in memory. On sparse data it is also tried
+first if factoring would cost as much as many steps (see `_choice`). One pass finds `X'y` and the columns'
+moments, and each step takes one more. It holds about eight vectors of length p for each penalty and target.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,12 +16,14 @@ import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.drive import estimate
+from dml.engine.log import log_taken
 from dml.engine.report import Plan
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._ridge.normal_products import NormalProducts
 from dml.linear_model._shared.column_products import ColumnProducts, Products
 from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.linear_model._shared.route import Models, Penalties, Route
+from dml.linear_model._shared.route_log import LINEAR
 from dml.numerics.arrays import Array
 
 SOLVER = "conjugate_gradient"
@@ -27,6 +39,8 @@ class IterativeRidge(Route):
     A model is done when its error is provably within `tol` of its length, or its residual has fallen to
     `tol**2`.
     """
+
+    name = SOLVER
 
     tol: float = 1e-4
     max_iter: int = 1000
@@ -53,7 +67,9 @@ class IterativeRidge(Route):
         centred = replace(standard, multipliers=np.ones(len(squares)), intercept=False)
         l2 = penalties.l2.ravel()
         residual = np.tile(cross, (len(penalties.l2), 1))
-        # Scaling would change which solution has least norm, and would scatter a wide matrix's null space.
+        # Precondition only penalised tall problems. With no penalty it would change which solution has least
+        # norm, and on wide data it would break up the cluster of eigenvalues at `l2`, which one step
+        # otherwise resolves.
         scaled = (l2 > 0) & (moments.rows > len(squares))
         scales = 1 / np.where(scaled[:, None], squares + l2[:, None], squares.max() or 1.0)
         # Progress is judged on unit-length columns, so that those in small units count.
@@ -93,7 +109,7 @@ class IterativeRidge(Route):
 
 @dataclass(eq=False)
 class IterationFirst(IterativeRidge):
-    """For sparse data whose cross-product fits, but is slow to factor. It is used if `max_iter` runs out."""
+    """For sparse data whose cross-product fits but is slow to factor: iterate, and fall back on `direct`."""
 
     direct: Route = field(kw_only=True)
 
@@ -103,7 +119,10 @@ class IterationFirst(IterativeRidge):
 
     def fit(self, penalties: Penalties) -> Solver[Models]:
         models = yield from super().fit(penalties)
-        return models if models.converged else (yield from self._direct().fit(penalties))
+        if models.converged:
+            return models
+        log_taken(LINEAR, self.direct.name, f"{SOLVER} has not converged in {self.max_iter:,} steps")
+        return (yield from self._direct().fit(penalties))
 
     def _direct(self) -> Route:
         return replace(self.direct, sample=self.sample, fit_count=self.fit_count)

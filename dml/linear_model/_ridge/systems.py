@@ -1,4 +1,12 @@
-"""Solve one least-squares problem for many ridge penalties, from its Gram or from its triangular factor."""
+"""Solve one least-squares problem for many ridge penalties, in memory.
+
+    (A'A + penalty * I) x = right
+
+`A` is `X` on tall data and `X'` on wide data. `GramSystem` works from `A'A`, by Cholesky. `FactorSystem`
+(tall) and `SingularSystem` (wide) work from a QR factor of `A`, and serve when the Gram is too
+ill-conditioned. Each solution comes with an estimate of the condition, from which the caller decides whether
+another pass in finer arithmetic is needed.
+"""
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -15,7 +23,8 @@ from dml.numerics.definite import cholesky, magnification, solve_factored
 _TRIDIAGONAL_CONDITION = 1e7
 # The share of a solution's length, on unit-length columns, that a Krylov space may miss.
 _KRYLOV_ERROR = 1e-10
-# A step for each this many columns costs a fraction of a tridiagonal form. Fewer steps seldom suffice.
+# The Krylov space may take one step for this many columns, which keeps it cheaper than a tridiagonal form. It
+# is not tried if that allows fewer than `_FEWEST_STEPS`, which seldom converge.
 _COLUMNS_PER_STEP, _FEWEST_STEPS = 16, 12
 
 
@@ -112,7 +121,7 @@ class GramSystem(RidgeSystem):
         return int(live.sum()) - 1, np.append(np.sqrt(np.maximum(squares, 0)), 0.0)
 
     def _factor(self, penalty: float) -> Array | None:
-        # A blank column stands apart from the rest, so any positive pivot will do.
+        # A column of zeros is uncoupled from the rest, so a pivot of one gives it a coefficient of zero.
         return cholesky(self._gram, penalty + (self._squares == 0))
 
     @cached_property
@@ -197,7 +206,7 @@ class FactorSystem(RidgeSystem):
     """From the factor R of `[A b] = QR`, for `right = A'b`. The condition is never squared."""
 
     def __init__(self, factor: Array, size: int, offsets: Array) -> None:
-        """`offsets` are the lengths that centring took from the columns: they were rounded with them."""
+        """`offsets` are the norms that centring removed from the columns. They add to the rounding error."""
         self._factor = np.pad(factor, ((0, factor.shape[1] - len(factor)), (0, 0)))
         self._size, self._offsets = size, offsets
         self._triangle = self._factor[:size, :size]
@@ -226,7 +235,8 @@ class FactorSystem(RidgeSystem):
         left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths, full_matrices=False)
         as_stored = np.linalg.norm(rows * (self._offsets[live] / lengths), axis=1)
         noise = EPS64 * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
-        # A column whose spread is down at the last bits of its mean still counts, if it stands apart.
+        # The cap keeps a column that varies only in the last bits of its mean, if it is independent of the
+        # others.
         kept = singular > np.minimum(noise, 1e-4)
         condition = float(singular[kept].min() ** -2)
         if kept.sum() == self._size:

@@ -1,4 +1,15 @@
-"""Ridge and least squares from the cross-product of `[X y]`."""
+"""Ridge and least squares on tall data, from the cross-product of `[X y]`.
+
+    minimise |y - X b|**2 + l2 * |b|**2,  that is,  (X'X + l2 I) b = X'y
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept; `l2` is the penalty. The
+normal equations are solved by Cholesky (see `systems`). If the bound on the rounding error is too large, the
+pass is repeated in float64, and then as a tall-skinny QR (TSQR), which does not square the condition number.
+
+It is the first choice when p is at most n or small (see `_choice`). It takes one pass, and at most two more
+for precision. It holds about four p x p matrices, ten with TSQR, and two more for each fold that shares the
+pass.
+"""
 
 from dataclasses import dataclass
 
@@ -15,7 +26,7 @@ _WORTH_A_GRAM = 2e7
 
 @dataclass(eq=False)
 class TallRidge(MomentsRoute):
-    # Some model has no penalty, so nothing limits the condition.
+    # Whether some model has a penalty of zero, so that its system may be arbitrarily ill-conditioned.
     unpenalised: bool = False
 
     def precisions(self) -> list[Precision]:

@@ -1,4 +1,15 @@
-"""Ridge and least squares from the products among the rows: one pass for them, and one for coefficients."""
+"""Ridge and least squares on wide data, in the dual form.
+
+    minimise |y - X b|**2 + l2 * |b|**2,  by  (X X' + l2 I) a = y  and  b = X'a
+
+`X` (n x p) and the target `y` are weighted, and centred if there is an intercept; `l2` is the penalty, and
+`a` holds one dual coefficient for each row. This is kernel ridge regression with a linear kernel.
+
+It is the first choice when p is above n and not small (see `_choice`). One pass forms `X X'` and one forms
+`X'a`. The first is repeated in float64, and then by QR, if the bound on the rounding error is too large.
+Folds of a cross-validation are submatrices of `X X'`, so they need no pass of their own. It holds about six n
+x n matrices.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +27,7 @@ from dml.linear_model._ridge.systems import GramSystem, RidgeSystem, SingularSys
 from dml.linear_model._shared.column_scores import centred
 from dml.linear_model._shared.regression_moments import TOLERANCES
 from dml.linear_model._shared.route import Models, Penalties, Route, solver_name
+from dml.linear_model._shared.route_log import LINEAR, log_too_coarse
 from dml.numerics.arrays import Array
 from dml.numerics.gram import projected_out
 from dml.reductions.row_products import StackedRowCombinations
@@ -35,16 +47,16 @@ class _Dual(NamedTuple):
     target_means: Array
     error: float
     system: RidgeSystem
-    # Another candidate made `system`, and answers for its memory.
+    # Whether another candidate of a search made `system`, and so has already counted its memory.
     borrowed: bool
 
 
 @dataclass(frozen=True, eq=False)
 class _SharedRowGram:
-    """One object for all the candidates that are fitted to the same rows."""
+    """`X X'` and its factored systems, shared by all the candidates that are fitted to the same rows."""
 
     cross: CrossProduct
-    # By the identity of the targets, which are kept so that it stays theirs.
+    # Keyed by `id(y)`. Each entry holds `y` too, so that no other array can be given that id.
     systems: dict[int, tuple[RidgeSystem, Array]] = field(default_factory=dict)
 
     @staticmethod
@@ -57,7 +69,9 @@ class _SharedRowGram:
 
 @dataclass(eq=False)
 class WideRidge(Route):
-    """The products are taken with no weights, so they serve every fold of these rows too."""
+    """`X X'` is formed without weights, so that any fold or weighting of these rows can reuse it."""
+
+    name = "dual_gram"
 
     _product: _SharedRowGram | None = field(default=None, init=False)
 
@@ -72,7 +86,7 @@ class WideRidge(Route):
         dual_coef = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
         copies, memory = estimate(precision.request(self.side), budget)
         last = estimate(Request(self.X, self._combinations(dual_coef), held_bytes=solving // 2), budget)[1]
-        return Plan("dual_gram", 2 + copies, max(solving, memory, last))
+        return Plan(self.name, 2 + copies, max(solving, memory, last))
 
     def validation_passes(self, passes: int, folds: int) -> int:
         return passes
@@ -86,7 +100,8 @@ class WideRidge(Route):
     def fit(self, penalties: Penalties) -> Solver[Models]:
         dual, product = yield from self._accurate_dual(self.sample, penalties)
         size = len(dual.dual_coef)
-        # One more combination turns the plain means into weighted ones.
+        # `X X'` was centred on the unweighted means. One more combination of rows gives the difference to the
+        # weighted means, which the intercept needs.
         reweighting = (dual.weights / dual.weights.sum() - 1 / size) * self.centre
         dual_coef = np.column_stack([dual.dual_coef.reshape(size, -1), reweighting])
         units = np.maximum(np.abs(dual_coef).max(axis=0), np.finfo(float).tiny)
@@ -120,6 +135,8 @@ class WideRidge(Route):
         result, accurate = solve(self._product)
         finer = self._product.cross.precision.finer
         if finer and not accurate:
+            precision = self._product.cross.precision
+            log_too_coarse(LINEAR, precision, result[0].error, TOLERANCES[precision])
             del result
             self._product = None
             result, _ = yield from accurately(self.side, solve, finer, _SharedRowGram.of)
@@ -168,7 +185,8 @@ def _system(product: CrossProduct, kept: Array, roots: Array, mean: Array, right
         gram = gram[np.ix_(kept, kept)]
         gram *= roots
         gram *= roots[:, None]
-    # The targets have no part in that direction, so giving it a typical length changes nothing.
+    # Projecting `mean` out would leave the Gram singular. The targets are orthogonal to it, so giving it a
+    # typical eigenvalue makes the Gram definite and leaves the solution as it is.
     gram = projected_out(gram, mean, sum_of_squares.mean())
     good = TOLERANCES[product.precision] / product.rounding - 1
     return GramSystem(

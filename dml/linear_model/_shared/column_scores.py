@@ -10,7 +10,8 @@ from dml.numerics.arrays import FLOAT64, Array
 
 # Scores this close, relatively, are equal: BLAS rounds equal columns differently in different places.
 TIE = 1e-11
-# A column with less than this share of its squared length outside a span lies in it.
+# A column counts as linearly dependent on others if less than this share of its squared length is outside
+# their span.
 DEPENDENT = 1e-13
 
 

@@ -1,6 +1,16 @@
-"""The scan behind every working-set solver: which columns fit these residuals best, and their values."""
+"""The scan behind every working-set solver: which columns fit these residuals best, and their values.
 
-from contextlib import suppress
+    for each residual r, find the column x that maximises |x'r|, or |x'r| / |x|
+
+`ColumnQuery` defines the score exactly. The winners come back with about `keep` other high-scoring columns,
+so that the solver can go on in memory. Wide lasso, greedy and L1 logistic fits use it.
+
+If column panels fit, `TopColumns` does this in one pass, and holds about `keep` columns of n rows. If they do
+not, or one panel is most of a large matrix, `TopScores` ranks the columns from tiles, holding p products for
+each residual, and a second pass fetches the values. If that does not fit either, the matrix is copied once to
+scratch space in column panels.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +18,12 @@ import numpy as np
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._shared.column_scores import ColumnQuery
+from dml.linear_model._shared.route_log import log_plan
 from dml.linear_model._shared.top_columns import BestColumns, TopColumns
 from dml.linear_model._shared.top_scores import TopScores
 from dml.numerics.arrays import as_dense
@@ -19,7 +32,9 @@ from dml.transforms.columns import select_columns
 # Candidates get at most this many bytes, and this share of the memory limit.
 _CANDIDATE_BYTES = 32_000_000
 _CANDIDATE_SHARE = 1 / 16
+# Above this size, a second pass is better than one thread loading most of the matrix at once.
 _LARGE_PANEL_BYTES = 256_000_000
+_SUBJECT = "Column search"
 
 
 def candidate_count(X: Matrix, budget: Budget) -> int:
@@ -37,7 +52,7 @@ def _panel_is_most_of(X: Matrix) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ColumnSearch:
-    """Make one with `planned`, then `yield from search.find(probe)` as often as needed."""
+    """Make one with `planned`, then `yield from search.find(query)` as often as needed."""
 
     X: Matrix
     keep: int
@@ -49,7 +64,7 @@ class ColumnSearch:
 
     @staticmethod
     def planned(X: Matrix, vectors: int, held_bytes: int = 0, keep: int | None = None) -> "ColumnSearch":
-        """For probes of up to `vectors` rows (with their basis), asked by a solver that holds `held_bytes`.
+        """For queries of up to `vectors` rows (with their basis), from a solver that holds `held_bytes`.
 
         It reads column panels if they fit, else tiles if their products fit, else a scratch copy.
         Raises `MemoryLimitError` if nothing fits.
@@ -62,11 +77,24 @@ class ColumnSearch:
         )
         if copies or _panel_is_most_of(X):
             held_bytes += X.shape[0] * (16 * vectors + 2 * keep * X.dtype.itemsize)
-            with suppress(MemoryLimitError):
-                tiled = estimate(Request(X, TopScores(queries, keep), held_bytes=held_bytes), budget)
-                if not tiled[0]:
-                    return ColumnSearch(X, keep, True, *tiled)
-        return ColumnSearch(X, keep, False, copies, memory)
+            try:
+                tile_copies, tile_memory = estimate(
+                    Request(X, TopScores(queries, keep), held_bytes=held_bytes), budget
+                )
+            except MemoryLimitError as error:
+                log_rejected(_SUBJECT, "tiles", error)
+            else:
+                if not tile_copies:
+                    reason = "they need a scratch copy" if copies else "one holds most of a large matrix"
+                    log_rejected(_SUBJECT, "column panels", reason)
+                    return ColumnSearch(X, keep, True, 0, tile_memory)._logged()
+                log_rejected(_SUBJECT, "tiles", "they need a scratch copy")
+        return ColumnSearch(X, keep, False, copies, memory)._logged()
+
+    def _logged(self) -> "ColumnSearch":
+        route = f"{'tiles' if self.by_tiles else 'column panels'} for {self.keep:,} candidates"
+        log_plan(_SUBJECT, self.X, Plan(route, self.passes(1), self.memory))
+        return self
 
     def passes(self, searches: int) -> int:
         return self.copies + searches * (1 + self.by_tiles)

@@ -65,7 +65,7 @@ class _Dense(Design):
         return np.asarray(total)
 
     def _sweep_one(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
-        """For one vector, writing the standardised rows would cost more than the products."""
+        """For one vector, standardise inside the products: storing the rows would cost more than they do."""
         width, step = len(self.centre), max(2 * _CACHED_CELLS // self.width, 1)
         slopes, offset = coefficients[:width] * self.multipliers, coefficients[width:].sum()
         norms, total = np.empty(0) if norms is None else norms, np.zeros(width + 1)

@@ -1,4 +1,14 @@
-"""Score a linear model on held-out rows from their own moments, which ride along with its fit."""
+"""Score a linear model on held-out rows from their cross-product, with no pass for predictions.
+
+    sum(w * (y - X b - c)**2) = v' M v + sum(w) * (m'v + c)**2,  where v = [b, -1]
+
+`b` and `c` are the coefficients and the intercept. `w` holds the held-out rows' weights, `m` their means of
+`[X y]`, and `M` their centred cross-product of `[X y]`.
+
+It applies whenever the fit itself asks for a cross-product: `M` is summed in the same pass, and takes one
+more p x p matrix for each held-out sample. The quadratic form cancels when the fit is nearly exact, so
+`trusted_errors` checks a bound on its rounding. If that fails, the caller predicts the rows in a pass.
+"""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -7,6 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
@@ -70,4 +81,10 @@ def trusted_errors(moments: RegressionMoments, coef: Array, intercept: Array) ->
     """
     pairs = [moments.squared_errors(coef[..., k], intercept[:, k], k) for k in range(coef.shape[2])]
     errors, bounds = np.stack(pairs, axis=-1)
-    return errors if (bounds <= _TOLERANCES[moments.precision] * errors).all() else None
+    tolerance = _TOLERANCES[moments.precision]
+    if (bounds <= tolerance * errors).all():
+        return errors
+    log_rejected(
+        "Scoring", "held-out moments", f"rounding may change an error by over {tolerance:g} of itself"
+    )
+    return None

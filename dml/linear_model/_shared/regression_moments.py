@@ -22,7 +22,8 @@ from dml.solvers.sides import FeatureSide
 
 Result = TypeVar("Result")
 
-# The bounds that are good enough. Real errors are some tens of times smaller.
+# The largest error bounds accepted without a pass in finer arithmetic. Real errors are some tens of times
+# below their bounds.
 TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
 
 
@@ -41,7 +42,7 @@ class RegressionSide(FeatureSide):
         return TargetScatter(summary, dtype, self.sample, targets=self.targets)
 
     def needs(self, grams: int = 4, precision: Precision | None = None) -> tuple[int, int]:
-        """Scratch copies and memory, for a solver that holds `grams` cross-products; or a refusal."""
+        """Scratch copies and memory, if the solver holds `grams` cross-products. Raises if too large."""
         budget, size = Budget.of(self.matrix.source), self.size + self.targets.size // len(self.targets)
         solving = grams * 8 * size**2
         budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._shared.column_scores import Centred, centred
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.linear_model._shared.route_log import LINEAR, log_too_coarse
 from dml.numerics.arrays import Array
 from dml.solvers.precision import Precision, precisions_to_try
 
@@ -77,16 +78,19 @@ class Models:
 class Route(ABC):
     """A way to fit one sample. It keeps what it has read, so a later `fit` may cost no pass."""
 
+    # For the log, where a route that does not fit has no plan to name it.
+    name: ClassVar[str]
+
     X: Matrix
     y: Array
     sample: Sample
     centre: bool
-    # How many routes advance in lockstep, and so share the memory.
+    # How many fits advance in lockstep, and so share the memory: the folds and the final fit, or one.
     fit_count: int = field(default=1, kw_only=True)
 
     @abstractmethod
     def plan(self, models: int) -> Plan:
-        """For the whole crowd, with that many penalties each. Raises `MemoryLimitError` if it cannot fit."""
+        """For all `fit_count` fits, of `models` penalties each. Raises `MemoryLimitError` if too large."""
 
     @abstractmethod
     def start(self) -> Solver[None]:
@@ -133,6 +137,8 @@ class Route(ABC):
 class MomentsRoute(Route):
     """From the cross-product of `[X y]`: one pass, and another each time rounding is too coarse."""
 
+    name = "gram"
+
     _moments: RegressionMoments | None = field(default=None, init=False)
 
     @cached_property
@@ -152,13 +158,13 @@ class MomentsRoute(Route):
 
     def plan(self, models: int) -> Plan:
         precision = self.precisions()[0]
-        # Each of a crowd of folds holds the moments of its training rows, and of its held-out rows.
-        squares = (
+        # Each fold holds the moments of its training rows, and of its held-out rows.
+        grams = (
             2 * self.fit_count
             + (8 if precision is Precision.TSQR else 2)
             + (not self.centre) * self.fit_count
         )
-        copies, memory = self.side.needs(squares, precision)
+        copies, memory = self.side.needs(grams, precision)
         return Plan(solver_name(precision), 1 + copies, memory)
 
     def validation_passes(self, passes: int, folds: int) -> int:
@@ -180,6 +186,8 @@ class MomentsRoute(Route):
         models, accurate = solve(self._moments)
         finer = [precision for precision in self.precisions() if precision in self._moments.precision.finer]
         if finer and not accurate:
+            assert models.error is not None
+            log_too_coarse(LINEAR, self._moments.precision, models.error, self._moments.tolerance)
             self._moments = None
             models, _ = yield from from_moments(self.side, solve, finer)
         return models

@@ -22,10 +22,10 @@ _LEAST_SQUARES = 1e-22
 
 
 class BestColumns(NamedTuple):
-    """The answer to one probe. Probes that were asked together share `columns` and `values`."""
+    """The answer to one query. Queries that were asked together share `columns` and `values`."""
 
     # For each vector, the column of highest exact score (of equals, the first), and that score.
-    # They are -1 and 0 where no column scores above zero and reaches the probe's floor.
+    # They are -1 and 0 where no column scores above zero and reaches the query's floor.
     winners: Array
     scores: Array
     # Increasing column numbers: all the winners, and about `keep` others that score high on some vector.
@@ -41,12 +41,12 @@ class _Candidates(NamedTuple):
 
 
 class _State(NamedTuple):
-    # Of all the probes' vectors, end to end.
+    # Of all the queries' vectors, end to end.
     winners: Array
     scores: Array
-    # The winners, and the best columns beyond the blocks' shares, in case the good ones lie together.
+    # The winners, and the best columns beyond the blocks' quotas, in case the good ones lie together.
     overall_best: _Candidates
-    # Each block's own share of the best columns, which merges never copy.
+    # Each block's quota of its best columns. They stay in pieces, so that merges never copy them.
     block_best: tuple[_Candidates, ...]
 
 
@@ -73,7 +73,7 @@ class TopColumns(Stackable[BestColumns]):
         for query, part, screened in zip(self.questions, self._parts(), self._screen(block), strict=True):
             winners[part], scores[part], top_score = _best(query, block, *screened, known[part])
             np.maximum(top_scores, top_score, out=top_scores)
-            # Probes on different scales get like parts of the share.
+            # Each query's scores are divided by its own cut-off, so that all get a like part of the quota.
             np.maximum(
                 ranks, top_score / (top_score[_largest(top_score, max(quota, 1))].min() or 1.0), out=ranks
             )
@@ -122,7 +122,7 @@ class TopColumns(Stackable[BestColumns]):
         )
 
     def gathered_bytes(self, form: Form) -> int:
-        # With the probes' vectors, and their stacked copy.
+        # The candidates, the queries' vectors, and their stacked copy.
         return form.shape[0] * (min(self.keep, self.width) * form.dtype.itemsize + 8 * self._direction_count)
 
     def line_bytes(self, length: int, form: Form) -> float:
@@ -151,7 +151,7 @@ class TopColumns(Stackable[BestColumns]):
         return {}
 
     def _stacked(self, dtype: np.dtype) -> tuple[Array, Array]:
-        """Each probe's weights; and its weighted directions and its weights, all in one matrix."""
+        """Each query's weights; and its weighted directions and its weights, all in one matrix."""
         if dtype not in self._stacks:
             weights = np.ones((len(self.questions), self.questions[0].vectors.shape[1]))
             for row, query in zip(weights, self.questions, strict=True):
@@ -165,7 +165,7 @@ class TopColumns(Stackable[BestColumns]):
         return self._stacks[dtype]
 
     def _screen(self, block: Block) -> Iterator[tuple[Array, Array, Array]]:
-        """For each probe: rough products, squared lengths, and their relative error (NaN if unknown)."""
+        """For each query: rough products, squared lengths, and their relative error (NaN if unknown)."""
         floating = block.floating()
         values = floating.array
         weights, stacked = self._stacked(values.dtype)

@@ -16,7 +16,7 @@ from dml.storage.block import Block
 
 
 class RankedColumns(NamedTuple):
-    """As `BestColumns`, less the values."""
+    """As `BestColumns`, without the values."""
 
     winners: Array
     scores: Array
@@ -66,6 +66,6 @@ class TopScores(Stackable[RankedColumns]):
         return sum(8 * (query.direction_count + 4) * form.shape[1] for query in self.questions)
 
     def gathered_bytes(self, form: Form) -> int:
-        # The directions, and the copies of one probe's products that `finish` makes.
+        # The directions, and the copies of one query's products that `finish` makes.
         counts = [query.direction_count for query in self.questions]
         return 4 * sum(counts) * form.shape[0] + 8 * max(counts) * form.shape[1]
