@@ -20,7 +20,7 @@ from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.hashing import random_uniform
 from dml.numerics.spectra import component_signs
 from dml.reductions.standardising import Standardising
-from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
+from dml.solvers.precision import CrossProduct, Precision, precisions_to_try
 from dml.solvers.sides import FeatureSide
 from dml.storage.block import Block
 from dml.transforms.offset import Offset
@@ -31,6 +31,7 @@ __all__ = ["covariance", "svd", "tsqr"]
 _UNCENTRED = Standardising(centre=False)
 # Up to this condition number, X @ inv(R) is orthonormal to about 1e-14.
 _WELL_CONDITIONED = 100
+# Singular values below this share of the largest count as zero.
 _NULL = 50 * np.finfo(FLOAT64).eps
 
 
@@ -119,8 +120,8 @@ class _RandomTail(Transform):
 
 
 def _cross_product(side: FeatureSide, precision: Precision) -> Solver[CrossProduct]:
-    product, _ = yield from accurately(side, lambda product: (product, True), [precision])
-    return product
+    (summed,) = yield [precision.request(side)]
+    return CrossProduct.of(side, summed, precision)
 
 
 def _triangle(matrix: Matrix) -> Solver[Array]:

@@ -1,6 +1,6 @@
 """Exponentials and cosines as polynomials that vectorise, fused with the arithmetic around them.
 
-NumPy takes a sweep for each step, and has vector forms of these in float64 on few processors.
+NumPy would go over the array once for each operation, and vectorises these in float64 on few processors.
 """
 
 from functools import cache

@@ -1,4 +1,11 @@
-"""The principal axes of a kernel matrix, and the map that places new rows on them."""
+"""The principal axes of a kernel matrix, and the map that places new rows on them.
+
+    maximise trace(V' H K H V) subject to V'V = I
+
+`K` is the kernel among `n` rows, and `H = I - 11'/n` centres it; weights count as repeated rows. Exact kernel
+PCA and classical scaling both come down to this. It reads no data and holds `O(n**2)` memory. A few axes of a
+large matrix are found by Lanczos iteration (ARPACK), and otherwise by a dense decomposition.
+"""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +18,7 @@ from dml.numerics.arrays import EPS64, FLOAT64, Array
 from dml.numerics.spectra import component_signs, leading_eigenpairs
 
 # Lanczos beats a full decomposition on a matrix with this many rows, and this many for each pair.
-_LANCZOS_ROWS, _ROWS_A_PAIR = 200, 25
+_LANCZOS_ROWS, LANCZOS_ROWS_PER_PAIR = 200, 25
 
 
 class KernelAxes(NamedTuple):
@@ -63,7 +70,7 @@ def kernel_axes(
 def greatest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """As `leading_eigenpairs`, but a few pairs of a large matrix cost `O(size**2)`."""
     size = len(matrix)
-    if size > max(_LANCZOS_ROWS, _ROWS_A_PAIR * count):
+    if size > max(_LANCZOS_ROWS, LANCZOS_ROWS_PER_PAIR * count):
         # Products are bound by memory, and the symmetric one reads half the matrix.
         columns, symv = np.asfortranarray(matrix.T), scipy.linalg.get_blas_funcs("symv", [matrix])
         operator = scipy.sparse.linalg.LinearOperator(

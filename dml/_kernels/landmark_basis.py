@@ -1,7 +1,14 @@
 """The space that landmarks span under a kernel, and the ways to take a cross-product in it.
 
-Normalising every row costs twice as much as the cross-product itself. So where rounding allows, that of the
-raw kernel values is taken, and normalised once afterwards.
+    k(x, x') ~ f(x) . f(x'),    f(x) = k(x, landmarks) @ U / sqrt(s)
+
+`s` and `U` are the eigenvalues and eigenvectors of the kernel among the `m` landmarks, less those that are
+only rounding. This is the Nystrom method (Williams and Seeger, 2001), and `U / sqrt(s)` is the whitening.
+`Nystroem` uses it always; `KernelRidge` and `KernelPCA` when there are more rows than landmarks. The basis
+takes no pass beyond the draw, `O(m**2)` memory and `O(m**3)` time.
+
+Whitening every row costs twice as much as the cross-product itself. So where rounding allows, the
+cross-product of the raw kernel values is taken, and whitened once afterwards.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Draw the rows that stand for all the others in a kernel or a manifold."""
+"""Draw landmarks: the sample of rows that a kernel or manifold method measures all the others against."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dml.engine.collect import Collect, Pieces
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
@@ -36,13 +37,13 @@ class Landmarks:
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def shared(self, key: Hashable, make: Callable[[], Result]) -> Result:
-        """`make()`, computed once for all the askers with that key."""
+        """`make()`, computed once for all the callers with that key."""
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
 
     def latest(self, key: Hashable, make: Callable[[], Result]) -> Result:
-        """Like `shared`, for things so large that only one is kept, among all the draws."""
+        """Like `shared`, for large results: only the most recent one, of any draw, is kept."""
         held = _LATEST.get(self)
         if held is None or held[0] != key:
             del held
@@ -64,6 +65,16 @@ def count_rows(X: Matrix, sample: Sample) -> int:
     return X.shape[0] if weights is None else int(np.count_nonzero(weights))
 
 
+def log_landmarks(model: object, count: int, exact: bool, setting: str) -> None:
+    """Log the choice between an exact fit and landmarks, which follows from the parameter in `setting`."""
+    name = type(model).__name__
+    if exact:
+        log_taken(name, "an exact fit", f"{count:,} rows are within {setting}")
+    else:
+        log_rejected(name, "an exact fit", f"there are too many rows for {setting}")
+        log_taken(name, "landmarks", f"a matrix among {count:,} takes {8 * count**2 / 1e6:.3g} MB")
+
+
 def draw_rows(length: int, sample: Sample, count: int, seed: int) -> Array:
     """Up to `count` distinct row numbers, in random order, with chances in proportion to the weights.
 
@@ -78,7 +89,7 @@ def draw_rows(length: int, sample: Sample, count: int, seed: int) -> Array:
     weights = weights[present]
     if weights.min() == weights.max():
         return present[_draw_evenly(len(present), count, seed)]
-    # The first to ring of exponential clocks, whose rates are the weights.
+    # Weighted sampling without replacement: keep the smallest exponential variates divided by the weights.
     times = np.log(np.random.default_rng(seed).standard_exponential(len(present))) - np.log(weights)
     first = np.argpartition(times, min(count, len(times)) - 1)[:count]
     return present[first[np.argsort(times[first])]]
@@ -92,7 +103,7 @@ def _draw_evenly(length: int, count: int, seed: int) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _DrawnRows(Collect):
-    """It is named by its recipe, so that the candidates of a fold share one draw."""
+    """Its fields say how to draw, not which rows, so a fold's candidates share one request."""
 
     length: int
     among: Sample

@@ -8,7 +8,14 @@ from sklearn.utils import Tags
 
 from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.kernel_map import KernelMap
-from dml._kernels.landmarks import Landmarks, count_rows, draw_landmarks, draw_rows, landmark_request
+from dml._kernels.landmarks import (
+    Landmarks,
+    count_rows,
+    draw_landmarks,
+    draw_rows,
+    landmark_request,
+    log_landmarks,
+)
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.engine.budget import Budget
@@ -22,6 +29,7 @@ from dml.numerics.summaries import Gram
 from dml.reductions.scatter import Scatter
 from dml.transforms.checked_columns import checked_selection
 
+# An exact fit's memory grows as the square of the rows: 400 MB for kernel ridge at this many.
 _MOST_EXACT_ROWS, _LANDMARKS = 5000, 1000
 _TAKES_GAMMA = "rbf", "laplacian", "chi2", "poly", "sigmoid"
 
@@ -30,11 +38,14 @@ class TakesPrecomputedKernel:
     """For estimators whose `X` may hold the kernel values against the fitted rows."""
 
     kernel: Any
+    n_landmarks: int | None
     random_state: Any
 
     def _draw(self, X: Matrix, sample: Sample, count: int, exact: bool) -> Solver[tuple[Matrix, Landmarks]]:
         """`X` as the kernel takes it, and the landmarks."""
         seed = 0 if exact else as_seed(self.random_state)
+        default = f"None is exact up to {_MOST_EXACT_ROWS:,} rows"
+        log_landmarks(self, count, exact, f"n_landmarks={self.n_landmarks} ({default})")
         if self.kernel == "precomputed":
             if X.shape[0] != X.shape[1]:
                 raise ValueError(
@@ -43,8 +54,8 @@ class TakesPrecomputedKernel:
             X = self._against(X, np.sort(draw_rows(X.shape[0], sample, count, seed)))
         return X, (yield from draw_landmarks(X, sample, count, seed))
 
-    def _memory_of(self, X: Matrix, count: int, squares: float) -> int:
-        return landmark_bytes(self._against(X, np.arange(min(count, X.shape[1]))), count, squares)
+    def _memory_of(self, X: Matrix, count: int, matrices: float) -> int:
+        return landmark_bytes(self._against(X, np.arange(min(count, X.shape[1]))), count, matrices)
 
     def _against(self, X: Matrix, rows: Array) -> Matrix:
         """`X` as the kernel takes it, if those rows are the landmarks."""
@@ -84,10 +95,10 @@ def count_landmarks(n_landmarks: Any, X: Matrix, sample: Sample) -> tuple[int, b
     return min(int(n_landmarks), rows), n_landmarks >= rows
 
 
-def landmark_bytes(X: Matrix, count: int, squares: float, parameter: str = "n_landmarks") -> int:
-    """The memory for the landmarks' copies and for `squares` kernel matrices among them; or a refusal."""
+def landmark_bytes(X: Matrix, count: int, matrices: float, parameter: str = "n_landmarks") -> int:
+    """Bytes for the landmarks' copies and that many kernel `matrices` among them. Raises if too much."""
     needed = int(
-        count * (8 * squares * count + X.shape[1] * (X.form.cell_bytes + 16 * (X.form.density or 1)))
+        count * (8 * matrices * count + X.shape[1] * (X.form.cell_bytes + 16 * (X.form.density or 1)))
     )
     Budget.here().require(needed, f"A kernel among {count:,} rows (set a lower {parameter})")
     return needed
@@ -100,7 +111,7 @@ def plan_landmarks(solver: str, X: Matrix, count: int, memory: int) -> Plan:
 
 
 def plan_cross_product(X: Matrix, count: int, memory: int) -> Plan:
-    """For that pass, and one for the cross-product of the kernel values."""
+    """For the pass that draws the landmarks, and one for the cross-product of the kernel values."""
     # The planner asks only for the landmarks' shape and size.
     stand_in = np.broadcast_to(0.0, (count, max(int(X.shape[1] * (X.form.density or 1)), 1)))
     view = X.then(KernelMap(KernelFunction("linear"), stand_in))

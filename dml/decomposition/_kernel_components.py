@@ -1,10 +1,19 @@
-"""The principal axes of rows under a kernel: exact, or within the span of landmarks."""
+"""Kernel PCA (Schölkopf, Smola and Müller, 1998): exact, or within the span of landmarks.
+
+    maximise sum_i w_i |V' (f(x_i) - mean)|**2 subject to V'V = I
+
+`f` maps a row to the kernel's feature space, `w` holds the rows' weights, and `V` has a column for each axis.
+If every row is a landmark (the default up to 5,000 rows), the answer comes from the centred kernel matrix,
+after the one pass that gathers the rows. Otherwise `f` is the Nystrom map of `m` landmarks, and a second pass
+sums the `m x m` scatter of all the rows' features. Either way memory is quadratic in the landmarks.
+"""
 
 import numpy as np
 
 from dml._kernels.kernel_axes import KernelAxes, greatest_eigenpairs, kernel_axes
 from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.landmark_basis import LandmarkBasis
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
@@ -22,11 +31,12 @@ _FEW_AXES, _FLOAT32_ERROR = 20, 1e-5
 def exact_axes(kernel: KernelFunction, rows: Values, count: int, weights: Array | None) -> KernelAxes:
     if kernel.worth_float32(rows) and count <= _FEW_AXES and weights is None:
         axes = kernel_axes(kernel(rows, rows, FLOAT32), count, dtype=FLOAT32)
-        if (
-            np.finfo(FLOAT32).eps * (rows.shape[0] ** 0.5 + axes.values[0])
-            <= _FLOAT32_ERROR * axes.values[-1]
-        ):
+        error = np.finfo(FLOAT32).eps * (rows.shape[0] ** 0.5 + axes.values[0])
+        reason = f"rounding of {error:.2g}, against a least eigenvalue of {axes.values[-1]:.2g}"
+        if error <= _FLOAT32_ERROR * axes.values[-1]:
+            log_taken("KernelPCA", "float32", reason)
             return axes
+        log_rejected("KernelPCA", "float32", reason)
     return kernel_axes(kernel(rows, rows), count, weights)
 
 
@@ -37,18 +47,23 @@ def landmark_axes(basis: LandmarkBasis, X: Matrix, sample: Sample, count: int) -
     unwanted = values[-count - 2] if count + 2 <= len(values) else 0.0
     for raw in basis.raw_values(X, centred=True):
         kept = np.abs(values) > raw.resolution
+        route = f"raw kernel values in {raw.precision}"
+        reason = f"rounding of {raw.resolution:.2g} hides {np.sum(~kept):,} of {len(kept):,} directions"
         if (kept.all() and len(values) == len(whitening)) or raw.resolution <= _NEGLIGIBLE * unwanted:
+            log_taken("KernelPCA", route, reason)
             summed = yield from ask(raw.view, Scatter(Gram(), raw.precision.dtype, sample))
             values, whitening = values[kept], whitening[:, kept]
             scatter, mean = whitening.T @ (summed.total @ whitening), summed.moments.mean @ whitening
             break
+        log_rejected("KernelPCA", route, reason)
     else:
+        log_taken("KernelPCA", "whitened kernel values", f"{len(values):,} directions")
         summed = yield from ask(basis.features(X), Scatter(Gram(), FLOAT64, sample))
         scatter, mean = summed.total, summed.moments.mean
     squares, directions = _signed_eigenpairs(scatter, np.sign(values), count)
     noise = summed.moments.weight * np.finfo(FLOAT64).eps ** 1.5 * (mean @ mean)
     live = squares > max(1e-12 * squares[0], noise)
-    squares, directions = widened(squares * live, count), widened(directions * live, count)
+    squares, directions = zero_padded(squares * live, count), zero_padded(directions * live, count)
     projection, offset = whitening @ directions, -mean @ directions
     embedding = basis.matrix() @ projection + offset
     signs = component_signs(embedding.T)
@@ -66,6 +81,6 @@ def _signed_eigenpairs(scatter: Array, signs: Array, count: int) -> tuple[Array,
     return squares, signs[:, None] * (root @ inner) / np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
-def widened(values: Array, count: int) -> Array:
+def zero_padded(values: Array, count: int) -> Array:
     """With zeros for the axes past the kernel's rank."""
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, count - values.shape[-1])])

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dml._kernels.kernel_axes import KernelAxes, kernel_axes
+from dml._kernels.kernel_axes import LANCZOS_ROWS_PER_PAIR, KernelAxes, kernel_axes
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
 from dml._kernels.landmarks import Landmarks
@@ -18,7 +18,7 @@ from dml._kernels.parameters import (
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_flag, check_number
 from dml.base.transformer import Transformer, numbered_names
-from dml.decomposition._kernel_components import exact_axes, landmark_axes, widened
+from dml.decomposition._kernel_components import exact_axes, landmark_axes, zero_padded
 from dml.decomposition.pca import PCA
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
@@ -101,7 +101,7 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
 
     def _memory(self, X: Matrix, count: int, exact: bool) -> int:
         # A few axes are found in place; more need LAPACK's copies.
-        few = self._wanted(count) <= count // 25
+        few = self._wanted(count) <= count // LANCZOS_ROWS_PER_PAIR
         return self._memory_of(X, count, (2 if few else 5) if exact else 8)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
@@ -115,7 +115,7 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
             squares *= squares > 1e-12 * squares[0]
             projection, wanted = pca.components_.T * (squares > 0), self._wanted(X.shape[0])
             wanted = len(squares) if self.n_components is None else wanted
-            self._set_map(widened(squares, wanted), widened(projection, wanted), np.zeros(wanted))
+            self._set_map(zero_padded(squares, wanted), zero_padded(projection, wanted), np.zeros(wanted))
             self._origin = pca.mean_
             return Fitted(pca.report_.solver, pca.report_.error_estimate)
         self._memory(X, count, exact)
@@ -135,7 +135,7 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
         rows, wanted = landmarks.values, self._wanted(len(landmarks.rows))
         if self._kernel.metric != "linear":
             return exact_axes(self._kernel, rows, wanted, weights)
-        # Centred rows do not cancel in their products. The axes are then kept in the columns' own terms.
+        # Products of centred rows do not cancel. The axes are mapped back to weights on the columns.
         block = Block.of(rows, 0, 0, Workspace())
         shift = block.shift_near_mean()
         moved = block.shifted(shift).values

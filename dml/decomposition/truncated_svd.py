@@ -71,7 +71,7 @@ class TruncatedSVD(LinearAxes):
         return Fitted(axes.solver, axes.error + float(np.finfo(dtype).eps))
 
     def _centred_squares(self, X: Matrix, sample: Sample, axes: Axes) -> Solver[Array]:
-        """Each score's sum of squares about its mean. Where a large mean drowns it, that takes a pass."""
+        """Each score's sum of squares about its mean. Takes a pass if subtracting the mean cancels."""
         moments = axes.moments
         squares = axes.squares - moments.weight * (axes.components @ moments.mean) ** 2
         allowed = np.maximum(_VARIANCE_ERROR * squares, 1e-13 * moments.squares.sum())

@@ -1,4 +1,10 @@
-"""Random Fourier features."""
+"""Random Fourier features (Rahimi and Recht, 2007), for `RBFSampler`.
+
+    exp(-gamma |x - x'|**2) ~ f(x) . f(x'),    f(x) = sqrt(2 / m) cos(x @ W + b)
+
+`W` has `m` columns of normal numbers with variance `2 gamma`, and `b` is uniform between 0 and `2 pi`. The
+features are computed a block at a time, and only `W` and `b` are held.
+"""
 
 from dataclasses import dataclass
 
@@ -20,7 +26,7 @@ class CosineFeatures(Transform):
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        # The rows' distance from the origin goes into the phases, in float64.
+        # A large mean would cost the angles their digits, so its part is added to the phases in float64.
         shift = np.nan_to_num(block.shift_near_mean())
         angles = block.product(self.weights, shift)
         moved = np.flatnonzero(shift)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
-from dml._kernels.landmarks import count_rows, draw_landmarks
+from dml._kernels.landmarks import count_rows, draw_landmarks, log_landmarks
 from dml._kernels.parameters import kernel_of, landmark_bytes, plan_landmarks
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
@@ -83,6 +83,7 @@ class Nystroem(Transformer):
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         self._kernel = kernel_of(self, X.shape[1])
         solver, count, _ = self._needs(X, sample)
+        log_landmarks(self, count, solver == "exact", f"n_components={self.n_components}")
         landmarks = yield from draw_landmarks(X, sample, count, as_seed(self.random_state))
         self.components_ = landmarks.values[landmarks.order]
         self.component_indices_ = landmarks.rows[landmarks.order]
@@ -150,7 +151,7 @@ class RBFSampler(Transformer):
             gamma = self.gamma
             if X.source.in_memory and not X.transforms:
                 yield from ask(X, RequireFinite(sample))
-        # scikit-learn's draws, in its order.
+        # The same draws in the same order as scikit-learn, so that equal seeds give equal features.
         random, dtype = np.random.RandomState(as_seed(self.random_state) % 2**32), result_dtype(X.dtype)
         weights = random.normal(0, (2 * gamma) ** 0.5, (X.shape[1], self.n_components))
         self.random_weights_ = weights.astype(dtype, copy=False)

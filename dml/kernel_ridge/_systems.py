@@ -1,4 +1,16 @@
-"""The coefficients of kernel ridge regression: exact, or within the span of landmarks."""
+"""The coefficients of kernel ridge regression: exact, or within the span of landmarks.
+
+    minimise over c:  sum_i w_i (y_i - K[i] @ c)**2 + alpha * c' L c
+
+`K` holds the kernel values of the rows against the `m` landmarks, `L` those among the landmarks, and `w` the
+rows' weights. If every row is a landmark then `K = L`, and `DualSystem` solves `(K + alpha / w) c = y` in
+memory, after the one pass that gathers the rows. That is the default up to 5,000 rows.
+
+Otherwise this is the Nystrom, or subset-of-regressors, approximation. A second pass sums `K'WK` and `K'Wy`,
+for the normal equations `(K'WK + alpha L) c = K'Wy`. Those square the condition number, so `from_raw_values`
+gives up where rounding would show, and the estimator fits `Ridge` to whitened kernel values instead. An
+attempt that is found wanting after its pass costs one more. Memory is `O(m**2)` in every case.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -9,6 +21,7 @@ from scipy.linalg import lapack
 
 from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.landmark_basis import LandmarkBasis, RawValues
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
@@ -19,12 +32,13 @@ from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
 from dml.numerics.definite import cholesky, solve_factored
 from dml.solvers.precision import Precision
 
+# A condition number below this is harmless in float64, and is not worth a closer estimate.
 _GOOD_CONDITION = 1e8
 # What float32 may do to an exact fit's predictions, as a share of the residuals.
 _FLOAT32_ERROR = 1e-4
 # What rounding may add to the sum of squared residuals, as a share of it.
 _TOLERANCE = 1e-5
-# The least eigenvalue, in units of the resolution, at which an attempt usually keeps to that.
+# An attempt usually meets that tolerance if the least eigenvalue is this many times `RawValues.resolution`.
 _MARGINS = {Precision.FLOAT32: 2.5, Precision.FLOAT64: 0.01}
 
 
@@ -58,13 +72,18 @@ class DualSystem:
         return self._matrix_in(FLOAT64)
 
     def _in_float32(self, alpha: float) -> Array | None:
-        """None unless the penalty dwarfs the rounding."""
+        """None unless the penalty is so much larger than float32 rounding that it hides it."""
         rounding = float(np.finfo(FLOAT32).eps) * len(self._roots) ** 0.5 * self._roots.max() ** 2
-        if not (self._kernel.worth_float32(self._rows) and 1e-20 < rounding < _FLOAT32_ERROR * alpha < 1e20):
+        if not self._kernel.worth_float32(self._rows):
+            return None
+        safe = 1e-20 < rounding < _FLOAT32_ERROR * alpha < 1e20
+        log = log_taken if safe else log_rejected
+        log("KernelRidge", "float32", f"rounding of {rounding:.2g}, against alpha={alpha:g}")
+        if not safe:
             return None
         matrix = self._matrix_in(FLOAT32)
         matrix.flat[:: len(matrix) + 1] += alpha
-        # Unit targets neither overflow nor vanish.
+        # Targets are scaled to at most one, so that they neither overflow nor underflow in float32.
         scales = np.maximum(np.abs(self._right).max(axis=0), np.finfo(FLOAT64).tiny)
         _, values, failed = lapack.sposv(matrix.T, self._right / scales, lower=True, overwrite_a=True)
         return None if failed else values * scales
@@ -92,10 +111,16 @@ def from_raw_values(
     values = basis.eigenvalues
     # Where many directions are only rounding, the others are few enough to normalise row by row.
     if values[0] < 0 or np.count_nonzero(values) < 0.9 * len(values):
+        reason = f"{np.count_nonzero(values > 0):,} of {len(values):,} eigenvalues are above rounding"
+        log_rejected("KernelRidge", "raw kernel values", reason)
         return None
     for raw in basis.raw_values(X, centred=False):
         # The choice does not depend on the penalty, so the candidates of a search share their work.
-        if values[values > 0][0] < _MARGINS[raw.precision] * raw.resolution:
+        least, needed = values[values > 0][0], _MARGINS[raw.precision] * raw.resolution
+        log = log_rejected if least < needed else log_taken
+        reason = f"the least eigenvalue is {least:.2g}, against {needed:.2g} needed"
+        log("KernelRidge", f"raw kernel values in {raw.precision}", reason)
+        if least < needed:
             continue
         side = RegressionSide.of(raw.view, y, sample, centre=False)
         solver = from_moments(side, partial(_solve, basis, raw, alphas), [raw.precision])
@@ -119,12 +144,12 @@ def _solve(
             return None, False
         cross = moments.cross[:, targets]
         first = solve_factored(factor, cross)
-        pull = jitter[:, None] * first
-        correction = solve_factored(factor, pull)
+        perturbation = jitter[:, None] * first
+        correction = solve_factored(factor, perturbation)
         residuals = moments.target_squares[targets] - np.sum(
             first * (2 * cross - moments.gram @ first), axis=0
         )
-        if not (np.sum(pull * correction, axis=0) <= _TOLERANCE * residuals).all():
+        if not (np.sum(perturbation * correction, axis=0) <= _TOLERANCE * residuals).all():
             return None, False
         coef[:, targets] = first + correction
     return coef, True

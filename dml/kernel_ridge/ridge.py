@@ -18,6 +18,7 @@ from dml._kernels.parameters import (
 from dml.base.estimator import Fitted
 from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.budget import Budget
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -29,7 +30,7 @@ from dml.linear_model.ridge import Ridge
 from dml.numerics.arrays import Array
 
 # Kernel matrices held at once: for an exact fit, for one that keeps its factors, and for landmarks.
-_EXACT_SQUARES, _REUSING_SQUARES, _LANDMARK_SQUARES = 2, 5, 8
+_EXACT_MATRICES, _REUSING_MATRICES, _LANDMARK_MATRICES = 2, 5, 8
 
 
 class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputMixin, Regressor):
@@ -106,7 +107,7 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
             errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)
             self.coef_ = self._linear.coef_
             return Fitted(self._linear.report_.solver, self._linear.report_.error_estimate)
-        self._memory_of(X, count, _EXACT_SQUARES if exact else _LANDMARK_SQUARES)
+        self._memory_of(X, count, _EXACT_MATRICES if exact else _LANDMARK_MATRICES)
         X, landmarks = yield from self._draw(X, sample, count, exact)
         if exact:
 
@@ -115,7 +116,7 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
                 return DualSystem(self._kernel, landmarks.values, own, landmarks.weights(sample))
 
             key = signature((self._kernel, y))
-            reuse = self._kernel.definite and 8 * _REUSING_SQUARES * count**2 <= Budget.here().limit
+            reuse = self._kernel.definite and 8 * _REUSING_MATRICES * count**2 <= Budget.here().limit
             coef = landmarks.latest(key, system).solve(alphas, reuse)
         else:
             basis = LandmarkBasis.of(self._kernel, landmarks)
@@ -135,6 +136,7 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
     ) -> Solver[tuple[Array, Sequence[Array | None]]]:
         if found := (yield from from_raw_values(basis, X, y, sample, alphas, held_out)):
             return found
+        log_taken("KernelRidge", "whitened kernel values", f"{basis.whitening.shape[1]:,} directions")
         ridge = self._ridge()
         errors = yield from ridge._fitting_with_errors(basis.features(X), y, sample, Meter(), held_out)
         return basis.whitening @ np.atleast_2d(ridge.coef_).T, errors
@@ -144,8 +146,8 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
         if kernel_of(self, X.shape[1]).metric == "linear":
             return self._ridge()._plan(X, y)
         if exact:
-            return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_SQUARES))
-        return plan_cross_product(X, count, self._memory_of(X, count, _LANDMARK_SQUARES))
+            return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_MATRICES))
+        return plan_cross_product(X, count, self._memory_of(X, count, _LANDMARK_MATRICES))
 
     def _prediction(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":

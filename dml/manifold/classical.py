@@ -8,12 +8,13 @@ import numpy as np
 from dml._kernels.landmarks import count_rows, draw_landmarks
 from dml.base.estimator import Fitted
 from dml.decomposition import PCA
+from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
 from dml.manifold._numerics.classical_scaling import classical_scaling
-from dml.manifold.embedding import Drawn, Embedding
+from dml.manifold.embedding import DrawnLandmarks, Embedding
 from dml.manifold.placing import Triangulated
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.spectra import component_signs
@@ -72,7 +73,7 @@ class ClassicalMDS(Embedding):
         self.n_landmarks = n_landmarks
         self.random_state = random_state
 
-    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+    def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
         axes = classical_scaling(drawn.distances(self._metric()), self.n_components, drawn.weights)
         self.eigenvalues_, self._projection, self._offset = axes.values, axes.projection, axes.offset
         self._reference = drawn.reference(self._metric())
@@ -91,6 +92,7 @@ class ClassicalMDS(Embedding):
             return (yield from super()._solve(X, y, sample))
         rows = count_rows(X, sample)
         pca, count = self._pca(X, rows), self._landmark_count(rows)
+        log_taken(type(self).__name__, "PCA", "with Euclidean distances they give the same coordinates")
         solvers: list[Solver[Any]] = [pca._solve(X, None, sample)]
         if _gathers(X, count):
             solvers.append(draw_landmarks(X, sample, count, self._seed()))

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from sklearn.utils import Tags
 
-from dml._kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request
+from dml._kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request, log_landmarks
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_number
@@ -24,11 +24,12 @@ from dml.manifold.table import read_table, require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype
 from dml.transforms.checked_columns import checked_selection
 
-_ANCHORS_AN_AXIS = 16
+# Placing a row takes more anchors than axes, and many more to average out the error of each distance.
+_ANCHORS_PER_AXIS = 16
 
 
-class Drawn(NamedTuple):
-    """The landmarks."""
+class DrawnLandmarks(NamedTuple):
+    """The landmarks, with all that an embedding needs to know of them."""
 
     rows: Array
     # The rows themselves, or the table of their precomputed distances.
@@ -61,14 +62,14 @@ class Embedding(Transformer):
     _least_anchors = 256
 
     @abstractmethod
-    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+    def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
         """Set the method's own attributes, and return the landmarks' coordinates."""
 
     @abstractmethod
     def _placing(self) -> tuple[Placing, Array]:
         """The view of new rows, and the row numbers of its reference."""
 
-    def _squares(self) -> int:
+    def _matrices_held(self) -> int:
         """How many float64 arrays of landmarks by landmarks the fit holds, beside a precomputed table."""
         return 2
 
@@ -93,10 +94,10 @@ class Embedding(Transformer):
         return count
 
     def _memory(self, X: Matrix, count: int) -> int:
-        """Of the work after the pass, which is refused now if it will not fit."""
+        """The bytes needed after the pass. Raises now, before any reading, if they will not fit."""
         copies = 3 * X.form._replace(shape=(count, X.shape[1]), dtype=np.dtype(float)).nbytes
         square = int(8.5 * count**2)
-        needed = self._squares() * square + (2 * square if self._metric().precomputed else copies)
+        needed = self._matrices_held() * square + (2 * square if self._metric().precomputed else copies)
         Budget.here().require(needed, f"{type(self).__name__} with n_landmarks={count}")
         return needed
 
@@ -108,6 +109,7 @@ class Embedding(Transformer):
         count, seed = self._landmark_count(present), self._seed()
         self._memory(X, count)
         self._metric().check(X.shape[1])
+        log_landmarks(self, count, count == present, f"n_landmarks={self.n_landmarks}")
         if self._metric().precomputed:
             rows = np.sort(draw_rows(X.shape[0], sample, count, seed))
             values = yield from read_table(X, sample, rows)
@@ -115,12 +117,14 @@ class Embedding(Transformer):
             landmarks = yield from draw_landmarks(X, sample, count, seed)
             rows, values = landmarks.rows, landmarks.values
         exact, anchors = count == present, np.arange(count)
-        # A draw of some of the rows has followed their weights already.
+        # Sampled landmarks were drawn in proportion to their weights, so they are not weighted again.
         weights = sample.weights(slice(0, X.shape[0])) if exact else None
         if not exact:
-            wanted = max(self._least_anchors, _ANCHORS_AN_AXIS * self.n_components)
+            wanted = max(self._least_anchors, _ANCHORS_PER_AXIS * self.n_components)
             anchors = np.sort(draw_rows(count, ALL_ROWS, wanted, seed + 1))
-        drawn = Drawn(rows, values, np.ones(count) if weights is None else weights[rows], anchors, exact)
+        drawn = DrawnLandmarks(
+            rows, values, np.ones(count) if weights is None else weights[rows], anchors, exact
+        )
         self.embedding_ = self._embed(drawn, **options).astype(result_dtype(X.dtype))
         self.landmark_indices_ = rows
         return Fitted(self._solver(exact))

@@ -11,13 +11,15 @@ from dml.base.parameters import check_number
 from dml.engine.budget import Budget
 from dml.manifold._numerics.classical_scaling import classical_scaling
 from dml.manifold._numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
-from dml.manifold.embedding import Drawn, Embedding
-from dml.manifold.metric import Linker, Metric
+from dml.manifold.embedding import DrawnLandmarks, Embedding
+from dml.manifold.metric import Metric, NeighborEdges
 from dml.manifold.placing import AlongGraph
 from dml.numerics.arrays import Array
 from dml.numerics.spectra import component_signs
 
+# Joining the parts takes time and memory for each pair of them.
 _MOST_PARTS = 500
+# An edge, with the copies that are made to sort and symmetrise the graph.
 _EDGE_BYTES = 160
 
 
@@ -91,10 +93,11 @@ class Isomap(Embedding):
         if self.n_neighbors >= count:
             raise ValueError(f"n_neighbors={self.n_neighbors} must be below the graph's {count:,} rows")
 
-    def _graph(self, drawn: Drawn) -> Edges:
+    def _graph(self, drawn: DrawnLandmarks) -> Edges:
         metric, values = self._metric(), drawn.values
-        # Each row is its own nearest.
-        edges = Linker(metric, values, self.n_neighbors and self.n_neighbors + 1, self.radius).edges(values)
+        # One more neighbour is asked for, because each row finds itself first.
+        nearest = self.n_neighbors and self.n_neighbors + 1
+        edges = NeighborEdges(metric, values, nearest, self.radius).edges(values)
         Budget.here().require(_EDGE_BYTES * len(edges.tails), f"A graph of {len(edges.tails):,} neighbours")
         parts = graph_parts(edges, len(drawn.rows))
         self.n_connected_components_ = count = int(parts.max()) + 1
@@ -113,37 +116,37 @@ class Isomap(Embedding):
             warnings.warn(
                 f"{found}. They were joined by their shortest links. {advice} to avoid that.", stacklevel=2
             )
-        # Joining every pair, as scikit-learn does, lets two stray clumps of landmarks bridge a fold.
+        # Joining every pair, as scikit-learn does, could make a short cut across a fold of the manifold.
         return edges.joined(bridges(parts, lambda rows: metric.distances(values[rows], values), drawn.exact))
 
-    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+    def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
         paths, anchors = shortest_paths(self._graph(drawn), len(drawn.rows), drawn.anchors), drawn.anchors
         self.dist_matrix_ = paths = paths if drawn.exact else paths.T.copy()
         self._reference, self._anchors = drawn.reference(self._metric()), anchors
         among_anchors = paths if drawn.exact else paths[anchors]
         axes = classical_scaling(among_anchors, self.n_components, drawn.weights[anchors])
         self.eigenvalues_, self._projection, self._offset = axes.values, axes.projection, axes.offset
-        return axes.embedding if drawn.exact else self._turned(np.square(paths) @ axes.projection)
+        return axes.embedding if drawn.exact else self._rotated(np.square(paths) @ axes.projection)
 
-    def _turned(self, points: Array) -> Array:
+    def _rotated(self, points: Array) -> Array:
         """Move from the anchors' principal axes to those of all the landmarks."""
         centre = points.mean(axis=0)
-        _, lengths, turn = np.linalg.svd(points - centre, full_matrices=False)
-        turn = turn.T * component_signs(turn @ (points - centre).T)
+        _, lengths, rotation = np.linalg.svd(points - centre, full_matrices=False)
+        rotation = rotation.T * component_signs(rotation @ (points - centre).T)
         self.eigenvalues_, self._projection, self._offset = (
             lengths**2,
-            self._projection @ turn,
-            -centre @ turn,
+            self._projection @ rotation,
+            -centre @ rotation,
         )
-        return (points - centre) @ turn
+        return (points - centre) @ rotation
 
     def _placing(self) -> tuple[AlongGraph, Array]:
         parts = self._metric(), self._reference, self.embedding_, self._projection, self._offset
-        linker = Linker(self._metric(), self._reference, self.n_neighbors, self.radius)
-        return AlongGraph(*parts, self.dist_matrix_, linker), self.landmark_indices_
+        neighbors = NeighborEdges(self._metric(), self._reference, self.n_neighbors, self.radius)
+        return AlongGraph(*parts, self.dist_matrix_, neighbors), self.landmark_indices_
 
     def reconstruction_error(self) -> float:
-        """The root mean square of what the embedding leaves of the anchors' centred kernel."""
+        """The root mean square difference between the anchors' centred kernel and that of their embedding."""
         check_is_fitted(self)
         left = -0.5 * self.dist_matrix_[self._anchors] ** 2
         points = self.embedding_[self._anchors].astype(float)

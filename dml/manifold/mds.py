@@ -11,7 +11,7 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.manifold._numerics.classical_scaling import classical_scaling
 from dml.manifold._numerics.smacof import Ranking, smacof
-from dml.manifold.embedding import Drawn, Embedding
+from dml.manifold.embedding import DrawnLandmarks, Embedding
 from dml.manifold.placing import LeastStress
 from dml.numerics.arrays import FLOAT64, Array
 
@@ -52,7 +52,7 @@ class MDS(Embedding):
     """
 
     _method = "smacof"
-    # Stress is a mean over the anchors, and is far noisier than a path.
+    # A row is placed by a mean over the anchors, which needs more of them than Isomap's triangulation.
     _least_anchors = 512
 
     def __init__(
@@ -100,10 +100,10 @@ class MDS(Embedding):
         check_number(self.eps, "eps")
         check_choice(self.normalized_stress, "normalized_stress", ("auto", True, False))
 
-    def _squares(self) -> int:
+    def _matrices_held(self) -> int:
         return 2 if self.metric_mds else 7
 
-    def _starts(self, drawn: Drawn, distances: Array, init: Array | None) -> Iterator[Array]:
+    def _starts(self, drawn: DrawnLandmarks, distances: Array, init: Array | None) -> Iterator[Array]:
         if init is not None:
             yield init[drawn.rows]
         elif self.init == "classical_mds":
@@ -112,7 +112,7 @@ class MDS(Embedding):
             random = np.random.RandomState(as_seed(self.random_state))
             yield from random.uniform(size=(self.n_init, len(distances), self.n_components))
 
-    def _embed(self, drawn: Drawn, **options: Any) -> Array:
+    def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
         distances = drawn.distances(self._metric())
         starts = list(self._starts(drawn, distances, options.get("init")))
         distances = squareform(distances, checks=False)

@@ -57,8 +57,8 @@ class Metric:
 
 
 @dataclass(frozen=True, eq=False)
-class Linker:
-    """Links a row to its `count` nearest reference rows; or to those within `radius`, or else the nearest."""
+class NeighborEdges:
+    """Finds a row's `count` nearest reference rows, or those within `radius` (and at least the nearest)."""
 
     metric: Metric
     reference: Values
@@ -67,7 +67,7 @@ class Linker:
 
     @property
     def searches(self) -> bool:
-        """Whether it does without the distances to all the reference rows."""
+        """Whether a neighbour search finds the edges, with no full table of distances."""
         return self.metric.euclidean and self.count is not None
 
     @cached_property

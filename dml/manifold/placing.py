@@ -8,13 +8,14 @@ import numpy as np
 from dml.engine.view import Form, Reach, Transform
 from dml.manifold._numerics.geodesics import extend_paths
 from dml.manifold._numerics.smacof import place_by_stress
-from dml.manifold.metric import Linker, Metric
+from dml.manifold.metric import Metric, NeighborEdges
 from dml.manifold.table import ROUNDING
 from dml.numerics.arrays import Array, Values, result_dtype
 from dml.storage.block import Block
 
 # Rows are placed some at a time, because each needs a distance to every reference row.
 _CELLS_AT_ONCE = 1_000_000
+# A row this near a reference row, as a share of its greatest distance, is taken to be that row.
 _ZERO = 1e-12
 
 
@@ -87,14 +88,14 @@ class AlongGraph(Triangulated):
     """Distances are those of the shortest paths to the anchors, through a row's neighbours."""
 
     paths: Array
-    linker: Linker
+    neighbors: NeighborEdges
 
     @property
     def _width(self) -> int:
-        return self.paths.shape[1] if self.linker.searches else len(self.points)
+        return self.paths.shape[1] if self.neighbors.searches else len(self.points)
 
     def _lengths(self, rows: Values) -> Array:
-        return extend_paths(self.linker.edges(rows), rows.shape[0], self.paths)
+        return extend_paths(self.neighbors.edges(rows), rows.shape[0], self.paths)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,11 @@ ROUNDING = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class _Survey(Reduction[Array]):
-    """For each row: `(X - X.T) @ probe`, the diagonal, and the least and the greatest entry."""
+class _TableChecks(Reduction[Array]):
+    """For each row: `(X - X.T) @ probe`, the diagonal, and the least and the greatest entry.
+
+    With a random `probe`, the first shows any asymmetry without holding a tile and its mirror together.
+    """
 
     # Zero for the rows, and so the columns, that are left out.
     probe: Array
@@ -65,8 +68,8 @@ def table_requests(X: Matrix, sample: Sample, rows: Array) -> list[Request]:
             f"Precomputed distances must be a square matrix, but X is {X.shape[0]:,} x {X.shape[1]:,}"
         )
     probe, weights = np.random.default_rng(0).uniform(1, 2, X.shape[0]), sample.weights(slice(0, X.shape[0]))
-    survey = _Survey(probe if weights is None else probe * (weights > 0))
-    return [Request(X, survey), Request(select_columns(X, rows), ChosenRows(rows=rows))]
+    checks = _TableChecks(probe if weights is None else probe * (weights > 0))
+    return [Request(X, checks), Request(select_columns(X, rows), ChosenRows(rows=rows))]
 
 
 def read_table(X: Matrix, sample: Sample, rows: Array) -> Solver[Array]:
@@ -101,7 +104,7 @@ def _require_same_order(X: Matrix) -> None:
 
 
 def _require_symmetric(X: Matrix, sample: Sample, row: int, slack: float) -> Solver[None]:
-    """Compare the most doubtful row with its column, since rounding alone can add up to the doubt."""
+    """Compare the least symmetric row with its column, since many rounding errors can add up to `slack`."""
     column = Request(select_columns(X, [row]), ChosenRows(rows=np.arange(X.shape[0])))
     lines = yield [Request(X, ChosenRows(rows=np.array([row]))), column]
     out, back = (line.ravel().astype(FLOAT64) for line in lines)

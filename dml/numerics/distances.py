@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, as_dense, exact_dtype
 from dml.numerics.jit import kernel
 
-# Below this share of the two squared lengths, a distance from a product has lost too many digits.
+# `|a|**2 + |b|**2 - 2 a.b` has lost too many digits if it is below this share of `|a|**2 + |b|**2`.
 _CANCELLED = {FLOAT32: 2.0**-6, FLOAT64: 2.0**-20}
 # Squared lengths whose products neither overflow nor underflow in float32.
 FLOAT32_RANGE = (1e-25, 1e35)
@@ -44,7 +44,7 @@ def _flat(rows: Values, dtype: np.dtype, sparse: bool) -> FlatRows:
     values, starts, columns = (
         np.require(*pair, ["C", "A"]).reshape(-1) for pair in zip(parts, kinds, strict=True)
     )
-    # These are views. Were some writeable and some not, each mix would be compiled.
+    # numba compiles again for each mix of writeable and read-only arrays, so all these views are read-only.
     values.flags.writeable = starts.flags.writeable = columns.flags.writeable = False
     return FlatRows(values, starts, columns, rows.shape[1])
 

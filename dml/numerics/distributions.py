@@ -77,7 +77,7 @@ def discrete_information(values: Array, codes: Array, weights: Array | None) -> 
 
 @kernel
 def neighbours_within(values: Array, codes: Array, ranks: Array) -> Array:
-    """For sorted values: how many, itself too, are nearer to each than the `ranks[code]`-th of its class."""
+    """For each sorted value, count those (itself too) nearer than its `ranks[code]`-th neighbour in class."""
     counts = np.empty(len(values), np.int64)
     for i in range(len(values)):
         left, right, found, nearer, reach = i - 1, i + 1, 0, 1, 0.0

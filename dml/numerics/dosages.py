@@ -31,15 +31,15 @@ def count_alternates(alleles: Array, ploidy: int, out: Array) -> None:
 def standardise(
     values: Array, by_variants: bool, mean: Array, factor: Array, ploidy: float, out: Array
 ) -> int:
-    """Set `out` to `(values - mean) * factor`, with 0 for NaN. Counts values that are no dosages.
+    """Set `out` to `(values - mean) * factor`, with 0 for NaN. Counts values outside 0 to `ploidy`.
 
     A variant is a row if `by_variants`, and otherwise a column.
     """
-    strays = 0
+    invalid = 0
     for i in range(len(values)):
         for j in range(values.shape[1]):
             value = values[i, j]
-            strays += (value < 0) | (value > ploidy)
+            invalid += (value < 0) | (value > ploidy)
         if by_variants:
             centre, scale = mean[i], factor[i]
             for j in range(values.shape[1]):
@@ -49,4 +49,4 @@ def standardise(
             for j in range(values.shape[1]):
                 value, centre = values[i, j], mean[j]
                 out[i, j] = ((value if value == value else centre) - centre) * factor[j]
-    return strays
+    return invalid

@@ -1,4 +1,4 @@
-"""What the tree kernels need from the processor and from numba."""
+"""Processor instructions that numba does not expose, and the array views that kernels take."""
 
 from typing import Any
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import EPS64, Array
 
 # Random columns in the first block. They find what the other starting vectors miss.
 PROBES = 8
-# Any fixed unit vector overlaps the probes by this share of the usual amount, but once in 10,000 times.
+# A fixed unit vector's overlap with the probes is below this share of its usual size about once in 10,000.
 _LEAST_OVERLAP = 0.25
-_EPS = np.finfo(np.float64).eps
 
 
 class BlockKrylov:
@@ -30,7 +29,7 @@ class BlockKrylov:
             capacity = min(depth, size // width - 1) * width
         self._basis = np.empty((size, capacity), order="F")
         self._projected = np.zeros((0, 0))
-        # What `values` hold above their lower bounds.
+        # How far `values` have been raised above their proven lower bounds, on the evidence of a sketch.
         self.raised = np.zeros(count)
 
     @property
@@ -77,8 +76,8 @@ class BlockKrylov:
         # Noise below rounding level gives fresh directions where the remainder has none.
         block = self._random.random(remainder.shape)
         block -= 0.5
-        largest = max(largest, np.finfo(np.float64).tiny / _EPS**2)
-        block *= largest * _EPS / np.sqrt(len(block))
+        largest = max(largest, np.finfo(np.float64).tiny / EPS64**2)
+        block *= largest * EPS64 / np.sqrt(len(block))
         block += remainder
         block /= largest
         # Two arrays serve every step, because fresh ones cost as much as the products.
@@ -90,8 +89,9 @@ class BlockKrylov:
 
     def _estimate(self, ritz: Array, rotation: Array, residuals: Array, sketch: Array | None) -> None:
         count, width, used = self.count, len(residuals), len(ritz)
-        floor = max(ritz[0] * _EPS, np.finfo(np.float64).tiny)
-        # The least that A can be on the new block (Nystrom): it still gives lower bounds, and closer ones.
+        floor = max(ritz[0] * EPS64, np.finfo(np.float64).tiny)
+        # Extend A to the new block by its Nystrom approximation. That never exceeds A, so its eigenvalues
+        # are lower bounds too, and closer ones than the Ritz values.
         explained = residuals / (np.maximum(ritz, 0) + max(floor, -4 * ritz[-1]))
         least = np.block([[np.diag(ritz), residuals.T], [residuals, explained @ residuals.T]])
         values, vectors = np.linalg.eigh(least)
@@ -103,14 +103,14 @@ class BlockKrylov:
         if used > width:
             # A exceeds the estimate only outside the basis, by about the values that a block leaves out.
             unresolved = values[(count + width - PROBES) // 2]
-            leaning = np.square(vectors[used:, :count]).sum(axis=0)
-            gaps = np.maximum(1 - unresolved / (self.values + floor), np.sqrt(leaning) + _EPS)
-            missed = self._ceiling(ritz, rotation, residuals, floor) - self.values
-            self.errors = np.maximum(2 * unresolved * leaning / gaps, missed)
+            in_new_block = np.square(vectors[used:, :count]).sum(axis=0)
+            gaps = np.maximum(1 - unresolved / (self.values + floor), np.sqrt(in_new_block) + EPS64)
+            missed = self._missed_eigenvalue_bound(ritz, rotation, residuals, floor) - self.values
+            self.errors = np.maximum(2 * unresolved * in_new_block / gaps, missed)
         if sketch is not None:
-            # The part of each vector on which the Nystrom estimate is blind.
-            blind = np.concatenate([-rotation @ explained.T, np.eye(width)]) @ vectors[used:, :count]
-            short, bound = self._sketched_shortfall(ritz, residuals, sketch, blind)
+            # The part of each vector that the Nystrom estimate maps to zero.
+            unexplained = np.concatenate([-rotation @ explained.T, np.eye(width)]) @ vectors[used:, :count]
+            short, bound = self._sketched_shortfall(ritz, residuals, sketch, unexplained)
             if (bound < self.errors).all():
                 # The truth lies between the values and `bound` above them, so move toward it.
                 raised = np.minimum.accumulate(self.values + np.minimum(short, bound / 2))
@@ -118,13 +118,13 @@ class BlockKrylov:
                 self.values, self.errors = raised, bound - self.raised
 
     def _sketched_shortfall(
-        self, ritz: Array, residuals: Array, sketch: Array, blind: Array
+        self, ritz: Array, residuals: Array, sketch: Array, unexplained: Array
     ) -> tuple[Array, Array]:
         """How far the values fall short: an estimate, and a bound that fails once in 100,000 times."""
         count, slack = self.count, 1 / (1 - 4 * np.sqrt(2 / len(sketch)))
         inside = sketch @ self._basis[:, : len(ritz)].astype(sketch.dtype)
         beside = sketch @ self.block.astype(sketch.dtype)
-        short = np.square(np.concatenate([inside, beside], axis=1) @ blind).sum(axis=0)
+        short = np.square(np.concatenate([inside, beside], axis=1) @ unexplained).sum(axis=0)
         outside = np.linalg.eigvalsh(sketch @ sketch.T - inside @ inside.T)[-1]
         outside += 100 * np.finfo(sketch.dtype).eps * ritz[0]
         if slack * outside >= ritz[count - 1]:
@@ -138,13 +138,13 @@ class BlockKrylov:
         """For an eigenvector with that eigenvalue: maps its part in the new block to its probe overlaps."""
         return (self._probes @ rotation / (np.asarray(value)[..., None, None] - ritz)) @ residuals.T
 
-    def _ceiling(self, ritz: Array, rotation: Array, residuals: Array, floor: float) -> float:
+    def _missed_eigenvalue_bound(self, ritz: Array, rotation: Array, residuals: Array, floor: float) -> float:
         """A bound on eigenvalues that the leading Ritz pairs miss.
 
         Above it, an eigenvector would have to be almost orthogonal to every random probe.
         """
         rest = slice(self.count, None)
-        candidates = ritz[self.count] + np.geomspace(floor, 1e4 * floor / _EPS, 128)
+        candidates = ritz[self.count] + np.geomspace(floor, 1e4 * floor / EPS64, 128)
         candidates = candidates[candidates > ritz[self.count]]
         reach = self._through_probes(candidates, ritz[rest], rotation[:, rest], residuals[:, rest])
         possible = np.linalg.norm(reach, 2, axis=(1, 2)) >= _LEAST_OVERLAP * np.sqrt(
@@ -156,7 +156,7 @@ class BlockKrylov:
     def _restart(self, ritz: Array, rotation: Array, residuals: Array) -> None:
         width, used = self.block.shape[1], len(ritz)
         kept = width * (used // width // 2)
-        above = max(ritz[self.count - 1], ritz[kept] + _EPS * ritz[0], np.finfo(np.float64).tiny)
+        above = max(ritz[self.count - 1], ritz[kept] + EPS64 * ritz[0], np.finfo(np.float64).tiny)
         dropped = self._through_probes(above, ritz[kept:], rotation[:, kept:], residuals[:, kept:])
         self._probes = np.concatenate([self._probes @ rotation[:, :kept], dropped], axis=1)
         for top in range(0, len(self._basis), 4096):

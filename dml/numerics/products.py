@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import Array, Values
+from dml.numerics.intrinsics import read_only
 from dml.numerics.jit import kernel
 
 # Rows are converted and centred in pieces that stay in cache, unless `right` is larger than that anyway.
@@ -43,7 +44,7 @@ def _dense_product(values: Array, right: Array, centre: Array | None, start: Arr
         # What rounding takes from the centre is subtracted from the product, so no digit is lost.
         rounded = np.nan_to_num(centre.astype(right.dtype))
         start, centre = start - (centre - rounded).astype(right.dtype) @ right, rounded
-    vectors = _frozen(np.ascontiguousarray(right.T)) if few else right
+    vectors = read_only(right.T) if few else right
     for top in range(0, len(values), max(step, 1)):
         rows, part = values[top : top + step], out[top : top + step]
         if centre is not None:
@@ -52,7 +53,7 @@ def _dense_product(values: Array, right: Array, centre: Array | None, start: Arr
             buffer[: len(rows)] = rows
             rows = buffer[: len(rows)]
         if few:
-            _dots(_frozen(rows), vectors, start, part)
+            _dots(read_only(rows), vectors, start, part)
         else:
             np.matmul(rows, right, out=part)
     if not few and start.any():
@@ -62,13 +63,6 @@ def _dense_product(values: Array, right: Array, centre: Array | None, start: Arr
 def _kernel_takes(values: Array, right: Array) -> bool:
     fits = values.dtype in (np.float32, right.dtype)
     return fits and values.flags.c_contiguous and values.flags.aligned
-
-
-def _frozen(values: Array) -> Array:
-    """Were some arguments writeable and some not, each mix would be compiled."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

@@ -8,7 +8,7 @@ import scipy.linalg
 from dml.numerics.arrays import EPS64, Array
 from dml.numerics.krylov import PROBES, BlockKrylov
 
-# "Within float64 rounding of the largest", as a share of it.
+# An error below this share of the largest eigenvalue is float64 rounding, which no route can remove.
 _ROUNDING_OF_LARGEST = 1e-13
 # The order of a Gram whose full decomposition is worth avoiding, and the steps to try instead.
 _LARGE, _FEWEST_STEPS, _MOST_STEPS = 900, 6, 12
@@ -42,7 +42,7 @@ class Spectrum(NamedTuple):
 
 def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
     size = len(gram)
-    # SciPy can skip the unwanted pairs, but its BLAS threads fight NumPy's for a tenth of a second.
+    # SciPy can skip the unwanted pairs, but its BLAS threads compete with NumPy's for about 0.1 s.
     if size < _LARGE or count > size // 5:
         values, vectors = np.linalg.eigh(gram)
     else:
@@ -95,8 +95,8 @@ def factor_spectrum(factor: Array, count: int) -> Spectrum:
     """The spectrum of `factor.T @ factor`. Singular values, not their squares, carry the rounding."""
     missing_rows = max(count - len(factor), 0)
     _, singular, rows = np.linalg.svd(np.pad(factor, ((0, missing_rows), (0, 0))), full_matrices=False)
-    singular, slip = singular[:count], 32 * EPS64 * singular[0]
-    return Spectrum(singular**2, rows[:count].T, slip * (2 * singular + slip))
+    singular, error = singular[:count], 32 * EPS64 * singular[0]
+    return Spectrum(singular**2, rows[:count].T, error * (2 * singular + error))
 
 
 def component_signs(components: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Ways to stand for `X.T @ X` that can be built from any split of the rows."""
+"""Summaries of `X.T @ X` that can be built for any split of the rows and then combined."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dml.numerics.gram import add_sparse_cross_product, cross_product
 class Summary(ABC):
     """What to keep of some rows, and how to put two such things together."""
 
-    # Totals add, so the share of a row can also be taken away. The others need dense, centred rows.
+    # Whether totals add, so that the mean's part can be subtracted later. If not, rows must be centred.
     additive = True
     # The rows from `add_row` are kept one by one.
     keeps_rows = False

@@ -23,7 +23,7 @@ class Summed(NamedTuple):
 
 
 class SharedSummed(Summed):
-    """Equal requests get one result, so what their askers derive from it can be kept with it."""
+    """Equal requests share one result, so their solvers can cache what they derive from it in `derived`."""
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
@@ -86,7 +86,7 @@ class Scatter(Reduction[Summed]):
         return self.summary.swept_bytes(form.shape[1])
 
     def gathered_bytes(self, form: Form) -> int:
-        # Each task leaves two rows.
+        # Each task adds two rows that are kept: one to centre its total, and one to merge it.
         return 16 * form.shape[1] * most_tasks(form) if self.summary.keeps_rows else 0
 
     def line_bytes(self, length: int, form: Form) -> float:

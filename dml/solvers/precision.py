@@ -1,4 +1,15 @@
-"""Take a cross-product in the cheapest arithmetic that is accurate enough for its use."""
+"""Take a cross-product in the cheapest arithmetic that is accurate enough for its use.
+
+The cross-product is `G = C'C` or `CC'` of a standardised matrix `C`. Three precisions are tried in turn:
+
+    float32   products within a block in float32, and totals across blocks in float64
+    float64   products in float64
+    TSQR      a triangular `R` with `R'R = G`, by tall-skinny QR, which does not square the condition number
+
+The first is only for large, dense data that float32 holds exactly. After each attempt the caller solves its
+problem, and turns `CrossProduct.rounding` into a bound on its own result's error. If that misses its
+tolerance, the next precision is tried. Each attempt is one pass, in `O(m**2)` memory for `G` of order `m`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array
 from dml.numerics.gram import gram_rounding
@@ -23,6 +35,9 @@ class Precision(Enum):
     FLOAT32 = auto()
     FLOAT64 = auto()
     TSQR = auto()
+
+    def __str__(self) -> str:
+        return self.name.lower()
 
     @property
     def dtype(self) -> np.dtype:
@@ -72,7 +87,7 @@ class CrossProduct:
 
 
 def precisions_to_try(side: GramSide) -> list[Precision]:
-    """The precisions to try in turn."""
+    """From the cheapest to the most accurate."""
     return list(Precision)[side.product_dtype(side.size) != FLOAT32 :]
 
 
@@ -88,5 +103,8 @@ def accurately(
         result, accurate = solve(read(side, summed, precision))
         del summed
         if accurate:
+            log_taken(f"The Gram of {side}", str(precision), "its rounding is within the solver's tolerance")
             break
+        reason = f"a unit roundoff of {np.finfo(precision.dtype).eps:.1e} misses the solver's tolerance"
+        log_rejected(f"The Gram of {side}", str(precision), reason)
     return result, precision

@@ -25,11 +25,18 @@ _WORTH_FLOAT32 = 1e9
 
 @dataclass(frozen=True, eq=False)
 class GramSide(ABC):
-    """Reductions return summaries of raw blocks; a linear map, `adjust`, finishes the standardising."""
+    """One of the two cross-products of a matrix.
+
+    A pass cannot finish the standardising, because the means and scales are known only at its end. So
+    reductions summarise partly standardised blocks, and a linear map, `adjust`, does the rest.
+    """
 
     matrix: Matrix
     sample: Sample = ALL_ROWS
     standardising: Standardising = field(default_factory=Standardising)
+
+    def __str__(self) -> str:
+        return f"{self.matrix.shape[1 - self.axis]:,} {'rows' if self.axis else 'columns'}"
 
     @property
     @abstractmethod
@@ -81,6 +88,7 @@ class GramSide(ABC):
         return FLOAT32 if large and centred and exact_dtype(form.dtype) == FLOAT32 else FLOAT64
 
     def answered(self, summed: Summed | None) -> Summed:
+        """A pass's result, which is None only if it met no row with a weight."""
         if summed is None:
             raise ValueError("No row has a weight above zero")
         return summed

@@ -24,7 +24,9 @@ def test_small_eigenvalues_of_a_polynomial_kernel_survive_a_large_mean():
     landmarks = curved(60, 3, offset=20)[0]
     expected = np.linalg.svd(cubic_features(landmarks), compute_uv=False)[:20] ** 2
     assert expected[-1] < 1e-15 * expected[0]
-    np.testing.assert_allclose(LandmarkBasis(polynomial(), landmarks).spectrum[0][::-1], expected, rtol=1e-2)
+    # The error is at the rounding of the second eigenvalue, which is 450 times smaller than the first.
+    found, rounding = LandmarkBasis(polynomial(), landmarks).spectrum[0], np.finfo(float).eps * expected[1]
+    np.testing.assert_allclose(found[::-1], expected, rtol=1e-10, atol=4 * rounding)
 
 
 @pytest.mark.parametrize("degree", [2, 3, 8])

@@ -1,5 +1,7 @@
 """The routes that large data takes, on small data."""
 
+import re
+
 import dask
 import dask.array as da
 import numpy as np
@@ -130,3 +132,26 @@ def test_a_solver_that_cannot_converge_says_so(monkeypatch):
         pca = PCA(5, svd_solver="randomized").fit(X)
     error = np.abs(pca.explained_variance_ / true_variances(X)[:5] - 1).max()
     assert pca.tol < error <= pca.report_.error_estimate
+
+
+def test_the_log_gives_the_route_and_why_the_others_lost(caplog):
+    with caplog.at_level("INFO", "dml"), dask.config.set({"dml.memory-limit": "50MB"}):
+        PCA(3).fit(low_rank(3000, 150))
+    assert re.search(r"SVD takes covariance_eigh on 150 columns: about .* s, .* limit of 50 MB", caplog.text)
+    assert re.search(r"SVD rejects covariance_eigh on 3,000 rows: about .* s, against .* s", caplog.text)
+
+
+def test_the_log_gives_a_route_that_does_not_fit_in_memory(caplog):
+    caplog.set_level("INFO", "dml")
+    with dask.config.set({"dml.memory-limit": "5MB"}), pytest.raises(MemoryError):
+        PCA(3, svd_solver="tsqr").fit(low_rank(600, 500))
+    assert re.search(r"SVD rejects tsqr on 500 columns: .* needs 16 MB .* limit is 5 MB", caplog.text)
+
+
+def test_the_log_gives_each_step_up_in_precision(caplog):
+    X = with_singular_values(3000, 150, 0.3 ** np.arange(20)).astype(np.float32)
+    with caplog.at_level("INFO", "dml"):
+        PCA(8, svd_solver="covariance_eigh").fit(X)
+    verdicts = re.findall(r"SVD (\w+) the result of covariance_eigh in (\w+): .* most (\S+),", caplog.text)
+    assert [verdict[:2] for verdict in verdicts] == [("rejects", "float32"), ("takes", "float64")]
+    assert float(verdicts[0][2]) > 1e-4 > float(verdicts[1][2])

@@ -197,3 +197,14 @@ def test_sparse_rows_with_wide_indices_take_the_laplacian_kernel():
     rows = scipy.sparse.csr_array((X.ravel(), np.tile(np.arange(4), 20), 4 * np.arange(21)))
     model = KernelRidge(kernel="laplacian")
     np.testing.assert_allclose(model.fit(rows, y).predict(rows), model.fit(X, y).predict(X))
+
+
+def test_the_log_says_whether_the_fit_is_exact(caplog):
+    X, y = curved(100, 3)
+    with caplog.at_level("INFO", "dml"):
+        KernelRidge(kernel="rbf").fit(X, y)
+        assert "KernelRidge takes an exact fit: 100 rows" in caplog.text
+        assert "rejects an exact fit" not in caplog.text
+        KernelRidge(kernel="rbf", n_landmarks=20).fit(X, y)
+    assert "KernelRidge rejects an exact fit: there are too many rows for n_landmarks=20" in caplog.text
+    assert "KernelRidge takes landmarks" in caplog.text

@@ -1,4 +1,16 @@
-"""A few eigenpairs by block Krylov: one pass a step, until the error bounds meet the tolerance."""
+"""A few leading eigenpairs by block Krylov iteration, which users know as the "randomized" solver.
+
+    maximise trace(V' G V) subject to V'V = I and V in span(B, G B, G**2 B, ...)
+
+`G` is the cross-product of the standardised matrix, of order `m`, and is never formed. `B` is a starting
+block of `w` columns, somewhat more than the number of components. It is random or, if memory allows, comes
+mostly from a pilot: the PCA of the first rows. This is randomized block Lanczos (Musco and Musco, 2015),
+with restarts; `numerics/krylov.py` has the in-memory part and the error bounds.
+
+`plan.py` chooses it when `G` is too large to hold or to be worth forming. Each product with `G` is one pass,
+and it stops when the error bounds meet the tolerance. Memory is `O(m * w * depth)`. If float32 rounding would
+hide a wanted eigenvalue, it restarts in float64 from the vectors found so far.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +19,7 @@ import numpy as np
 from dml.decomposition._svd.sketched_gram import SketchedGram
 from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine.collect import Collect
+from dml.engine.log import log_rejected
 from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
 from dml.numerics.krylov import PROBES, BlockKrylov, width_for_one_step
@@ -18,13 +31,16 @@ from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 
 MOST_STEPS = 150
+# The pilot is held and decomposed in memory, so it must stay much cheaper than a pass.
 _PILOT_CELLS, _PILOT_LINES = 16_000_000, 1024
 # Beside the basis: the block, its product, the remainder and their temporaries.
 _SPARE_BLOCKS = 5
+# The rows of the sketch that sharpens the error bounds.
 _BUCKETS = 256
 
 
 def block_width(side: GramSide, count: int) -> int:
+    """Spare columns speed up convergence. A cross-product under three blocks wide is taken whole."""
     width = 16 * -(-(count + max(count * 3 // 5, 12) + PROBES) // 16)
     return width if side.size >= 3 * width else side.size
 
@@ -51,7 +67,7 @@ def step_request(
     held = len(vectors) * (
         8 * vectors.shape[1] * (options.depth + _SPARE_BLOCKS) + vectors.itemsize * buckets
     )
-    # The projected problems, and the search for a ceiling.
+    # The projected problems, and the search for a bound on missed eigenvalues.
     projected = min((options.depth + 1) * vectors.shape[1], len(vectors))
     held += 8 * projected * (8 * projected + 200 * PROBES)
     return side.request(summary, vectors.dtype, held_bytes=held)
@@ -89,13 +105,13 @@ def krylov_spectrum(
     near_rounding, sketch = 0, None
     for step in range(most_steps):
         vectors = side.adjust(krylov.block, moments)
-        vectors = np.ascontiguousarray(vectors, _holding(vectors, dtype))
+        vectors = np.ascontiguousarray(vectors, _safe_dtype(vectors, dtype))
         summed = side.answered((yield [step_request(side, vectors, options, step == 0, target.seed)])[0])
         moments = summed.moments
         if step == 0 and options.sketch:
             product, rows = SketchedGram(vectors, target.seed).product(summed.total)
             sketch = side.adjust(rows.T, moments).T
-            sketch = sketch.astype(_holding(sketch, dtype), copy=False)
+            sketch = sketch.astype(_safe_dtype(sketch, dtype), copy=False)
             del rows
         else:
             product = side.total(summed, GramTimes(vectors))
@@ -104,13 +120,17 @@ def krylov_spectrum(
         values = krylov.values
         rounding = np.finfo(dtype).eps * (32 * values + 2 * values[0])
         unexplained = max(side.standardising.squares(moments).sum() - values.sum(), 0) + rounding.sum()
+        # No eigenvalue can be short by more than the part of the trace that is still unexplained.
         errors = np.minimum(krylov.errors, unexplained + krylov.raised.sum()) + rounding
         spectrum = target.wanted(Spectrum(values, np.empty((0, count)), errors), moments, side.standardising)
+        # Errors at the level of float64 rounding will not fall, so they get only one more step.
         near_rounding += spectrum.relative_error(target.tol) <= target.tol
         if spectrum.relative_error() <= target.tol or near_rounding == 2 or step == most_steps - 1:
             break
         lost = (rounding > 0.5 * target.tol * values)[: len(spectrum.values)] & (spectrum.errors > 0)
         if dtype == FLOAT32 and lost.any():
+            reason = f"rounding of {rounding[0]:.2g} beside eigenvalues down to {spectrum.values[-1]:.2g}"
+            log_rejected("The SVD", "block Krylov in float32", f"{reason}, against tol={target.tol:g}")
             dtype, guess = FLOAT64, krylov.vectors(width)
             del krylov
             krylov = BlockKrylov(count, side.size, width, options.depth, guess, target.seed + 1)
@@ -122,8 +142,8 @@ def krylov_spectrum(
     )
 
 
-def _holding(vectors: Array, dtype: np.dtype) -> np.dtype:
-    """float64 where the columns' scales would take their products out of float32's range."""
+def _safe_dtype(vectors: Array, dtype: np.dtype) -> np.dtype:
+    """`dtype`, or float64 if products with vectors of this size could leave float32's range."""
     return dtype if 1e-8 < max(vectors.max(), -vectors.min()) < 1e8 else FLOAT64
 
 
@@ -143,7 +163,7 @@ def _pilot_vectors(
     dtype: np.dtype,
     moments: Moments | None,
 ) -> Array | None:
-    """The leading directions of the pilot's rows, to fill the block that they call for."""
+    """The pilot's leading directions, for the narrowest of `widths` that should converge in one step."""
     reduction = side.reduction(KeptRows(), dtype)
     state = reduction.fold(None, Block.of(pilot, 0, 0, Workspace()))
     if state is None:

@@ -10,6 +10,7 @@ from dml.decomposition._svd.krylov import KrylovOptions, block_width, pilot_line
 from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
 from dml.numerics import costs
@@ -18,12 +19,15 @@ from dml.reductions.row_products import RowCombinations
 from dml.solvers.precision import Precision, precisions_to_try
 from dml.solvers.sides import GramSide
 
+# The Krylov steps to expect. Sparse data tends to have a flatter spectrum, which converges more slowly.
 _DENSE_STEPS, _SPARSE_STEPS = 4, 8
 # An iteration's cost is a guess, so it must promise to be clearly cheaper.
 _ITERATION_RISK = 1.5
-# What an exact answer in one pass over stored data is worth.
-_ONE_PASS = 1.5
+# On stored data, an iteration must also save this many seconds to be preferred to one exact pass.
+_LEAST_SECONDS_SAVED = 1.5
+# The Krylov block may grow by this many columns if that saves a pass.
 _WIDTH_WORTH_A_PASS = 96
+# How many blocks the Krylov basis may hold, in order of preference.
 _DEPTHS = (8, 4, 2)
 
 
@@ -46,25 +50,41 @@ class SpectrumRoute:
     def whole_passes(self) -> int:
         return whole_passes(self.passes)
 
+    def __str__(self) -> str:
+        return f"{self.solver} on {self.side}"
+
 
 def choose_route(
-    sides: Sequence[GramSide], target: SpectrumTarget, solver: str, budget: Budget
+    sides: Sequence[GramSide], target: SpectrumTarget, solver: str, budget: Budget, subject: str = "The SVD"
 ) -> SpectrumRoute:
-    """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". Reads nothing."""
+    """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". `subject` is for the log."""
     best: SpectrumRoute | None = None
-    refusals = []
+    refusals, candidates = [], []
     for route in sorted(_routes(sides, target, solver), key=lambda route: route.seconds):
         if best is not None and best.seconds <= route.seconds:
-            break
+            # Fitting a route into memory can only add to its time.
+            candidates.append(route)
+            continue
         try:
-            route = _fitted(route, target, budget)
+            route = _with_memory(route, target, budget)
         except MemoryLimitError as refusal:
+            log_rejected(subject, str(route), refusal)
             refusals.append(refusal)
             continue
+        candidates.append(route)
         best = route if best is None or route.seconds < best.seconds else best
     if best is None:
         raise min(refusals, key=lambda refusal: refusal.needed)
+    _log_choice(subject, best, candidates, budget)
     return best
+
+
+def _log_choice(subject: str, best: SpectrumRoute, routes: Sequence[SpectrumRoute], budget: Budget) -> None:
+    for route in routes:
+        if route is not best:
+            log_rejected(subject, str(route), f"about {route.seconds:.2g} s, against {best.seconds:.2g} s")
+    memory = f"{best.memory / 1e6:,.1f} MB of the limit of {budget.limit / 1e6:,.0f} MB"
+    log_taken(subject, str(best), f"about {best.seconds:.2g} s, {best.whole_passes} pass(es) and {memory}")
 
 
 def _routes(sides: Sequence[GramSide], target: SpectrumTarget, solver: str) -> Iterator[SpectrumRoute]:
@@ -95,7 +115,9 @@ def _routes(sides: Sequence[GramSide], target: SpectrumTarget, solver: str) -> I
             )
             passes = steps + side.axis + side.needs_moments
             seconds = (
-                _ITERATION_RISK * steps * step + last + (0 if side.matrix.source.in_memory else _ONE_PASS)
+                _ITERATION_RISK * steps * step
+                + last
+                + (0 if side.matrix.source.in_memory else _LEAST_SECONDS_SAVED)
             )
             yield SpectrumRoute(side, "randomized", seconds, passes, step_seconds=step)
 
@@ -126,7 +148,7 @@ def _product_seconds(side: GramSide, flops_per_cell: int) -> float:
     )
 
 
-def _fitted(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> SpectrumRoute:
+def _with_memory(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> SpectrumRoute:
     """The route with its memory, and the cost of any scratch copy."""
     side, count = route.side, _first_count(target)
     if route.solver == "randomized":
@@ -146,8 +168,8 @@ def _fitted(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> Spe
 
 def exact_needs(side: GramSide, precision: Precision, count: int, budget: Budget) -> tuple[int, int]:
     """The scratch copies and the memory of one exact pass and its decomposition."""
-    squares = 8 if precision is Precision.TSQR else 4 if count < side.size / 5 else 6
-    solving = squares * 8 * side.size**2
+    copies_held = 8 if precision is Precision.TSQR else 4 if count < side.size / 5 else 6
+    solving = copies_held * 8 * side.size**2
     budget.require(solving, f"Decomposing a cross-product of {side.size:,} x {side.size:,}")
     copies, memory = estimate(precision.request(side), budget)
     return copies, max(memory, solving)
@@ -182,4 +204,5 @@ def _fit_krylov(route: SpectrumRoute, count: int, budget: Budget) -> tuple[Spect
 
 
 def _unallocated(rows: int, columns: int, dtype: np.dtype = FLOAT64) -> np.ndarray:
+    """A stand-in with the shape and type that a memory estimate asks for."""
     return np.broadcast_to(np.zeros((), dtype), (rows, columns))

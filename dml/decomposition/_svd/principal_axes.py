@@ -14,6 +14,7 @@ from dml.decomposition._svd.plan import SpectrumRoute, choose_route, exact_needs
 from dml.decomposition._svd.sketched import end_windows, sketched_spectrum
 from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -36,7 +37,7 @@ class Axes:
     components: Array
     moments: Moments
     solver: str
-    # A bound on the relative error of each of `squares`, but for those within rounding of the largest.
+    # A bound on the relative error of each of `squares`, except those within rounding of the largest.
     error: float
     # An absolute bound on the error of each of `squares`.
     errors: Array
@@ -55,7 +56,8 @@ class AxesProblem:
         self.standardising, self.budget = standardising, Budget.of(matrix.source)
         self.sides = [side(matrix, sample, standardising) for side in (FeatureSide, RowSide)]
         if matrix.shape[0] >= 100 * matrix.shape[1] and matrix.shape[0] > 100_000:
-            del self.sides[1]  # Never the cheaper one, and it holds a vector of row weights.
+            # The row side is never cheaper here, and just costing it takes a vector with an entry a row.
+            del self.sides[1]
 
     def plan(self) -> Plan:
         route = self._route(self.target, self.solver)
@@ -103,11 +105,13 @@ class AxesProblem:
         return (yield from exact_spectrum(side, self.target, precisions))
 
     def _affordable(self, route: SpectrumRoute) -> Iterator[Precision]:
+        """The route's precisions, as far as they fit in memory."""
         yield route.precisions[0]
         for precision in route.precisions[1:]:
             try:
                 exact_needs(route.side, precision, self.target.count, self.budget)
-            except MemoryLimitError:
+            except MemoryLimitError as refusal:
+                log_rejected("The SVD", str(precision), refusal)
                 return
             yield precision
 
@@ -120,10 +124,15 @@ class AxesProblem:
         while True:
             solved = yield from krylov_spectrum(route.side, target, route.options, steps)
             more = self._count_for_share(solved, target)
-            if exact is not None and solved.spectrum.relative_error(target.tol) > target.tol:
+            error = solved.spectrum.relative_error(target.tol)
+            reason = f"relative error at most {error:.2g} within {steps} steps, against tol={target.tol:g}"
+            if exact is not None and error > target.tol:
+                log_rejected("The SVD", "the result of block Krylov", reason)
                 break
             if more is None:
+                log_taken("The SVD", "the result of block Krylov", reason)
                 return route, solved
+            log_rejected("The SVD", f"{target.count} components", f"they explain less than {target.share}")
             target = replace(target, count=more)
             route = self._route(replace(target, share=None), self.solver)
             if route.solver != "randomized":
@@ -132,8 +141,10 @@ class AxesProblem:
         return route, (yield from self._decompose(route))
 
     def _exact_route(self) -> SpectrumRoute | None:
+        if self.solver != "auto":
+            return None
         try:
-            return self._route(self.target, "exact") if self.solver == "auto" else None
+            return choose_route(self.sides, self.target, "exact", self.budget, "The fallback from Krylov")
         except MemoryLimitError:
             return None
 

@@ -2,7 +2,7 @@
 
 With `P = I - B B'` for an orthonormal basis `B`, all of `X'X` but `P X'X P` follows from `X'(X B)`. That
 last part is replaced by `P Z'Z P`, where `Z` adds the rows, with random signs, into a few buckets. An
-eigenvector `u` near the subspace hardly feels the difference: only `|X P u|**2` is estimated, and for
+eigenvector `u` near the subspace is hardly affected: only `|X P u|**2` is estimated, and for
 any data its estimate has a relative standard deviation of at most `sqrt(2 / BUCKETS)`.
 """
 
@@ -52,9 +52,9 @@ class SketchedGram(Summary):
         buckets = buckets.astype(np.result_type(buckets, values), copy=False)
         rows = np.arange(start, start + len(values))
         # Neighbouring rows, which are often alike, never share a bucket.
-        turns = (random_bits(self.seed, rows // self.buckets) >> np.uint64(32)).astype(np.int64)
+        offsets = (random_bits(self.seed, rows // self.buckets) >> np.uint64(32)).astype(np.int64)
         signs = 1 - 2 * (random_bits(self.seed + 1, rows) & np.uint64(1)).astype(values.dtype)
-        _add_to_buckets(np.ascontiguousarray(values), (rows + turns) % self.buckets, signs, buckets)
+        _add_to_buckets(np.ascontiguousarray(values), (rows + offsets) % self.buckets, signs, buckets)
         return Sketch(along, buckets, () if total is None else total.rows)
 
     def add_row(self, total: Sketch, row: Array, sign: float = 1.0) -> Sketch:
@@ -103,13 +103,13 @@ def sketch_errors(values: Array, vectors: Array, across: Array) -> Array:
     """Bounds on the errors of the leading eigenvalues of a sketched Gram, to second order."""
     if not across.any():
         return np.zeros(len(values))
-    leaked = np.square(across @ vectors).sum(axis=0)
+    outside = np.square(across @ vectors).sum(axis=0)
     (largest,) = svds(across, 1, tol=0.1, return_singular_vectors=False, rng=0)
     gaps = values - largest**2 / (1 - _SKETCH_ERROR)
     if gaps.min() <= 0:
         return np.full(len(values), np.inf)
     return (
-        leaked
+        outside
         * (_SKETCH_ERROR + 2 * np.einsum("ij,ij->", across, across) / BUCKETS / gaps)
         / (1 - _SKETCH_ERROR)
     )
@@ -119,12 +119,12 @@ def width_for(values: Array, tail_squares: float, count: int, rows: int, tol: fl
     """The smallest subspace, in steps of 16, that should bring `count` eigenvalues well within `tol`.
 
     `values` are the leading eigenvalues of the Gram of `rows` rows, and `tail_squares` the sum of the
-    squares of the rest. An eigenvector of so many rows leans toward direction `j` by a squared angle of
+    squares of the rest. An eigenvector of so many rows tilts toward direction `j` by a squared angle of
     `values[i] * values[j] / (rows * (values[i] - values[j])**2)`.
     """
     for width in range(16 * (count // 16 + 1), len(values), 16):
-        leaked = (tail_squares + np.square(values[width:]).sum()) / rows
+        outside = (tail_squares + np.square(values[width:]).sum()) / rows
         gap = values[count - 1] - values[width]
-        if gap > values[width] and _SKETCH_ERROR * leaked <= 0.45 * tol * gap**2:
+        if gap > values[width] and _SKETCH_ERROR * outside <= 0.45 * tol * gap**2:
             return width
     return None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dml.engine.log import log_rejected, log_taken
 from dml.numerics.spectra import Spectrum
 from dml.reductions.moments import Moments
 from dml.reductions.standardising import Standardising
@@ -28,6 +29,14 @@ class SpectrumTarget:
             return spectrum
         short = np.searchsorted(np.cumsum(spectrum.values), self.share * squares.sum(), side="right")
         return spectrum.leading(max(min(int(short) + 1, rank), 1))
+
+    def accepts(self, solved: "Solved") -> bool:
+        """Whether the error bounds meet the tolerance. The verdict is logged."""
+        error = solved.spectrum.relative_error()
+        log = log_taken if error <= self.tol else log_rejected
+        reason = f"relative error at most {error:.2g}, against tol={self.tol:g}"
+        log("The SVD", f"the result of {solved.solver} in {solved.dtype}", reason)
+        return error <= self.tol
 
 
 class Solved(NamedTuple):

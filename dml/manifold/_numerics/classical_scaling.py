@@ -1,4 +1,12 @@
-"""Classical scaling (Torgerson, 1952): the principal axes of a table of distances."""
+"""Classical scaling (Torgerson, 1952): the principal axes of a table of distances.
+
+    minimise over Y:  |B - Y Y'|**2,    B = -H (D * D) H / 2
+
+`D` holds the distances among `m` landmarks, `H` centres rows and columns, `Y` has a row of coordinates for
+each landmark, and the norm is Frobenius's. `Y` is the leading eigenvectors of `B`, scaled by the roots of
+their eigenvalues. `ClassicalMDS` uses it for distances that are not Euclidean, `Isomap` for path lengths, and
+`MDS` for its default start. It reads no data and holds `O(m**2)` memory.
+"""
 
 import numpy as np
 

@@ -1,4 +1,12 @@
-"""Shortest paths along a neighbour graph."""
+"""Isomap's geodesic distances: shortest paths along a neighbour graph.
+
+    d(s, t) = the least total length of the edges of a path from s to t
+
+The nodes are the `m` landmarks, and each has edges to its neighbours. The sources `s` are all of them in an
+exact fit, and otherwise the anchors. Each source is searched by Bellman-Ford with a queue, reusing the paths
+of the sources that are finished. A new row `x` gets `min_j (|x - j| + d(j, s))` over its neighbours `j`.
+It reads no data, and holds the edges and `O(m * n_sources)` lengths.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,4 +1,15 @@
-"""Stress majorisation (SMACOF; de Leeuw, 1977). Pairs are condensed, in the order of SciPy's `pdist`."""
+"""Multidimensional scaling by stress majorisation (SMACOF; de Leeuw, 1977).
+
+    minimise over Y:  sum_{i < j} w_i w_j (|Y[i] - Y[j]| - t_ij)**2
+
+`Y` has a row of coordinates for each of `m` landmarks, and `w` holds their weights. The targets `t` are the
+given distances or, in non-metric scaling, the isotonic regression of the current distances on their order
+(Kruskal, 1964). Each step is a Guttman transform, which cannot raise the stress; it finds a local minimum.
+`MDS` always uses it, and places other rows by the same sum with the anchors held fixed.
+
+It reads no data, and takes `O(m**2)` memory, and that much time for each axis in a step. Pairs are condensed,
+in the order of SciPy's `pdist`.
+"""
 
 from typing import NamedTuple
 
@@ -9,11 +20,12 @@ from scipy.spatial.distance import pdist, squareform
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
+# The map from dissimilarity to disparity is kept at this many points, to place new rows.
 _KNOTS = 256
 # Equal distances differ by up to this share, from the rounding of their computation.
 _TIED = 1e-12
 # A placed row stops when its step is this share of its root mean square distance to the anchors.
-_SETTLED = 1e-4
+_STEP_TOLERANCE = 1e-4
 _MOST_PLACING_STEPS = 200
 
 
@@ -63,7 +75,7 @@ class Ranking:
 def smacof(
     dissimilarities: Array, start: Array, weights: Array, ranking: Ranking | None, max_iter: int, eps: float
 ) -> Configuration:
-    """Descend from `start` until the stress falls by less than `eps` times the squared_distances."""
+    """Descend from `start` until the stress falls by less than `eps` times `squared_distances`."""
     targets = dissimilarities if ranking is None else ranking.disparities(dissimilarities)
     moved, before, iterations = _guttman(np.array(start.T, float, order="C"), targets, weights)[0], np.inf, 0
     while True:
@@ -78,7 +90,7 @@ def smacof(
 
 
 def _guttman(axes: Array, targets: Array, weights: Array) -> tuple[Array, float, float]:
-    """The next points, and the stress and squared_distances of these. `axes` has a column for each point."""
+    """The next points, and the stress and `squared_distances` of these. Points are columns of `axes`."""
     moved = np.zeros_like(axes)
     stress, squared_distances = _sweep_pairs(axes, targets, weights, moved, np.empty(len(weights)))
     return moved / weights.sum(), stress, squared_distances
@@ -88,7 +100,7 @@ def _guttman(axes: Array, targets: Array, weights: Array) -> tuple[Array, float,
 def _sweep_pairs(axes: Array, targets: Array, weights: Array, moved: Array, line: Array) -> tuple[float, ...]:
     stress, squared_distances, first = 0.0, 0.0, 0
     for i in range(len(weights) - 1):
-        # Slices count from zero, which lets these loops vectorise.
+        # Indexing slices from zero lets numba vectorise these loops.
         later = weights[i + 1 :]
         wanted, weight = targets[first : first + len(later)], weights[i]
         first += len(later)
@@ -117,18 +129,18 @@ def place_by_stress(targets: Array, anchors: Array, weights: Array, starts: Arra
     """For each row of `targets`, a point whose distances to the fixed `anchors` have locally least stress."""
     points, shares = np.array(starts, float, order="C"), weights / weights.sum()
     axes, targets = np.array(anchors.T, float, order="C"), np.require(targets, float, ["C", "A", "W"])
-    settled = _SETTLED**2 * np.einsum("ij,ij,j->i", targets, targets, shares)
-    _settle(points, targets, axes, shares, axes @ shares, settled, np.empty(len(shares)))
+    tolerances = _STEP_TOLERANCE**2 * np.einsum("ij,ij,j->i", targets, targets, shares)
+    _descend(points, targets, axes, shares, axes @ shares, tolerances, np.empty(len(shares)))
     return points
 
 
 @kernel
-def _settle(
-    points: Array, targets: Array, axes: Array, shares: Array, centre: Array, settled: Array, line: Array
+def _descend(
+    points: Array, targets: Array, axes: Array, shares: Array, centre: Array, tolerances: Array, line: Array
 ) -> None:
     for row in range(len(points)):
         # An anchor within rounding of the point gives no direction.
-        touching = 1e-16 * settled[row]
+        touching = 1e-16 * tolerances[row]
         for _ in range(_MOST_PLACING_STEPS):
             for j in range(len(line)):
                 line[j] = 0.0
@@ -147,5 +159,5 @@ def _settle(
                 # Any multiple below 2 of the majorising step lowers the stress; a long one is faster.
                 points[row, axis] += 1.7 * step
                 length += step**2
-            if length <= settled[row]:
+            if length <= tolerances[row]:
                 break
