@@ -16,9 +16,9 @@ from distributed import Client
 from benchmarks.cluster import local_cluster
 from benchmarks.report import table
 from dml.engine.budget import Budget
-from dml.engine.checkpoint.resume import Pass
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
+from dml.engine.passes.runner import Pass
 from dml.engine.reduction import Panels, Reduction, Work
 from dml.engine.solver import ask
 from dml.engine.tasks.job import Job
@@ -71,9 +71,9 @@ def count_rows(chunks: int, state_bytes: int = 8) -> np.ndarray:
 
 def pass_over(chunks: int, reduction: Reduction, budget: Budget) -> Pass:
     work = Work(View(Phantom(chunks)), reduction)
-    layout = plan_pass([work], budget)
-    job = Job([work], layout.axis, layout.slab_lines)
-    return Pass(job.source, job, Job.fold, Job.merge, layout.runs, layout.threads)
+    plan = plan_pass([work], budget)
+    job = Job([work], plan.axis, plan.slab_lines)
+    return Pass(job.source, job, Job.fold, Job.merge, plan.runs, plan.threads, subject=None)
 
 
 def graph_sizes(plan: Callable[[], Pass]) -> dict[str, int]:

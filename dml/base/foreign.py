@@ -14,13 +14,11 @@ from dml.base.estimator import Estimator, Fitted, output
 from dml.base.inputs import as_matrix
 from dml.base.predictor import labels_at
 from dml.base.targets import Labels, as_labels, as_numbers, read_vector
-from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.engine.passes.staging import Staging
 from dml.engine.report import Plan
-from dml.engine.requests.gathered import OnGatheredRows, place_gathering
+from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.sample import ALL_ROWS, Sample
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import Solver
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.transforms.foreign_method import ForeignMethod, ReplaceRows, as_columns, as_foreign_input
@@ -128,7 +126,7 @@ class Foreign(Estimator):
             return as_numbers(y, X, several=True)
         return None if y is None else read_vector(y, "y", X)
 
-    def _request(self, X: Matrix, y: Any, sample: Sample, options: dict[str, Any]) -> Request:
+    def _request(self, X: Matrix, y: Any, sample: Sample, options: dict[str, Any]) -> OnGatheredRows:
         name = type(self.estimator).__name__
         if get_tags(self).input_tags.pairwise:
             raise ValueError(
@@ -136,7 +134,7 @@ class Foreign(Estimator):
             )
         fit = _Fit(self.estimator, y, sample, X.feature_names, X.shape[0], options, self._feeds)
         purpose = f"{name} is not a dml estimator, so it cannot learn from chunks. Fitting it"
-        return Request(X, OnGatheredRows(sample, fit, X.form, purpose))
+        return OnGatheredRows(X, sample, fit, purpose)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         (fitted,) = yield [self._request(X, y, sample, options)]
@@ -157,9 +155,7 @@ class Foreign(Estimator):
             self._feeds, self._training_output = False, None
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        staging = Staging(Budget.of(X.source))
-        layout = place_gathering(self._request(X, None, ALL_ROWS, {}).work, staging)[1]
-        return Plan("gathered", 1 + len(staging.unfilled), layout.memory)
+        return self._request(X, None, ALL_ROWS, {}).plan()
 
     def _open_like_fit(self, X: Any) -> Matrix:
         # One that was fitted elsewhere checks its own input.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from dml.engine.checkpoint.folder import repeatable
+from dml.engine.checkpoint.scope import repeatable
 from dml.engine.collect import collector
 from dml.engine.drive import drive
 from dml.engine.matrix import Matrix

@@ -22,6 +22,7 @@ from dml.cli.project import project
 from dml.cli.select import select
 from dml.cli.storage_options import take_storage_options
 from dml.cli.transform import transform
+from dml.cli.verbose import take_verbose
 
 
 @click.group(
@@ -37,5 +38,7 @@ def main() -> None:
     atexit.register(gc.freeze)
 
 
+take_verbose(main)
 for _command in main.commands.values():
     take_storage_options(_command)
+    take_verbose(_command)

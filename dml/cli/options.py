@@ -204,7 +204,7 @@ def _keeping_checkpoints() -> AbstractContextManager[Any]:
 
     if not dask.config.get("dml.checkpoint", None):
         return nullcontext()
-    from dml.engine.checkpoint.folder import kept_until_done
+    from dml.engine.checkpoint.scope import kept_until_done
 
     return kept_until_done()
 

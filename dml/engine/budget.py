@@ -16,6 +16,7 @@ from distributed.system import MEMORY_LIMIT
 
 from dml.engine import settings
 from dml.engine.cluster.worker_checks import workers_of
+from dml.engine.log import size
 from dml.storage.source import Source
 
 # The interpreter and its libraries. A constant, so that plans and results repeat.
@@ -36,13 +37,9 @@ class MemoryLimitError(MemoryError):
 
     def __str__(self) -> str:
         return (
-            f"{self.what} needs {_size(self.needed)} of memory, but the limit is {_size(self.limit)}; "
+            f"{self.what} needs {size(self.needed)} of memory, but the limit is {size(self.limit)}; "
             "raise dml.memory-limit (--memory-limit)"
         )
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
 
 @dataclass(frozen=True)

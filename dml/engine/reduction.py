@@ -1,10 +1,12 @@
 """What a pass computes: fold blocks into a state, merge states, finish."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+from dml.engine.sample import Sample
 from dml.engine.view import Form, View
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
@@ -22,11 +24,7 @@ class Panels(Enum):
 
 
 class Reduction(ABC, Generic[Result]):
-    """One statistic. Subclasses are dataclasses, so that equal requests can be answered once.
-
-    A field named `sample` holds its row weights; unless it takes column panels, states of disjoint
-    samples must then merge.
-    """
+    """One statistic. Subclasses are dataclasses, so that equal requests can be answered once."""
 
     panels = Panels.TILES
     takes_terms = False
@@ -70,26 +68,48 @@ class Reduction(ABC, Generic[Result]):
         """Working memory for each row of a block (each column, in column panels) that is `length` long."""
         return length * (8 if form.density is None else 40 * form.density)
 
+    def shared_sample(self) -> Sample | None:
+        """The rows that it covers, if requests that differ only in those may share states."""
+        return None
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Asking:
-    """How a reduction is asked for."""
+    def on_sample(self, sample: Sample) -> Self:
+        """The same statistic with another `shared_sample`; itself if it has none."""
+        return self
 
-    # A window; None means all rows or all columns.
-    rows: range | None = None
-    columns: range | None = None
-    # Memory that the asker holds during the pass, with the reduction's own arrays.
-    held_bytes: int = 0
-    # An error gives a `Failure`, and the other works of the pass go on: see `catching`.
-    may_fail: bool = False
+    def stacking_key(self) -> Hashable | None:
+        """Reductions with equal keys are cheaper `stacked`. None if this one cannot be."""
+        return None
+
+    def stacked(self, members: Sequence[Any]) -> tuple["Reduction", list[slice]]:
+        """One reduction whose result is a list, and the part of it that is each member's result."""
+        raise NotImplementedError
+
+
+class SampleReduction(Reduction[Result]):
+    """A statistic of the rows of a `sample`, which folds can share.
+
+    Unless it takes column panels, the states of disjoint samples must merge into the state of their sum.
+    """
+
+    sample: Sample
+
+    def shared_sample(self) -> Sample:
+        return self.sample
+
+    def on_sample(self, sample: Sample) -> Self:
+        return self if sample is self.sample else replace(self, sample=sample)  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, eq=False)
-class Work(Asking):
-    """A reduction over a view. It goes to workers, so it has no names."""
+class Work:
+    """A `Request` as it goes to the workers: without the matrix's names."""
 
     view: View
     reduction: Reduction
+    rows: range | None = None
+    columns: range | None = None
+    held_bytes: int = 0
+    may_fail: bool = False
 
     @property
     def result_bytes(self) -> int:

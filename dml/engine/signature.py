@@ -10,14 +10,14 @@ _COMPARED_BY_VALUE = 4096
 _PLAIN = int, float, str, range, np.generic, np.dtype
 
 
-def signature(value: Any, ignoring: str | None = None) -> Any:
+def signature(value: Any) -> Any:
     """A key that is equal only for equal values. It is valid while `value` is alive and unchanged.
 
     Large arrays and other objects count as equal only to themselves: hashing them would cost a pass.
     """
     kind: type = type(value)
     if (names := _field_names(kind)) is not None:
-        return kind, *[signature(getattr(value, name)) for name in names if name != ignoring]
+        return kind, *[signature(getattr(value, name)) for name in names]
     if isinstance(value, (tuple, list)):
         return tuple(map(signature, value))
     if isinstance(value, np.ndarray) and value.nbytes <= _COMPARED_BY_VALUE and value.dtype.kind in "biuf":

@@ -1,35 +1,52 @@
 """Solvers are generators: they yield requests, and are sent the results."""
 
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from dml.engine.matrix import Matrix
-from dml.engine.reduction import Asking, Reduction, Work
+from dml.engine.reduction import Reduction, Work
 
 Result = TypeVar("Result")
-_ASKING = [field.name for field in fields(Asking)]
 
 
 @dataclass(frozen=True, eq=False)
-class Request(Asking):
-    """A reduction over a matrix, or over a window of it. Its result is None if it saw no data."""
+class BaseRequest:
+    """Something that a solver wants done where `matrix` is read. `drive` knows how to answer each kind."""
 
     matrix: Matrix
+    _: KW_ONLY
+    # Memory that the solver holds meanwhile, with the request's own arrays.
+    held_bytes: int = 0
+    # An error then gives a `Failure`, and the other requests of the round go on: see `catching`.
+    may_fail: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Request(BaseRequest):
+    """The usual kind: a reduction over the matrix. Its result is None if it saw no data."""
+
     reduction: Reduction
+    _: KW_ONLY
+    # A window; None means all rows or all columns.
+    rows: range | None = None
+    columns: range | None = None
 
     @property
     def work(self) -> Work:
-        asking = {name: getattr(self, name) for name in _ASKING}
-        return Work(self.matrix.view, self.reduction, **asking)
+        return Work(self.matrix.view, self.reduction, self.rows, self.columns, self.held_bytes, self.may_fail)
 
 
 # Equal requests share one result, so a solver never writes to what it is sent.
-Solver: TypeAlias = Generator[list[Request], list[Any], Result]
+Solver: TypeAlias = Generator[Sequence[BaseRequest], list[Any], Result]
+
+
+def reductions_among(requests: Iterable[BaseRequest]) -> list[Request]:
+    return [request for request in requests if isinstance(request, Request)]
 
 
 def ask(matrix: Matrix, reduction: Reduction[Result], **options: Any) -> Solver[Result]:
-    """One request; `options` are those of `Request`."""
+    """One reduction; `options` are those of `Request`."""
     (result,) = yield [Request(matrix, reduction, **options)]
     return result
 

@@ -11,13 +11,12 @@ import numpy as np
 from dml.base.parameters import check_number
 from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
-from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.budget import MemoryLimitError
 from dml.engine.kept_rows import rows_of
-from dml.engine.passes.staging import Staging
 from dml.engine.report import Plan
-from dml.engine.requests.gathered import OnGatheredRows, place_gathering
+from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.sample import ALL_ROWS, Sample, Weights
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 
@@ -67,7 +66,8 @@ def refusing_large_bags(solver: Solver[Result], sample: Sample, repeats: bool) -
         requests = next(solver)
         while True:
             for request in requests:
-                _require_room(request, sample, repeats)
+                if isinstance(request, OnGatheredRows):
+                    _require_room(request, sample, repeats)
             requests = solver.send((yield requests))
     except StopIteration as stop:
         return stop.value
@@ -75,34 +75,31 @@ def refusing_large_bags(solver: Solver[Result], sample: Sample, repeats: bool) -
         solver.close()
 
 
-def gathering_plan(request: Request, repeats: bool) -> Plan:
+def gathering_plan(request: OnGatheredRows, repeats: bool) -> Plan:
     """For one member that must hold its bag."""
     _require_room(request, ALL_ROWS, repeats)
-    staging = Staging(Budget.of(request.matrix.source))
-    memory = place_gathering(request.work, staging)[1].memory
-    return Plan("gathered", 1 + len(staging.unfilled), memory)
+    return request.plan()
 
 
-def _require_room(request: Request, sample: Sample, repeats: bool) -> None:
-    if isinstance(request.reduction, OnGatheredRows) and (error := _refusal(request)):
+def _require_room(request: OnGatheredRows, sample: Sample, repeats: bool) -> None:
+    if error := _refusal(request):
         raise MemoryError(f"{error}{_advice(request, sample, repeats)}")
 
 
-def _refusal(request: Request) -> MemoryLimitError | None:
+def _refusal(request: OnGatheredRows) -> MemoryLimitError | None:
     try:
-        place_gathering(request.work, Staging(Budget.of(request.matrix.source)))
+        request.plan()
     except MemoryLimitError as error:
         return error
     return None
 
 
-def _advice(request: Request, sample: Sample, repeats: bool) -> str:
-    gathering: Any = request.reduction
+def _advice(request: OnGatheredRows, sample: Sample, repeats: bool) -> str:
     length = request.matrix.shape[0]
-    fits, too_many = 0, len(gathering.rows())
+    fits, too_many = 0, len(request.rows())
     while too_many - fits > max(fits // 100, 1):
         count = (fits + too_many) // 2
-        trial = replace(request, reduction=replace(gathering, chosen=Weights(np.arange(length) < count)))
+        trial = replace(request, chosen=Weights(np.arange(length) < count))
         fits, too_many = (fits, count) if _refusal(trial) else (count, too_many)
     # Bags vary in size, and the largest must fit too.
     if (expected := fits - 4 * math.sqrt(fits)) < 1:

@@ -17,7 +17,7 @@ from dml.base.targets import Labels, read_vector
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, are_counts
-from dml.engine.solver import Solver, ask
+from dml.engine.solver import Solver, ask, reductions_among
 from dml.feature_selection.scores import SOLVERS, Scores, f_classif
 from dml.feature_selection.selector import Selector
 from dml.numerics.arrays import Array, Values
@@ -104,7 +104,7 @@ class SelectKBest(Selector):
         stand_in = np.arange(X.shape[0]) % 2
         targets = self._targets(stand_in if y is None else y, X)
         with closing(self._scoring()[1](X, targets, ALL_ROWS)) as solver:
-            requests = next(solver)
+            requests = reductions_among(next(solver))
         plan = one_pass(self._solver_name(), X, requests[0].reduction)
         return Plan(
             plan.solver, plan.passes, plan.memory + 2 * (len(requests) - 1) * requests[0].work.result_bytes

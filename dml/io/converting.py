@@ -10,6 +10,7 @@ import numpy as np
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.passes.rechunk import rechunk
+from dml.engine.passes.runner import Runner
 from dml.engine.requests.write import fits_tiling
 from dml.io.files import is_streamed, table_options, write_file
 from dml.io.opening import open as open_matrix
@@ -114,7 +115,7 @@ def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: 
     copies = rechunk(source, int(len(columns) > len(rows)), budget)
     try:
         for pieces in copies:
-            pieces.fill("rechunk")
+            pieces.fill(Runner(), "rechunk")
         NamedArray(Matrix(pieces), *names[::-1], dtype=dtype, chunks=steps).write(draft)
     finally:
         for pieces in copies:

@@ -19,7 +19,7 @@ from dml.engine.drive import drive
 from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.requests.gathered import OnGatheredRows
-from dml.engine.solver import Solver, ask, together
+from dml.engine.solver import Solver, together
 from dml.metrics._totals import Confusion, ErrorTotals, LogLossTotal, ValueTotal
 from dml.metrics.held_out import HeldOut
 from dml.metrics.regression import explained
@@ -172,7 +172,8 @@ def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
     call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
     size = len(held.rows) * X.shape[1] * X.form.cell_bytes
     if isinstance(estimator, Foreign) or size < held.limit / 4:
-        return (yield from ask(X, OnGatheredRows(held.sample, call, X.form, "Calling the scorer")))
+        (score,) = yield [OnGatheredRows(X, held.sample, call, "Calling the scorer")]
+        return score
     log_taken("Scoring", "a lazy view", f"the rows need {size / 1e6:,.1f} MB, over a quarter of the limit")
     return call.on(select_rows(X, held.rows))
 

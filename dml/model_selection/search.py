@@ -20,7 +20,7 @@ from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Regressor
-from dml.engine.lockstep.early_refit import with_riders
+from dml.engine.lockstep.early_refit import with_early_refits
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
@@ -88,8 +88,8 @@ class Search(MetaEstimatorMixin, Delegating):
             return (yield from fit_any(fresh(candidate), X, y, rows, meter, options))[0].whole
 
         searching = evaluation.trials(candidates, [describe(self.estimator, one) for one in parameters])
-        riders = (refitting(candidate, folds.everything) for candidate in (candidates if self.refit else []))
-        table, started = yield from with_riders(searching, riders, evaluation.limit // 2)
+        refits = (refitting(candidate, folds.everything) for candidate in (candidates if self.refit else []))
+        table, started = yield from with_early_refits(searching, refits, evaluation.limit // 2)
         self._choose(parameters, table)
         if not self.refit:
             return Fitted("search")

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from dml.engine.reduction import Reduction
+from dml.engine.reduction import SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.storage.block import Block
 
 
 @dataclass(frozen=True, eq=False)
-class RequireFinite(Reduction[None]):
+class RequireFinite(SampleReduction[None]):
     sample: Sample = ALL_ROWS
 
     def fold(self, state: None, block: Block) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dml.engine.reduction import Reduction
+from dml.engine.reduction import SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
@@ -128,7 +128,7 @@ def has_rows(weights: Array | None) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnMoments(Reduction[Moments]):
+class ColumnMoments(SampleReduction[Moments]):
     """From any tiles, in memory proportional to the number of columns."""
 
     sample: Sample = ALL_ROWS

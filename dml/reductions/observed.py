@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dml.engine.reduction import Reduction
+from dml.engine.reduction import SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, exact_dtype
@@ -50,7 +50,7 @@ class Observed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ObservedMoments(Reduction[Observed]):
+class ObservedMoments(SampleReduction[Observed]):
     """From any tiles, in memory proportional to the number of columns. Infinity is always refused."""
 
     sample: Sample = ALL_ROWS

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dml.engine.lockstep.stacking import Stackable
-from dml.engine.reduction import Panels, Reduction
+from dml.engine.reduction import Panels, SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
@@ -19,7 +19,7 @@ from dml.storage.block import Block
 
 
 @dataclass(frozen=True, eq=False)
-class RowProducts(Reduction[Summed]):
+class RowProducts(SampleReduction[Summed]):
     """A summary of the transpose of `sqrt(w) * X`, standardised, over the rows that have a weight.
 
     Centring is begun here, for accuracy. The caller ends it by projecting out `sqrt(w)`, which keeps
@@ -66,7 +66,7 @@ class RowProducts(Reduction[Summed]):
 
 
 @dataclass(frozen=True, eq=False)
-class RowCombinations(Reduction[Array]):
+class RowCombinations(SampleReduction[Array]):
     """`weights.T @ (sqrt(w) * X)`, standardised, where centring requires `weights.T @ sqrt(w) = 0`."""
 
     weights: Array
@@ -97,7 +97,7 @@ class RowCombinations(Reduction[Array]):
 
 
 @dataclass(frozen=True, eq=False)
-class StackedRowCombinations(Stackable[Array]):
+class StackedRowCombinations(Stackable[Array], SampleReduction[list[Array]]):
     """`RowCombinations` for each of `questions`, which standardises the block once for them all."""
 
     questions: tuple[Array, ...]

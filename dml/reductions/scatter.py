@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dml.engine.reduction import Panels, Reduction, merge_states
+from dml.engine.reduction import Panels, SampleReduction, merge_states
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.tasks.planner import most_tasks
 from dml.engine.view import Form
@@ -31,7 +31,7 @@ class SharedSummed(Summed):
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter(Reduction[Summed]):
+class Scatter(SampleReduction[Summed]):
     """A summary of `sqrt(w) * (X - mean)`, in one pass and with no cancellation at large means.
 
     `dtype` is that of the products within a block. Totals across blocks are float64.

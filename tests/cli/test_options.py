@@ -1,3 +1,4 @@
+import json
 from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
@@ -5,7 +6,9 @@ from unittest import mock
 import click
 import dask
 import pytest
+from click.testing import CliRunner
 
+from dml.cli import main
 from dml.cli.options import run_options
 
 
@@ -50,3 +53,11 @@ def test_a_command_that_fails_while_writing_does_not_fit_again(run, values):
 )
 def test_bad_options(run, values, options, status, cause):
     assert cause in run.error(f"pca in.zarr -k 2 -o out {options}", status)
+
+
+@pytest.mark.parametrize("line", ["-v pca", "pca -v", "-v pca --verbose"])
+def test_verbose_tells_of_each_pass_once_and_leaves_the_logger_as_it_was(line, run, values):
+    result = CliRunner().invoke(main, f"{line} in.zarr -k 2 -o out --json".split())
+    assert json.loads(result.stdout)
+    assert result.stderr.count("dml: PCA: pass 1 computes Scatter in 1 task(s), on 1 thread(s)") == 1
+    assert not CliRunner().invoke(main, ["pca", "in.zarr", "-k", "2", "-o", "quiet"]).stderr

@@ -8,11 +8,11 @@ import pytest
 from dask.sizeof import sizeof
 
 from benchmarks.phantom import CountRows, Phantom, bytes_moved, count_rows, graph_sizes, pass_over
-from dml.engine import drive
 from dml.engine.budget import Budget
-from dml.engine.passes.tile_writer import Tiling
+from dml.engine.passes.tile_writer import TileWriter
 from dml.engine.reduction import Work
 from dml.engine.report import Reads
+from dml.engine.requests import reductions
 from dml.engine.tasks.job import Partial
 from dml.engine.tasks.planner import plan_pass
 from dml.engine.view import View
@@ -25,7 +25,7 @@ WORKER = Budget(8 * 10**9, 8, on_cluster=True)
 
 def copying():
     source = Phantom(CHUNKS)
-    return Tiling(source, source.edges, print).plan(WORKER)
+    return TileWriter(source, source.edges, print).as_pass(WORKER)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_dask_knows_the_size_of_a_state():
 def test_works_share_a_pass_only_while_it_fills_the_cluster():
     budget, view = Budget(WORKER.limit, 1, on_cluster=True), View(Phantom(2_000))
     works = [Work(view, CountRows(200_000_000)) for _ in range(12)]
-    batches = list(drive._batches([(work, plan_pass([work], budget)) for work in works], budget))
+    batches = list(reductions._batches([(work, plan_pass([work], budget)) for work in works], budget))
     assert all(len(layout.runs) > 8 for _, layout in batches)
 
 

@@ -1,52 +1,44 @@
 """A folder that one run at a time works in."""
 
 import os
-import sys
 from contextlib import suppress
-from typing import BinaryIO
+
+from filelock import FileLock, Timeout
 
 from dml.storage.fs.paths import FsPath
 
 _LOCK = "lock"
 
 
-class Claim:
+class LockedFolder:
     """Held from `take` until `release`, or until the process dies. Object stores have no locks."""
 
     def __init__(self, folder: FsPath) -> None:
         self.folder = folder
-        self._lock: BinaryIO | None = None
+        # A lock that is only a file would outlive a killed run, and keep the rerun from its checkpoint.
+        self._lock = FileLock(
+            (folder / _LOCK).path, blocking=False, thread_local=False, fallback_to_soft=False
+        )
 
     def take(self) -> bool:
         """Make the folder. False if another run holds it."""
         if not self.folder.is_local:
             return True
         os.makedirs(self.folder.path, mode=0o700, exist_ok=True)
-        if sys.platform == "win32":
-            return True
-        import fcntl
-
-        try:
-            self._lock = open((self.folder / _LOCK).path, "ab")  # noqa: SIM115
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # Its last holder may just have removed it.
-            os.stat(self._lock.name)
-        except (BlockingIOError, FileNotFoundError):
-            self.release()
-            return False
-        except OSError:
-            # A file system without locks does no harm; one without room does.
-            if self._lock is None:
-                raise
+        # A file system may have no locks. If it has no room, the first record will say so.
+        with suppress(OSError):
+            try:
+                self._lock.acquire()
+            except Timeout:
+                return False
         return True
 
     def release(self) -> None:
-        if self._lock is not None:
-            self._lock.close()
+        self._lock.release()
 
     def remove(self) -> None:
         files = self.folder.fs
-        if self._lock is None:
+        if not self._lock.is_locked:
             with suppress(FileNotFoundError):
                 files.rm(self.folder.path, recursive=True)
             return
@@ -54,6 +46,6 @@ class Claim:
             files.rm((self.folder / name).path, recursive=True)
         # NFS keeps a removed file in its folder while it is open.
         self.release()
-        # Another run may have claimed it since.
+        # Another run may have taken the folder since.
         with suppress(OSError):
             os.rmdir(self.folder.path)

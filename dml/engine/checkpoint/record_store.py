@@ -18,15 +18,13 @@ class CheckpointWarning(UserWarning):
 
 @dataclass(frozen=True)
 class RecordStore:
-    """A folder of named records. Workers get one for each pass."""
+    """The checkpoint has one for its notes, and one for each pass. It is pickled to workers."""
 
     folder: FsPath
 
     def write(self, name: str, value: Any) -> None:
-        pieces = records.encode(value, self._title(name))
         with whole_file(self.folder / name) as file:
-            for piece in pieces:
-                file.write(piece)
+            records.write(file, value, self._title(name))
 
     def save(self, name: str, value: Any, replacing: Iterable[str] = ()) -> None:
         """`write`, and then forget the records that this one covers. A full disk does not stop the job."""
@@ -37,7 +35,7 @@ class RecordStore:
             raise FileNotFoundError(
                 f"A worker cannot see the checkpoint {self.folder}; set dml.checkpoint to a shared place"
             ) from None
-        except (OSError, records.NotDataError) as error:
+        except (OSError, TypeError) as error:
             cause = without_secrets(getattr(error, "strerror", None) or str(error))
             place = str(self.folder).rpartition("/")[0]
             # On a worker, this reaches the client.
@@ -47,7 +45,7 @@ class RecordStore:
             )
 
     def load(self, name: str) -> Any:
-        return self._read(records.decode, name)
+        return self._read(records.read, name)
 
     def get(self, name: str, default: Any = None) -> Any:
         """`default` if the record is absent or damaged."""

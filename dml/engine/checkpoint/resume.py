@@ -6,22 +6,24 @@ The tree and the order of folding are those of a pass with no checkpoint, so the
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dml.engine.budget import cluster_for
-from dml.engine.checkpoint.folder import active
+from dml.engine.checkpoint.folder import Checkpoint
 from dml.engine.checkpoint.record_store import RecordStore
+from dml.engine.passes.runner import Call, Pass, Runner
 from dml.engine.reduction import Failure
 from dml.engine.report import Reads
-from dml.engine.tasks.execute import execute
 from dml.engine.tasks.graph import Graph
 from dml.engine.tasks.job import Job, Partial, reads_of
 from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import View
 from dml.storage.region import Region
-from dml.storage.source import Reading, Source
+from dml.storage.scratch.folder import ScratchFolder
+from dml.storage.source import Reading
 from dml.storage.workspace import Workspace
 
 # A pass is stored in about this many steps for each thread, which bounds the work in flight that is lost.
@@ -33,101 +35,115 @@ _LEVELS = 3
 _SCRATCH = "scratch"
 
 
-@dataclass(frozen=True)
-class Pass:
-    """`fold(job, workspaces, run, tiles)` for each run, and `merge(job, a, b)` of the results."""
+class ResumingRunner(Runner):
+    """Stores what it computes in a checkpoint, and computes only what it does not find there."""
 
-    source: Source
-    job: Any
-    fold: Callable[..., Any]
-    merge: Callable[..., Any]
-    runs: Sequence[Sequence[Region]]
-    threads: int
-    lent: list[Workspace] | None = None
-    state_bytes: int = 0
-    reads_ahead: bool = False
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
 
-    def empty_graph(self) -> Graph:
-        return Graph(self.source, self.job, self.threads, self.lent, reads_ahead=self.reads_ahead)
+    def run_graph(self, graph: Graph, key: Hashable, label: str) -> Any:
+        self._checkpoint.restore_scratch()
+        return super().run_graph(graph, key, label)
 
-    def graph(self) -> tuple[Graph, Any]:
-        graph = self.empty_graph()
-        return graph, graph.tree(self.merge, [graph.read(self.fold, run) for run in self.runs])
+    def run_calls(
+        self, function: Call, items: Sequence[Any], at_once: int, here: bool, label: str
+    ) -> list[Any]:
+        store, _ = self._checkpoint.store_for((function, items)) or (None, None)
+        found = {name: store.get(name) for name in store.folder.names()} if store else {}
+        named = {str(position): item for position, item in enumerate(items)}
+        if left := {name: item for name, item in named.items() if not found.get(name)}:
+            self._checkpoint.restore_scratch()
+            results = super().run_calls(
+                _StoredCall(function, store), list(left.items()), at_once, here, label
+            )
+            found.update(zip(left, results, strict=True))
+        return [found[name][0] for name in named]
 
-
-def run_pass(plan: Pass, subject: Any, label: str) -> Any:
-    """The merged result, a `Partial` or `Reads`. With the runs, `subject` is all that decides it."""
-    checkpoint = active()
-    if checkpoint is None:
-        return execute(*plan.graph(), label)
-    spans = (span for run in plan.runs for region in run for span in region)
-    bounds = np.fromiter((bound for span in spans for bound in (span.start, span.stop)), np.int64)
-    found = checkpoint.store_for((subject, bounds, np.array([len(run) for run in plan.runs])))
-    if found is None:
-        checkpoint.restore_scratch()
-        return execute(*plan.graph(), label)
-    store, folders = found
-    root, stored = _name(range(len(plan.runs))), set(store.folder.names())
-
-    def refill() -> None:
+    def run_pass(self, work: Pass, label: str) -> Any:
+        spans = (span for run in work.runs for region in run for span in region)
+        bounds = np.fromiter((bound for span in spans for bound in (span.start, span.stop)), np.int64)
+        found = self._checkpoint.store_for((work.subject, bounds, np.array([len(run) for run in work.runs])))
+        if found is None:
+            return self.run_graph(*work.graph(), label)
+        store, folders = found
+        root, stored = _name(range(len(work.runs))), set(store.folder.names())
+        if root in stored and (result := store.get(root)) is not None:
+            if folders and store.get(_SCRATCH) != _contents(folders):
+                # Often the passes that read these files are stored too, and then nobody needs them.
+                self._checkpoint.defer_refill(folders, partial(self._refill, work, store, folders, label))
+            return _as_resumed(result)
+        if not all(_contents(folders)):
+            store.forget(stored)
+            stored = set()
         for folder in folders:
             folder.create()
-        again = execute(*plan.graph(), label)
-        checkpoint.read_again(again.reads if isinstance(again, Partial) else again)
-        store.save(_SCRATCH, [folder.contents() for folder in folders])
+        tree = _RemainingTasks(work, store, stored)
+        result = self.run_graph(tree.graph, tree.add(range(len(work.runs)), 0)[0], label)
+        if root in (left := set(store.folder.names())):
+            store.forget(left - {root})
+        if folders:
+            store.save(_SCRATCH, _contents(folders))
+        return result
 
-    if root in stored and (result := store.get(root)) is not None:
-        if folders and store.get(_SCRATCH) != [folder.contents() for folder in folders]:
-            # Often the passes that read these files are stored too, and then nobody needs them.
-            checkpoint.owe(folders, refill)
-        return _as_resumed(result)
-    if not all(folder.contents() for folder in folders):
-        store.forget(stored)
-        stored = set()
-    for folder in folders:
-        folder.create()
-    checkpoint.restore_scratch()
-    tree = _Tree(plan, store, stored)
-    result = execute(tree.graph, tree.add(range(len(plan.runs)), 0)[0], label)
-    if root in (left := set(store.folder.names())):
-        store.forget(left - {root})
-    if folders:
-        store.save(_SCRATCH, [folder.contents() for folder in folders])
-    return result
+    def _refill(self, work: Pass, store: RecordStore, folders: list[ScratchFolder], label: str) -> None:
+        """Run a stored pass again, for the scratch files that it writes."""
+        for folder in folders:
+            folder.create()
+        again = super().run_pass(work, label)
+        self._checkpoint.read_again(again.reads if isinstance(again, Partial) else again)
+        store.save(_SCRATCH, _contents(folders))
 
 
-class _Tree:
+def _contents(folders: list[ScratchFolder]) -> list[Any]:
+    return [folder.contents() for folder in folders]
+
+
+@dataclass(frozen=True)
+class _StoredCall:
+    """Takes a named item, and stores and gives its result in a list, which tells None from nothing."""
+
+    function: Call
+    store: RecordStore | None
+
+    def __call__(self, named: tuple[str, Any], workspace: Workspace) -> list[Any]:
+        result = [self.function(named[1], workspace)]
+        if self.store is not None:
+            self.store.save(named[0], result)
+        return result
+
+
+class _RemainingTasks:
     """The graph of what is left of a pass."""
 
-    def __init__(self, plan: Pass, store: RecordStore, stored: set[str]) -> None:
-        self.graph = plan.empty_graph()
-        self._plan, self._store, self._stored = plan, store, stored
-        client = cluster_for(plan.source)
-        threads = max(sum(client.nthreads().values()) if client else plan.threads, 2)
-        affordable = View(plan.source).form.nbytes // max(_READ_PER_STORED * plan.state_bytes, 1)
+    def __init__(self, work: Pass, store: RecordStore, stored: set[str]) -> None:
+        self.graph = work.empty_graph()
+        self._work, self._store, self._stored = work, store, stored
+        client = cluster_for(work.source)
+        threads = max(sum(client.nthreads().values()) if client else work.threads, 2)
+        affordable = View(work.source).form.nbytes // max(_READ_PER_STORED * work.state_bytes, 1)
         steps = max(min(_STEPS_A_THREAD * threads, affordable), _STEPS_A_THREAD)
-        self._tasks_a_step = max(len(plan.runs) // steps, 1)
-        self._steps_a_task = math.ceil(steps / len(plan.runs)) if isinstance(plan.job, Job) else 1
+        self._tasks_a_step = max(len(work.runs) // steps, 1)
+        self._steps_a_task = math.ceil(steps / len(work.runs)) if isinstance(work.job, Job) else 1
 
     def add(self, tasks: range, depth: int, keep: bool = True) -> tuple[Any, list[str]]:
         """The key of the merged result of `tasks`, and the records that it leaves in this run."""
-        plan, store, name = self._plan, self._store, _name(tasks)
+        work, store, name = self._work, self._store, _name(tasks)
         if name in self._stored and store.is_intact(name):
             # It stays until the pass ends: if its worker dies, it is loaded again.
             return self.graph.call(_Load(store, name)), []
         if len(tasks) == 1:
             if not keep:
-                return self.graph.read(plan.fold, plan.runs[tasks.start]), []
-            fold = _Fold(plan.fold, store, name, self._steps_a_task, _begun(name) in self._stored)
-            return self.graph.read(fold, plan.runs[tasks.start]), [name]
+                return self.graph.read(work.fold, work.runs[tasks.start]), []
+            fold = _Fold(work.fold, store, name, self._steps_a_task, _begun(name) in self._stored)
+            return self.graph.read(fold, work.runs[tasks.start]), [name]
         is_step, half = len(tasks) <= self._tasks_a_step, len(tasks) // 2
         (first, ours), (second, theirs) = (
             self.add(part, depth + 1, keep and not is_step) for part in (tasks[:half], tasks[half:])
         )
         below = ours + theirs
         if keep and (is_step or depth == 0 or (depth % _LEVELS == 0 and len(below) > 2)):
-            return self.graph.call(_Merge(plan.merge, store, name, below), first, second), [name]
-        return self.graph.call(plan.merge, first, second), below
+            return self.graph.call(_Merge(work.merge, store, name, below), first, second), [name]
+        return self.graph.call(work.merge, first, second), below
 
 
 @dataclass
@@ -173,13 +189,13 @@ class _Fold:
         states, before = _as_resumed(earlier)
         step, left = max(len(regions) // self.steps, 1), regions[first:]
 
-        def store(done: int, reading: Reading) -> None:
+        def save(done: int, reading: Reading) -> None:
             if done % step == 0 and done < len(left):
                 so_far = Partial(states, before + reads_of(job.source, left[:done], reading))
                 if not _has_failed(so_far):
                     self.store.save(begun, (first + done, so_far))
 
-        reads = job.fold_into(states, workspaces, left, tiles, store).reads
+        reads = job.fold_into(states, workspaces, left, tiles, save).reads
         return _keep(self.store, self.name, Partial(states, before + reads), [begun])
 
 

@@ -13,14 +13,14 @@ from dml.storage.region import Region, tiles_in
 from dml.storage.source import Source
 
 
-def digests_of_corners(source: Source) -> list[str]:
+def digests_of_end_tiles(source: Source) -> list[str]:
     """Reads the first tile and the last."""
-    corners = (
+    ends = (
         Region(*(range(*np.unique(edges)[end]) for edges in source.edges))
         for end in (slice(2), slice(-2, None))
     )
     graph = Graph(source, source, 1)
-    keys = [graph.read(_digest_of_tile, [corner]) for corner in dict.fromkeys(corners)]
+    keys = [graph.read(_digest_of_tile, [tile]) for tile in dict.fromkeys(ends)]
     return execute(graph, graph.call(_listed, *keys), "checkpoint")
 
 

@@ -6,19 +6,18 @@ from typing import Any, Generic, TypeVar
 
 from dml.engine.lockstep.sharing import share
 from dml.engine.reduction import Failure
-from dml.engine.requests.gathered import OnGatheredRows
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import BaseRequest, Request, Solver, reductions_among
 
 Result = TypeVar("Result")
 
 
-def client_bytes(requests: Sequence[Request]) -> int:
+def client_bytes(requests: Sequence[BaseRequest]) -> int:
     """What answering `requests` leaves on the client: the states, and the results made from them."""
-    works = [request.work for request in requests if not isinstance(request.reduction, OnGatheredRows)]
-    distinct, recipes = share(works)
+    distinct, recipes = share([request.work for request in reductions_among(requests)])
     # A result is a merged copy, and its solver derives about as much again.
     results = sum(2 * distinct[recipe[0]].result_bytes for recipe in set(recipes))
-    return results + sum(work.result_bytes + work.held_bytes for work in distinct)
+    others = sum(request.held_bytes for request in requests if not isinstance(request, Request))
+    return results + others + sum(work.result_bytes + work.held_bytes for work in distinct)
 
 
 def within_memory(solvers: Iterable[Solver[Result]], limit: int) -> Solver[list[Result]]:
@@ -27,7 +26,7 @@ def within_memory(solvers: Iterable[Solver[Result]], limit: int) -> Solver[list[
     Solvers are started as there is room, so list those that share their results next to each other.
     """
     unstarted = enumerate(solvers)
-    waiting: dict[int, tuple[Solver[Result], list[Request]]] = {}
+    waiting: dict[int, tuple[Solver[Result], Sequence[BaseRequest]]] = {}
     outcomes: dict[int, Result] = {}
 
     def advance(index: int, solver: Solver[Result], answers: Any) -> None:
@@ -37,12 +36,14 @@ def within_memory(solvers: Iterable[Solver[Result]], limit: int) -> Solver[list[
             outcomes[index] = stop.value
             waiting.pop(index, None)
 
-    def asked(count: int) -> list[Request]:
+    def asked(count: int) -> Sequence[BaseRequest]:
         return [request for _, requests in list(waiting.values())[:count] for request in requests]
 
     def fits(count: int) -> bool:
         requests = asked(count)
-        unshared = sum(3 * request.work.result_bytes + request.held_bytes for request in requests)
+        # Finding what they share takes time, and is needless if they fit without sharing.
+        unshared = sum(3 * request.work.result_bytes for request in reductions_among(requests))
+        unshared += sum(request.held_bytes for request in requests)
         return unshared <= limit or client_bytes(requests) <= limit
 
     while True:
@@ -92,7 +93,7 @@ class Shared(Generic[Result]):
 
     def __init__(self, solver: Solver[Result]) -> None:
         self._solver = solver
-        self._requests: list[Request] = []
+        self._requests: Sequence[BaseRequest] = []
         self._round = 0
         self._outcome: list[Any] = []
 

@@ -1,75 +1,71 @@
-"""Let solvers that may be wanted later take their first results from a pass that is made anyway."""
+"""Start a search's refits early, so that the winner's needs no pass of its own.
 
-from collections.abc import Hashable, Iterable, Mapping
+A refit on all rows asks for what its folds ask, on another sample, and its state is a merge of theirs.
+So every candidate's refit can take its first results from the search's first pass at almost no cost.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from dml.engine.lockstep.admission import client_bytes
-from dml.engine.lockstep.sharing import share
+from dml.engine.lockstep.sharing import family_of, share
 from dml.engine.reduction import Failure
-from dml.engine.signature import signature
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import BaseRequest, Request, Solver, reductions_among
 
 Result = TypeVar("Result")
 
 
-def with_riders(
-    main: Solver[Result], riders: Iterable[Solver[Any]], limit: int
+def with_early_refits(
+    search: Solver[Result], refits: Iterable[Solver[Any]], limit: int
 ) -> Solver[tuple[Result, dict[int, Solver[Any]]]]:
-    """The result of `main`, and by position the riders that got their first results from its first pass.
+    """The result of `search`, and by position the refits that got their first results from its first pass.
 
-    A rider is taken if it asks what `main` asks, on another sample, and its results are mostly merges of
-    states that exist anyway: as a refit on all rows is to the folds. It computes nothing until it is run.
+    Refits are started only if that adds at most one state for each statistic, and keeps the client within
+    `limit`. A started refit computes nothing more until it is run.
     """
     try:
-        requests = next(main)
+        requests = next(search)
     except StopIteration as stop:
         return stop.value, {}
-    families = {_family(request) for request in requests if hasattr(request.reduction, "sample")}
-    asking = _first_requests(riders, families) if families else {}
+    own = reductions_among(requests)
+    families = {family_of(request.work) for request in own if request.reduction.shared_sample() is not None}
+    asking = _first_requests(refits, families) if families else {}
     extra = [replace(request, may_fail=True) for _, asked in asking.values() for request in asked]
-    allowed = _states(requests) + len(set(map(_family, extra))) if extra else 0
-    if not extra or _states(requests + extra) > allowed or client_bytes(requests + extra) > limit:
+    if not (extra and _is_cheap(own, extra) and client_bytes([*requests, *extra]) <= limit):
         asking, extra = {}, []
-    results = yield requests + extra
+    results = yield [*requests, *extra]
     answers, waiting = iter(results[len(requests) :]), {}
-    for index, (rider, asked) in asking.items():
-        own = [next(answers) for _ in asked]
-        if not any(isinstance(answer, Failure) for answer in own):
-            waiting[index] = _resumed(rider, own)
+    for index, (refit, asked) in asking.items():
+        theirs = [next(answers) for _ in asked]
+        if not any(isinstance(answer, Failure) for answer in theirs):
+            waiting[index] = _resumed(refit, theirs)
     del results[len(requests) :]
-    rest = _resumed(main, results)
+    rest = _resumed(search, results)
     del results
     return (yield from rest), waiting
 
 
-def _family(request: Request) -> Hashable:
-    return (
-        signature(request.matrix.view),
-        signature(request.reduction, ignoring="sample"),
-        request.rows,
-        request.columns,
-    )
-
-
-def _states(requests: list[Request]) -> int:
-    return len(share([request.work for request in requests])[0])
+def _is_cheap(requests: list[Request], extra: list[Request]) -> bool:
+    before, after = (len(share([one.work for one in asked])[0]) for asked in (requests, requests + extra))
+    return after <= before + len({family_of(request.work) for request in extra})
 
 
 def _first_requests(
-    riders: Iterable[Solver[Any]], families: set[Hashable]
-) -> Mapping[int, tuple[Solver[Any], list[Request]]]:
+    refits: Iterable[Solver[Any]], families: set[Hashable]
+) -> dict[int, tuple[Solver[Any], list[Request]]]:
     asking = {}
-    for index, rider in enumerate(riders):
+    for index, refit in enumerate(refits):
         try:
-            asked = next(rider)
+            asked: Sequence[BaseRequest] = next(refit)
         except Exception:
             # It needs no pass, or it fails: either shows when it is run afresh.
             continue
-        if not all(_family(request) in families for request in asked):
-            # The others are its like, and starting them is not free.
+        alike = [request for request in reductions_among(asked) if family_of(request.work) in families]
+        if len(alike) < len(asked):
+            # The other candidates are likely to be the same, and starting them takes time.
             break
-        asking[index] = rider, asked
+        asking[index] = refit, alike
     return asking
 
 

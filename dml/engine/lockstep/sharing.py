@@ -3,54 +3,49 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from dml.engine.reduction import Panels, Work
+from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.signature import signature
 
 
+def family_of(work: Work) -> Hashable:
+    """A key that is equal for works that differ at most in their sample."""
+    return signature(work.view), signature(work.reduction.on_sample(ALL_ROWS)), work.rows, work.columns
+
+
 def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
-    """The distinct works to run, and for each given work the ones whose states merge into its own.
+    """The distinct works to run, and for each given work its recipe: those whose states merge into its own.
 
     Works that differ only in their sample, as folds do, run once on each disjoint part of the samples.
     """
     if len(works) == 1:
         return list(works), [(0,)]
-    families = defaultdict(list)
+    families: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, work in enumerate(works):
-        view, reduction = signature(work.view), signature(work.reduction, ignoring="sample")
-        families[view, reduction, work.rows, work.columns].append(index)
+        families[family_of(work)][signature(work.reduction.shared_sample())].append(index)
     distinct: list[Work] = []
     recipes: list[tuple[int, ...]] = [()] * len(works)
-    for members in families.values():
+    for by_sample in families.values():
+        members = [works[first] for first, *_ in by_sample.values()]
         positions: dict[Hashable, int] = {}
-        by_sample = defaultdict(list)
-        for index in members:
-            by_sample[signature(getattr(works[index].reduction, "sample", None))].append(index)
-        samples = [getattr(works[index].reduction, "sample", None) for index, *_ in by_sample.values()]
-        # States from whole columns merge across columns, not across rows.
-        by_columns = works[members[0]].reduction.panels is Panels.COLUMNS
-        split = [(sample,) for sample in samples] if by_columns else _parts(samples)
-        for alike, parts in zip(by_sample.values(), split, strict=True):
+        for work, equals, parts in zip(members, by_sample.values(), _parts(members), strict=True):
             for part in parts:
                 if signature(part) not in positions:
                     positions[signature(part)] = len(distinct)
-                    distinct.append(_on_sample(works[alike[0]], part))
+                    distinct.append(replace(work, reduction=work.reduction.on_sample(part)))
             recipe = tuple(positions[signature(part)] for part in parts)
-            for index in alike:
+            for index in equals:
                 recipes[index] = recipe
     return distinct, recipes
 
 
-def _parts(samples: list[Any]) -> list[tuple[Any, ...]]:
-    whole = [(sample,) for sample in samples]
-    count = len(samples)
-    if count == 1:
-        return whole
-    split = [sample.parts() for sample in samples]
-    return split if len({signature(part) for parts in split for part in parts}) <= count + 1 else whole
-
-
-def _on_sample(work: Work, sample: Any) -> Work:
-    reduction: Any = work.reduction
-    return work if sample is None else replace(work, reduction=replace(reduction, sample=sample))
+def _parts(family: list[Work]) -> list[tuple[Sample, ...]]:
+    """For each work, the samples to compute it on: the parts of its own, if that adds at most one state."""
+    samples = [work.reduction.shared_sample() or ALL_ROWS for work in family]
+    # States from whole columns merge across columns, not across rows.
+    if len(family) > 1 and family[0].reduction.panels is not Panels.COLUMNS:
+        split = [sample.parts() for sample in samples]
+        if len({signature(part) for parts in split for part in parts}) <= len(family) + 1:
+            return split
+    return [(sample,) for sample in samples]

@@ -8,8 +8,8 @@ import numpy as np
 
 from dml.engine import settings
 from dml.engine.budget import Budget
-from dml.engine.checkpoint.resume import run_pass
-from dml.engine.passes.tile_writer import Tiling
+from dml.engine.passes.runner import Runner
+from dml.engine.passes.tile_writer import TileWriter
 from dml.engine.report import Reads
 from dml.engine.tasks.planner import REGION_BYTES, group_tiles
 from dml.engine.view import View
@@ -20,7 +20,7 @@ from dml.storage.source import Source, Tile, regular_edges
 _PIECE_BYTES = 2_000_000
 # More files than this, each smaller than that, cost more than another round of copying.
 _MANY_PIECES, _SMALL_PIECE = 10_000, 200_000
-_CLIENT_ONLY = "_tiling", "_budget", "_tasks", "_filled"
+_CLIENT_ONLY = "_writer", "_budget", "_tasks", "_filled"
 
 
 class Rechunked(ScratchSource):
@@ -43,24 +43,24 @@ class Rechunked(ScratchSource):
         starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
         edges[axis] = np.unique(np.concatenate(starts))
         super().__init__(ScratchFolder(settings.scratch()), source, (edges[0], edges[1]))
-        self._tiling = Tiling(source, self.edges, SaveTile(self.folder), self.is_remote)
+        self._writer = TileWriter(source, self.edges, SaveTile(self.folder), self.is_remote)
         self._budget = budget
         self._tasks: Mapping[Any, Any] = {}
         self._filled: Hashable | None = None
-        self.memory = self._tiling.threads(budget) * self._tiling.task_bytes()
+        self.memory = self._writer.threads(budget) * self._writer.task_bytes()
 
-    def fill(self, label: str) -> Reads:
+    def fill(self, runner: Runner, label: str) -> Reads:
         self.folder.create()
-        reads = run_pass(self._tiling.plan(self._budget), self._tiling, label)
+        reads = runner.run_pass(self._writer.as_pass(self._budget), label)
         self._find_folder()
         # A replayed copy whose files are gone may yet have to be made from the one before.
-        if isinstance(self._tiling.source, Rechunked) and self.folder.contents():
-            self._tiling.source.folder.discard()
+        if isinstance(self._writer.source, Rechunked) and self.folder.contents():
+            self._writer.source.folder.discard()
         return reads
 
     def fill_lazily(self) -> None:
         self.folder.create()
-        graph, self._filled = self._tiling.graph(self._budget)
+        graph, self._filled = self._writer.as_pass(self._budget).graph()
         graph.renew_workspaces_each_run()
         self._tasks = graph.tasks
 

@@ -1,32 +1,62 @@
-"""One pass over a source, answering every work that is asked of it."""
+"""The passes of one fit: each scans a source once, for every work that is asked of it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from dml.engine.checkpoint.folder import active
-from dml.engine.checkpoint.resume import Pass, run_pass
+from dml.engine.log import log, size
+from dml.engine.passes.runner import Pass, Runner
+from dml.engine.passes.staging import Staging
 from dml.engine.reduction import Work
-from dml.engine.tasks.job import Job, Partial
+from dml.engine.report import Meter
+from dml.engine.tasks.job import Job
 from dml.engine.tasks.planner import PassPlan
-from dml.engine.tasks.workspaces import Workspaces
-from dml.storage.workspace import Workspace
 
 
-def scan(works: Sequence[Work], layout: PassPlan, label: str, lent: list[Workspace] | None = None) -> Partial:
-    """The merged state of each work, not yet finished."""
-    job = Job(works, layout.axis, layout.slab_lines, ahead=layout.ahead)
-    if job.source.in_memory and len(layout.runs) == 1 and active() is None:
-        return job.fold(Workspaces(1, lent), layout.runs[0], {})
-    state_bytes = sum(work.reduction.state_bytes(work.view.form) for work in works)
-    plan = Pass(
-        job.source,
-        job,
-        Job.fold,
-        Job.merge,
-        layout.runs,
-        layout.threads,
-        lent,
-        state_bytes,
-        bool(layout.ahead),
-    )
-    asked = [(work.view, work.reduction, work.rows, work.columns) for work in works]
-    return run_pass(plan, (asked, layout.axis, layout.slab_lines), label)
+@dataclass(frozen=True)
+class Scanner:
+    """What the passes of one fit have in common."""
+
+    runner: Runner
+    staging: Staging
+    meter: Meter
+    label: str
+
+    def fill_copies(self) -> None:
+        """Write the scratch copies that `staging` has planned."""
+        while self.staging.unfilled:
+            copy = self.staging.unfilled.pop(0)
+            log.info(
+                "%s: the panels that it needs do not fit, so it copies the matrix to scratch", self.label
+            )
+            self.meter.reads += copy.fill(self.runner, f"{self.label}: rechunking")
+
+    def scan(self, works: Sequence[Work], plan: PassPlan) -> list[Any]:
+        """The merged state of each work, not yet finished."""
+        label = f"{self.label}: pass {self.meter.passes + 1}"
+        log.info(
+            "%s computes %s in %d task(s), on %d thread(s) a process, in %s of %s",
+            label,
+            ", ".join(sorted({type(work.reduction).__name__ for work in works})),
+            len(plan.runs),
+            plan.threads,
+            size(plan.memory),
+            size(self.staging.budget.limit),
+        )
+        job = Job(works, plan.axis, plan.slab_lines, ahead=plan.ahead)
+        asked = [(work.view, work.reduction, work.rows, work.columns) for work in works]
+        scanning = Pass(
+            job.source,
+            job,
+            Job.fold,
+            Job.merge,
+            plan.runs,
+            plan.threads,
+            subject=(asked, plan.axis, plan.slab_lines),
+            lent=self.staging.workspaces_for(plan),
+            state_bytes=sum(work.reduction.state_bytes(work.view.form) for work in works),
+            reads_ahead=bool(plan.ahead),
+        )
+        states, reads = self.runner.run_pass(scanning, label)
+        self.meter.reads += reads
+        return states

@@ -1,4 +1,4 @@
-"""Hand each cell of a chosen grid to exactly one task. Writers stand on this."""
+"""A pass that hands each cell of a chosen grid to exactly one task, so that no two write one file."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.checkpoint.resume import Pass
+from dml.engine.passes.runner import Pass
 from dml.engine.report import Reads
-from dml.engine.tasks.graph import Graph
 from dml.engine.tasks.job import reads_of
 from dml.engine.tasks.planner import MOST_TASKS, even_parts
 from dml.engine.tasks.workspaces import Workspaces
@@ -28,7 +27,7 @@ _WAITING_TASKS = 8
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TileWriter:
     """Calls `action` on each cell of the grid `edges`."""
 
     source: Source
@@ -66,16 +65,14 @@ class Tiling:
         threads = budget.threads * (_WAITING_TASKS if self.waits or self.source.is_remote else 1)
         return min(threads, budget.limit // max(self.task_bytes(), 1))
 
-    def plan(self, budget: Budget) -> Pass:
+    def as_pass(self, budget: Budget) -> Pass:
         regions = [Region(*spans) for spans in product(*map(_spans, self.task_edges()))]
         # A task holds all the tiles that other tasks deliver to it.
         longest = 1 if self.source.streamed else max(math.ceil(len(regions) / MOST_TASKS), 1)
         runs = [regions[part.start : part.stop] for part in even_parts(range(len(regions)), longest)]
-        return Pass(self.source, self, Tiling.visit, Tiling.add, runs, self.threads(budget))
-
-    def graph(self, budget: Budget) -> tuple[Graph, Any]:
-        """The graph, and the key that gives its `Reads` once every cell is done."""
-        return self.plan(budget).graph()
+        return Pass(
+            self.source, self, TileWriter.visit, TileWriter.add, runs, self.threads(budget), subject=self
+        )
 
     def visit(
         self, workspaces: Workspaces, regions: Sequence[Region], delivered: dict[Hashable, Any]

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.engine.budget import Budget, MemoryLimitError, cluster_for
-from dml.engine.cluster.worker_checks import check_workers
+from dml.engine.cluster.worker_checks import WorkerCheck
 from dml.engine.collect import Collect, Fill
 from dml.engine.passes.rechunk import Rechunked, rechunk
 from dml.engine.reduction import Panels, Work
@@ -79,7 +79,7 @@ def to_dask(view: View, names: Array | None = None) -> da.Array:
     """Nothing is read until the array is computed; then each chunk of the source is read once."""
     budget = Budget.of(view.source)
     if client := cluster_for(view.source):
-        check_workers(client, view.source)
+        WorkerCheck(client, view.source)()
         names = names if view.source.shape[1] <= _MOST_NAMES_SENT else None
     view = replace(view, source=view.source.in_panels(0)) if view.needs_whole_rows else view
     head, after = view.split_for_tiles()

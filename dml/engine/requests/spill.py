@@ -11,20 +11,20 @@ from dml.engine.view import Form
 from dml.storage.block import Block
 from dml.storage.scratch.folder import SaveTile, ScratchFolder, ScratchSource
 
-Corners = frozenset[tuple[int, int]]
+Starts = frozenset[tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Spill(Reduction[Corners]):
-    """Saves each block as a tile, and gives the corners at which tiles start."""
+class Spill(Reduction[Starts]):
+    """Saves each block as a tile, and gives the row and column at which each tile starts."""
 
     save: SaveTile
 
-    def fold(self, state: Corners | None, block: Block) -> Corners:
+    def fold(self, state: Starts | None, block: Block) -> Starts:
         self.save(block)
         return (state or frozenset()) | {(block.row_start, block.column_start)}
 
-    def merge(self, first: Corners, second: Corners) -> Corners:
+    def merge(self, first: Starts, second: Starts) -> Starts:
         return first | second
 
     def line_bytes(self, length: int, form: Form) -> float:
@@ -34,9 +34,9 @@ class Spill(Reduction[Corners]):
 def spilled(matrix: Matrix, folder: ScratchFolder, held_bytes: int = 0) -> Solver[Matrix]:
     """The same values, read from `folder`, which the caller removes. One pass."""
     folder.create()
-    corners = yield from ask(matrix, Spill(SaveTile(folder)), held_bytes=held_bytes)
+    starts = yield from ask(matrix, Spill(SaveTile(folder)), held_bytes=held_bytes)
     rows, columns = (
-        np.append(np.unique([corner[axis] for corner in corners]), matrix.shape[axis]) for axis in (0, 1)
+        np.append(np.unique([start[axis] for start in starts]), matrix.shape[axis]) for axis in (0, 1)
     )
     source = ScratchSource(folder, matrix.source, (rows, columns))
     source.dtype, source.density = matrix.dtype, matrix.form.density

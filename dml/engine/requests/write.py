@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.engine.passes.tile_writer import Grid, Tiling
+from dml.engine.passes.tile_writer import Grid, TileWriter
 from dml.engine.tasks.execute import execute
 from dml.engine.tasks.planner import REGION_BYTES
 from dml.storage.block import Block
@@ -23,12 +23,13 @@ def for_each_tile(
     `waits` says that the action waits for a network.
     """
     source = _plain_source(matrix)
-    execute(*Tiling(source, edges, action, waits or matrix.source.is_remote).graph(Budget.of(source)), label)
+    writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
+    execute(*writer.as_pass(Budget.of(source)).graph(), label)
 
 
 def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:
     """Whether the tiles that one task of `for_each_tile` loads for this grid fit in memory."""
-    return Tiling(source, edges, lambda _: None).task_bytes() <= budget.limit
+    return TileWriter(source, edges, lambda _: None).task_bytes() <= budget.limit
 
 
 def natural_chunks(matrix: Matrix) -> tuple[int, int]:

@@ -2,25 +2,26 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
 import dask.local
 import dask.threaded
-import distributed
 from dask.task_spec import Task, TaskRef
 from tqdm.auto import tqdm
 
 from dml.engine import settings
 from dml.engine.budget import cluster_for
-from dml.engine.cluster.worker_checks import vetted
+from dml.engine.cluster.worker_checks import WorkerCheck
 from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.graph import Graph
 
 _MOST_TICKS = 100
 # A pass shorter than this draws no bar.
 _QUIET_SECONDS = 0.5
+# How often a pass on a cluster moves its bar, and looks for workers that have joined.
+_POLL_SECONDS = 0.25
 
 
 def execute(graph: Graph, key: Any, label: str) -> Any:
@@ -30,8 +31,7 @@ def execute(graph: Graph, key: Any, label: str) -> Any:
     try:
         with _progress_bar(len(watched), label) as bar:
             if client is not None:
-                with vetted(client, graph.source) as guard:
-                    return _on_cluster(client, graph, key, watched, bar, guard)
+                return _on_cluster(client, graph, key, watched, bar)
             return _on_threads(graph, key, set(watched), bar)
     finally:
         graph.workspaces.cancel()
@@ -65,24 +65,30 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
             graph.workspaces.cancel()
 
 
-def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any, guard: Any) -> Any:
+def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any) -> Any:
+    check_workers = WorkerCheck(client, graph.source)
+    check_workers()
     # A future of the reader itself would pin its state in memory.
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
     tasks = graph.tasks_for_cluster()
     tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
     # The job is large by design: scattered data would not survive the loss of a worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-        futures = client.get(tasks, [key, *ticks], sync=False)
+        result, *progress = client.get(tasks, [key, *ticks], sync=False)
     try:
-        guard(futures)
         with blas_shared_by(graph.workspaces.count):
-            for future in distributed.as_completed(futures) if ticks else []:
-                if future is futures[0] or future.status != "finished":
-                    break
-                bar.update()
-            return futures[0].result()
+            has_ended = False
+            while not has_ended:
+                with suppress(TimeoutError):
+                    result.exception(_POLL_SECONDS)
+                has_ended = result.done()
+                # Also after the end: a worker that joined may have caused the error, or read other data.
+                check_workers()
+                if progress:
+                    bar.update(sum(tick.done() for tick in progress) - bar.n)
+            return result.result()
     finally:
-        client.cancel(futures)
+        client.cancel([result, *progress])
 
 
 def _nothing(_: Any) -> None:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import inspect
-import pkgutil
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -12,8 +10,13 @@ import numpy as np
 import dml
 
 _BUILTIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (bool, int, float, str, object)}
-# Their records hold paths, handles and tasks, which have no place in a model. Report is public.
-_NO_RECORDS = ("dml.__main__", "dml.cli", "dml.engine", "dml.io", "dml.storage")
+# The private classes that a model may hold, and their modules. Models store the bare name, so a class may
+# move, but its name and fields are part of the format.
+_RECORDS = {
+    "KernelFunction": "dml._kernels.kernel_functions",
+    "StoredRows": "dml.neighbors._search.stored_rows",
+    "Tree": "dml.tree._kernels.tree",
+}
 
 
 def name_of(thing: Any) -> str | None:
@@ -36,8 +39,7 @@ def find(name: str) -> Any:
     if home == "builtins":
         return _BUILTIN_TYPES.get(name)
     if home == "record":
-        found = records().get(short, [])
-        return found[0] if len(found) == 1 else None
+        return getattr(import_module(_RECORDS[short]), short) if short in _RECORDS else None
     if home == "numpy":
         thing = vars(np).get(short)
         is_scalar_type = isinstance(thing, type) and issubclass(thing, np.generic)
@@ -68,18 +70,6 @@ def distribution(name: Any) -> Any:
 
 def is_splitter(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "get_n_splits") and not inspect.isabstract(kind)
-
-
-@cache
-def records() -> dict[str, list[type]]:
-    """dml's record classes by bare name, which stays the same when a class moves to another file."""
-    found: dict[str, list[type]] = {}
-    for entry in pkgutil.walk_packages(dml.__path__, "dml."):
-        if not entry.name.startswith(_NO_RECORDS):
-            for kind in vars(import_module(entry.name)).values():
-                if is_record(kind) and kind.__module__ == entry.name:
-                    found.setdefault(kind.__name__, []).append(kind)
-    return found
 
 
 def _exported(home: str, short: str) -> Any:

@@ -1,139 +1,53 @@
-"""An estimator as a tree of JSON values plus arrays. `rebuilding` is the way back.
-
-None, booleans, integers, finite floats, strings and lists stand for themselves. Anything else is an object
-whose "type" says what it is (docs/formats.md).
-"""
+"""An estimator as a tree of JSON values, and the arrays of its Zarr group."""
 
 import dataclasses
 import inspect
-import math
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import Bunch
 
 from dml.io.models import catalog
 from dml.numerics.arrays import Array
 from dml.storage.output.zarr_writer import is_plain
 from dml.storage.scratch.kept_array import KeptArray, name_by_content
+from dml.storage.serialising.flattening import Flattener
 
-COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 # A file apiece would make a forest take minutes, so smaller arrays below the top level share one.
 _OWN_ARRAY_BYTES = 1 << 20
 
 
-class Flattener:
-    """Turns values into JSON trees, and gathers their arrays."""
-
+class ModelFlattener(Flattener):
     def __init__(self) -> None:
         # Arrays to be stored under their own name, each with its node, in which the writer notes the chunks.
         self.members: dict[str, tuple[Array | KeptArray, dict[str, Any]]] = {}
         self.packed = bytearray()
 
-    def flatten(self, value: Any, place: str) -> Any:
-        """`place` is how the user would reach `value`, such as "PCA.mean_"."""
-        kind = type(value)
-        if value is None or kind in (bool, int, str):
-            return value
-        if kind is float:
-            return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
-        if kind is np.ndarray or kind is np.memmap:
-            return self._array(value, place)
-        if kind is KeptArray:
-            return self._kept(value)
-        if isinstance(value, np.generic):
-            return {"type": "scalar", "value": self._array(np.asarray(value), place)}
-        if kind is list:
-            return self._items(value, place)
-        if kind in COLLECTIONS.values():
-            return {"type": kind.__name__, "items": self._items(value, place)}
-        if kind is dict or kind is Bunch:
-            return {
-                "type": kind.__name__.lower(),
-                "keys": self._items(value, f"the keys of {place}"),
-                "values": [self.flatten(item, f"{place}[{key!r}]") for key, item in value.items()],
-            }
-        if kind is slice or kind is range:
-            return {"type": kind.__name__, "items": self._items((value.start, value.stop, value.step), place)}
-        if kind is complex:
-            return {"type": "complex", "items": self._items((value.real, value.imag), place)}
-        if kind is bytes:
-            return {"type": "bytes", "value": value.hex()}
-        if isinstance(value, np.dtype):
-            return {"type": "dtype", "value": self._dtype(value, place)}
-        if kind is np.ma.MaskedArray:
-            parts = {"data": np.asarray(value.data), "mask": value.mask, "fill_value": value.fill_value}
-            return {"type": "masked", **self._fields(parts, place)}
-        if scipy.sparse.issparse(value):
-            return self._sparse(value, place)
-        if kind is np.random.RandomState:
-            return {"type": "RandomState", "state": self.flatten(value.get_state(legacy=False), place)}
-        if kind is np.random.Generator:
-            return {"type": "Generator", "state": self.flatten(value.bit_generator.state, place)}
-        family = getattr(value, "dist", None)
-        if family is not None and type(family) is type(catalog.distribution(getattr(family, "name", None))):
-            parts = {"name": family.name, "args": value.args, "kwds": value.kwds}
-            return {"type": "distribution", **self._fields(parts, place)}
-        return self._named(value, place)
-
-    def _items(self, values: Iterable[Any], place: str) -> list[Any]:
-        return [
-            value if type(value) in (str, int) else self.flatten(value, f"{place}[{index}]")
-            for index, value in enumerate(values)
-        ]
-
-    def _fields(self, values: Mapping[str, Any], place: str) -> dict[str, Any]:
-        return {name: self.flatten(value, f"{place}.{name}") for name, value in values.items()}
-
-    def _dtype(self, dtype: np.dtype, place: str) -> Any:
-        if hasattr(dtype, "na_object"):
-            raise TypeError(f"Cannot save {place}, which has the dtype {dtype}. Use dtype=object.")
-        if dtype.names is None:
-            return "T" if dtype.kind == "T" else dtype.str
-        return self.flatten(np.lib.format.dtype_to_descr(dtype), place)
-
-    def _array(self, values: Array, place: str) -> dict[str, Any]:
-        node = {"type": "array", "dtype": self._dtype(values.dtype, place), "shape": list(values.shape)}
-        if values.flags.fnc:
-            # BLAS rounds differently for the other order, and a loaded model should give the same bits.
-            node["order"] = "F"
+    def keep_array(self, values: Array, node: dict[str, Any], place: str) -> None:
         attribute = place.partition(".")[2]
         is_top_level = attribute.isidentifier() and attribute.endswith("_") and not attribute.startswith("_")
-        if values.dtype.hasobject or values.dtype.kind == "T":
-            node["items"] = self._items(values.ravel().tolist(), place)
-        elif values.ndim and is_plain(values.dtype) and (is_top_level or values.nbytes >= _OWN_ARRAY_BYTES):
-            name = (
-                attribute if is_top_level and attribute not in self.members else f"array-{len(self.members)}"
-            )
-            node["member"] = name
-            self.members[name] = values, node
+        if values.ndim and is_plain(values.dtype) and (is_top_level or values.nbytes >= _OWN_ARRAY_BYTES):
+            is_free = is_top_level and attribute not in self.members
+            node["member"] = attribute if is_free else f"array-{len(self.members)}"
+            self.members[node["member"]] = values, node
         else:
             node["offset"] = len(self.packed)
             self.packed += values.tobytes()
-        return node
+
+    def flatten_object(self, value: Any, place: str) -> dict[str, Any]:
+        if type(value) is KeptArray:
+            return self._kept(value)
+        family = getattr(value, "dist", None)
+        if family is not None and type(family) is type(catalog.distribution(getattr(family, "name", None))):
+            parts = {"name": family.name, "args": value.args, "kwds": value.kwds}
+            return {"type": "distribution", **self.fields(parts, place)}
+        return self._named(value, place)
 
     def _kept(self, kept: KeptArray) -> dict[str, Any]:
         """Stored once, however many members of an ensemble hold it."""
         name = kept.name or name_by_content(kept.load())
         node = {"type": "kept", "dtype": kept.dtype.str, "shape": list(kept.shape), "member": name}
         return self.members.setdefault(name, (kept, node))[1]
-
-    def _sparse(self, matrix: Any, place: str) -> dict[str, Any]:
-        if matrix.format in ("csr", "csc"):
-            parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
-        else:
-            entries = matrix.tocoo()
-            parts = {"data": entries.data, "coords": entries.coords}
-        return {
-            "type": "sparse",
-            "format": matrix.format,
-            "matrix": isinstance(matrix, scipy.sparse.spmatrix),
-            "shape": [int(length) for length in matrix.shape],
-            **self._fields(parts, place),
-        }
 
     def _named(self, value: Any, place: str) -> dict[str, Any]:
         kind = type(value)
@@ -165,6 +79,6 @@ class Flattener:
         return {
             "type": "object",
             "class": name,
-            "parameters": self._fields(parameters, place),
-            "state": self._fields(state, place),
+            "parameters": self.fields(parameters, place),
+            "state": self.fields(state, place),
         }

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 import dml
-from dml.io.models.flattening import Flattener
-from dml.io.models.rebuilding import Rebuilder
+from dml.io.models.flattening import ModelFlattener
+from dml.io.models.rebuilding import ModelRebuilder
 from dml.io.results import MODEL, read_manifest
 from dml.numerics.arrays import Array
 from dml.storage.fs.paths import FsPath
@@ -79,7 +79,7 @@ def load(source: str | os.PathLike[str], *, storage_options: Mapping[str, Any] |
         structure, packed = (
             read_member(header[name], np.dtype(np.uint8)) for name in ("structure", "packed")
         )
-        return Rebuilder(packed, read_member).rebuild(json.loads(structure.tobytes()))
+        return ModelRebuilder(packed, read_member).rebuild(json.loads(structure.tobytes()))
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
         cause = f"its entry {error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(
@@ -114,7 +114,7 @@ class FlatModel:
         name = type(estimator).__name__
         if not isinstance(estimator, BaseEstimator):
             raise TypeError(f"Expected an estimator to save, got {name}. Arrays are written by dml.write.")
-        self._parts = Flattener()
+        self._parts = ModelFlattener()
         try:
             self._tree = self._parts.flatten(estimator, name)
         except RecursionError:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dml.engine.reduction import Reduction
+from dml.engine.reduction import SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
@@ -29,7 +29,7 @@ class Products(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnProducts(Reduction[Products]):
+class ColumnProducts(SampleReduction[Products]):
     """In float64, with the columns' moments. `vectors` has shape (n_vectors, n_rows)."""
 
     vectors: Array

@@ -20,7 +20,7 @@ import numpy as np
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import Request, Solver, reductions_among
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide
 from dml.linear_model._shared.target_scatter import TargetScatter
 from dml.numerics.arrays import FLOAT32, Array
@@ -45,7 +45,9 @@ def with_held_out(
         try:
             requests = next(solver)
             while True:
-                asked = next((request for request in requests if _wants_moments(request, X, y)), None)
+                asked = next(
+                    (request for request in reductions_among(requests) if _wants_moments(request, X, y)), None
+                )
                 if asked is None:
                     requests = solver.send((yield requests))
                     continue

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml.engine.reduction import Reduction
+from dml.engine.reduction import SampleReduction
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.view import Form
 from dml.numerics.arrays import Array
@@ -16,7 +16,7 @@ Counted = dict[int, tuple[Array, Array]]
 
 
 @dataclass(frozen=True, eq=False)
-class DistinctValues(Reduction[list[tuple[Array, Array]]]):
+class DistinctValues(SampleReduction[list[tuple[Array, Array]]]):
     """Sorted, with NaN last, from any tiles. More than `most` values in all are refused."""
 
     most: int

@@ -16,7 +16,7 @@ _starting = Lock()
 def _loop(process: int) -> asyncio.AbstractEventLoop:
     """One for each process, because a forked child has none of its parent's threads."""
     loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, name="dml-store-calls", daemon=True).start()
+    Thread(target=loop.run_forever, name="store-calls", daemon=True).start()
     return loop
 
 

@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from dml.engine.log import log_rejected, log_taken
+from dml.engine.passes.runner import Call
 from dml.engine.requests.calls import Calls
-from dml.engine.solver import Solver, ask
+from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.tree._grow.binning import Binned, scratch_folder
 from dml.tree._grow.growing_tree import GrowingTree, TreeSpec
@@ -73,7 +74,7 @@ class _Growth:
             whole = GrowTree(data.resident, data.bins, plan.most_nodes)
             # A small tree spends its time in Python, where threads would only contend for the GIL.
             at_once = plan.threads if rows > 256 else 1
-            return (yield from self._run_tasks(Calls(whole, specs, at_once, here=len(specs) == 1)))
+            return (yield from self._run_tasks(whole, specs, at_once, here=len(specs) == 1))
         why = "the codes are in scratch space" if data.resident is None else sizes
         log_rejected("Tree growth", "whole trees", why)
         log_taken("Tree growth", "level by level", f"tasks finish the nodes of up to {self.task_rows:,} rows")
@@ -86,9 +87,11 @@ class _Growth:
             trees += yield from self._finish(batch)
         return trees
 
-    def _run_tasks(self, calls: Calls) -> Solver[list[Any]]:
+    def _run_tasks(self, task: Call, items: Sequence[Any], at_once: int, here: bool) -> Solver[list[Any]]:
         codes = 0 if self.data.resident is None else self.data.resident.nbytes
-        results = yield from ask(self.data.original, calls, held_bytes=self.held + codes)
+        (results,) = yield [
+            Calls(self.data.original, task, items, at_once, here, held_bytes=self.held + codes)
+        ]
         if any(result is None for result in results):
             raise too_many_nodes(self.plan, self.in_model)
         return results
@@ -153,7 +156,7 @@ class _Growth:
                     for tree, node in group
                 ]
                 here = self.data.resident is not None and len(batch) == 1 < self.in_model
-                subtrees = yield from self._run_tasks(Calls(task, open_nodes, self.plan.threads, here))
+                subtrees = yield from self._run_tasks(task, open_nodes, self.plan.threads, here)
                 for tree, node in group:
                     if not self._attach(batch[tree], node, subtrees.pop(0)):
                         trees[tree] = batch[tree].finish(self.data.bins)

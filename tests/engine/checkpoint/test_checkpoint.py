@@ -18,10 +18,9 @@ from sklearn.linear_model import Ridge as ForeignRidge
 import dml
 from dml.decomposition import PCA
 from dml.engine import budget
-from dml.engine.checkpoint import folder as checkpoint
-from dml.engine.checkpoint import record_store as shelf
-from dml.engine.checkpoint.folder import CheckpointWarning
-from dml.engine.tasks import planner as layout
+from dml.engine.checkpoint import record_store, scope
+from dml.engine.checkpoint.record_store import CheckpointWarning
+from dml.engine.tasks import planner
 from dml.ensemble import RandomForestRegressor
 from dml.linear_model import Ridge
 from dml.model_selection import cross_val_score
@@ -71,7 +70,7 @@ def records(folder):
 
 @pytest.mark.parametrize("tasks", [1, 2, 8, CHUNKS])
 def test_a_resume_redoes_little_however_many_tasks(tasks, path, tmp_path):
-    with mock.patch.object(layout, "_task_counts", return_value=[tasks]):
+    with mock.patch.object(planner, "_task_counts", return_value=[tasks]):
         expected, resumed, redone = resume(ridge(path), tmp_path / "kept")
     assert 0.2 <= redone < 0.3
     np.testing.assert_array_equal(resumed.coef_, expected.coef_)
@@ -98,7 +97,7 @@ def test_each_kind_of_input_is_recognised_again(kind, folder, tmp_path):
     elif kind == "npy":
         np.save(file, X)
     source = file if file.exists() else as_storage(kind, X, (100, 6), tmp_path)
-    with mock.patch.object(checkpoint, "_remove"):
+    with mock.patch.object(scope, "_remove"):
         finish(ridge(source))
     # As in a new process, which parses a table again.
     with mock.patch("dml.io.files._copies", []):
@@ -127,7 +126,7 @@ def test_another_reading_of_the_same_bytes_is_noticed(change, folder, tmp_path):
     def job():
         return StandardScaler().fit(dml.open(source, **options)).mean_
 
-    with mock.patch.object(checkpoint, "_remove"):
+    with mock.patch.object(scope, "_remove"):
         job()
     if change == "scale_factor":
         zarr.open_array(path).attrs["scale_factor"] = 2
@@ -161,7 +160,7 @@ def test_a_table_on_the_web_is_known_by_more_than_its_address(folder, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            with mock.patch.object(checkpoint, "_remove"):
+            with mock.patch.object(scope, "_remove"):
                 assert mean_of(1) == 1
             with pytest.warns(CheckpointWarning, match="starts afresh"):
                 assert mean_of(2) == 2
@@ -174,7 +173,7 @@ def test_a_table_on_the_web_is_known_by_more_than_its_address(folder, tmp_path):
 
 def test_checkpoints_can_outlast_their_fits(path, folder):
     def both(then):
-        with checkpoint.kept_until_done():
+        with scope.kept_until_done():
             return then([ridge(path)(), ridge(path, -y)()])
 
     stop(partial(both, mock.Mock(side_effect=Stopped)), None)
@@ -217,7 +216,7 @@ def test_an_edited_function_is_noticed(path, folder):
 def test_another_layout_is_not_mixed_in(path, folder):
     stop(ridge(path), 32)
     with (
-        mock.patch.object(layout, "_task_counts", return_value=[5]),
+        mock.patch.object(planner, "_task_counts", return_value=[5]),
         pytest.warns(CheckpointWarning, match="departs from"),
     ):
         model, again = finish(ridge(path))
@@ -283,7 +282,7 @@ def test_damaged_records_are_redone(damage, path, folder):
 
 
 def test_a_full_disk_costs_only_the_checkpoint(path, folder):
-    whole_file, written = shelf.whole_file, []
+    whole_file, written = record_store.whole_file, []
 
     def filling(file):
         written.append(file)
@@ -291,7 +290,7 @@ def test_a_full_disk_costs_only_the_checkpoint(path, folder):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return whole_file(file)
 
-    with mock.patch.object(shelf, "whole_file", filling):
+    with mock.patch.object(record_store, "whole_file", filling):
         with pytest.warns(CheckpointWarning, match="No space left"):
             assert_right(finish(ridge(path))[0])
         assert not os.listdir(folder)
@@ -300,7 +299,7 @@ def test_a_full_disk_costs_only_the_checkpoint(path, folder):
 
 
 def test_the_same_job_twice_at_once(path, folder):
-    save, models = shelf.RecordStore.save, []
+    save, models = record_store.RecordStore.save, []
 
     def meanwhile(own, name, *rest):
         save(own, name, *rest)
@@ -308,15 +307,18 @@ def test_the_same_job_twice_at_once(path, folder):
             models.append(None)
             models[0] = ridge(path)()
 
-    with mock.patch.object(shelf.RecordStore, "save", meanwhile):
+    with mock.patch.object(record_store.RecordStore, "save", meanwhile):
         models.append(finish(ridge(path))[0])
     np.testing.assert_array_equal(models[0].coef_, models[1].coef_)
     assert not os.listdir(folder)
 
 
 def test_what_is_written_and_kept_does_not_grow_with_the_chunks(folder):
-    lazy, counts = da.from_array(X, chunks=(1, 6)), mock.Mock(wraps=shelf.whole_file)
-    with dask.config.set({"dml.checkpoint-token": "x"}), mock.patch.object(shelf, "whole_file", counts):
+    lazy, counts = da.from_array(X, chunks=(1, 6)), mock.Mock(wraps=record_store.whole_file)
+    with (
+        dask.config.set({"dml.checkpoint-token": "x"}),
+        mock.patch.object(record_store, "whole_file", counts),
+    ):
         stop(lambda: StandardScaler().fit(lazy), 390)
     assert counts.call_count < 80
     assert len(records(folder)) < 16

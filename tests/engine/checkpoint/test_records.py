@@ -7,12 +7,18 @@ import pytest
 import scipy.sparse
 from sklearn.linear_model import Ridge
 
-from dml.engine.checkpoint.records import NotDataError, decode, encode, is_intact
+from dml.engine.checkpoint import records
+from dml.engine.checkpoint.records import is_intact
 from dml.linear_model._logistic.log_loss import Structure
 from dml.tree._grow.tree_nodes import NodeHistograms
 
 
-def read(stored, name="a", reader=decode):
+def written(value):
+    records.write(file := io.BytesIO(), value, "a")
+    return file.getvalue()
+
+
+def read(stored, name="a", reader=records.read):
     return reader(io.BytesIO(stored), len(stored), name)
 
 
@@ -25,7 +31,7 @@ def test_values_come_back_as_they_were():
     }
     arrays = [np.arange(6.0).reshape(2, 3).T, np.zeros((0, 3)), np.array(4), np.arange(9)[::2], table]
     sparse, record = scipy.sparse.csc_array(np.eye(3)), NodeHistograms(np.float32(1), np.dtype("i2"))
-    back = read(b"".join(encode((plain, arrays, sparse, record), "a")))
+    back = read(written((plain, arrays, sparse, record)))
     assert repr(back[:2]) == repr((plain, arrays))
     assert back[1][0].flags.f_contiguous
     assert back[2].format == "csc"
@@ -34,7 +40,7 @@ def test_values_come_back_as_they_were():
 
 
 def test_every_cut_and_every_changed_byte_is_found():
-    stored = b"".join(encode({"sums": np.arange(3.0)}, "a"))
+    stored = written({"sums": np.arange(3.0)})
     assert read(stored, reader=is_intact)
     cut = [stored[:length] for length in range(len(stored))]
     flipped = [stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :] for at in range(len(stored))]
@@ -44,10 +50,10 @@ def test_every_cut_and_every_changed_byte_is_found():
             read(damaged, name)
 
 
-@pytest.mark.parametrize("value", [len, Ridge(), np.array([None]), ValueError()])
+@pytest.mark.parametrize("value", [len, Ridge(), np.array([len]), ValueError()])
 def test_code_and_foreign_objects_are_not_stored(value):
-    with pytest.raises(NotDataError):
-        encode([value], "a")
+    with pytest.raises(TypeError, match="not data"):
+        written([value])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +61,8 @@ def test_code_and_foreign_objects_are_not_stored(value):
     ["builtins.print", "dml.storage.scratch.folder.ScratchFolder", "dml.tree._grow.tree_nodes.ScratchFolder"],
 )
 def test_a_record_with_a_true_checksum_still_builds_nothing_but_data(tag):
-    header = json.dumps([[tag, ["dict"]], [], []]).encode()
-    body = len(header).to_bytes(8, "little") + header
-    with pytest.raises(ValueError, match=f"it names {tag}"):
+    tree = json.dumps([{"type": "object", "class": tag, "content": None}, 0]).encode()
+    np.save(file := io.BytesIO(), np.frombuffer(tree, np.uint8))
+    body = file.getvalue()
+    with pytest.raises(ValueError, match=f"names {tag}"):
         read(body + hashlib.sha256(b"a" + body).digest())

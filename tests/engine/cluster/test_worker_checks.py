@@ -1,4 +1,4 @@
-"""Workers that join later, or have disks of their own, are in deploy/tests/test_workers.py."""
+"""Workers that join later, or have disks of their own, are in deploy/tests/hpc/test_workers.py."""
 
 import shutil
 import sys
@@ -10,7 +10,6 @@ import pytest
 import dml
 from dml.decomposition import PCA
 from dml.engine.cluster import probe
-from dml.engine.cluster import worker_checks as vetting
 from dml.storage.scratch.folder import ScratchFolder
 
 
@@ -36,7 +35,7 @@ def test_one_unfit_worker_is_named_until_it_is_mended(store, client, change, und
     client.run(exec, f"import dml, sys; {change}", {}, workers=[worker])
     try:
         for use in (PCA(2).fit, lambda path: dml.open(path).to_dask()):
-            with pytest.raises(OSError, match=f"{worker} on .* {message}"):
+            with pytest.raises(OSError, match=f"{worker} {message}"):
                 use(store)
     finally:
         client.run(exec, f"import sys; dml = sys.modules['dml']; {undo}", {}, workers=[worker])
@@ -45,20 +44,25 @@ def test_one_unfit_worker_is_named_until_it_is_mended(store, client, change, und
 
 def test_workers_are_asked_once_for_each_store(store, client):
     other = shutil.copytree(store, store.with_name("y.zarr"))
-    with mock.patch.object(client, "register_plugin", wraps=client.register_plugin) as asked:
+    with mock.patch.object(client, "run", wraps=client.run) as asked:
         for path in (store, store, other, store, other):
             PCA(2).fit(path)
-        assert asked.call_count == 2
+        # Once for their version, and once for each store.
+        assert asked.call_count == 3
         shutil.rmtree(other)
         dml.write(np.eye(5), store, overwrite=True)
         assert PCA(2).fit(store).n_features_in_ == 5
-    probes = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
-    assert [name for name in probes if name.startswith(probe.PREFIX)] == [probe.PREFIX + client.id]
+        assert asked.call_count == 4
 
 
-def test_a_scheduler_without_dml_is_named(cluster):
-    with mock.patch.dict(sys.modules, dml=None):
-        assert "The scheduler on" in probe.scheduler_problem(dml.__version__, cluster.scheduler)
+def test_a_scheduler_without_dml_is_named(store, client):
+    X = dml.open(store)
+    # The scheduler runs in this process.
+    with (
+        mock.patch.dict(sys.modules, dml=None),
+        pytest.raises(OSError, match=r"The scheduler at .* lacks dml"),
+    ):
+        X.to_dask()
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -68,14 +72,14 @@ def test_a_true_copy_passes_and_other_data_of_the_same_shape_does_not(store, zip
         return shutil.make_archive(str(store), "zip", store) + "/member" if zipped else str(store)
 
     place = written(np.eye(4))
-    digests = vetting._sample(place)
+    digests = {place: probe.sample(place)}
     if not zipped:
         written(np.eye(4))
-    assert probe.data_problem("It", place, digests) is None
+    assert probe.difference(digests) is None
     written(2 * np.eye(4))
-    assert f"It sees other data at {place}" in probe.data_problem("It", place, digests)
+    assert f"sees other data at {place}" in probe.difference(digests)
     shutil.rmtree(store.parent)
-    assert f"It cannot see {place}" in probe.data_problem("It", place, digests)
+    assert f"cannot see {place}" in probe.difference(digests)
 
 
 def test_reading_scratch_space_that_is_not_shared_says_so(tmp_path):

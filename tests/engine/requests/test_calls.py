@@ -16,10 +16,14 @@ from dml.storage.scratch.folder import ScratchFolder
 VALUES = np.arange(60.0).reshape(10, 6)
 
 
+def asking(request):
+    return (yield [request])[0]
+
+
 def test_calls_keep_their_order_and_run_where_the_matrix_is_read(client):
     def run(X, **options):
-        calls = Calls(lambda item, _: (item, os.getpid()), range(6), 2, **options)
-        items, processes = zip(*drive(ask(dml.open(X), calls), dml.open(X)), strict=True)
+        calls = Calls(dml.open(X), lambda item, _: (item, os.getpid()), range(6), 2, **options)
+        items, processes = zip(*drive(asking(calls), calls.matrix), strict=True)
         assert items == tuple(range(6))
         return set(processes)
 
@@ -31,7 +35,7 @@ def test_calls_keep_their_order_and_run_where_the_matrix_is_read(client):
 def test_an_error_in_a_call_is_raised(wrap):
     matrix = dml.open(VALUES)
     with pytest.raises(ZeroDivisionError):
-        drive(wrap(ask(matrix, Calls(lambda item, _: 1 / item, [1, 0], 2))), matrix)
+        drive(wrap(asking(Calls(matrix, lambda item, _: 1 / item, [1, 0], 2))), matrix)
 
 
 def test_a_spilled_matrix_has_the_same_values(tmp_path):

@@ -168,7 +168,14 @@ def edit_header(folder, **changes):
 
 @pytest.mark.parametrize(
     "name",
-    ["os.system", "builtins.eval", "numpy.load", "dml.write", "dml.io.models.save_load.save", "record.Stage"],
+    [
+        "os.system",
+        "builtins.eval",
+        "numpy.load",
+        "dml.write",
+        "dml.io.models.save_load.save",
+        "record.Fitted",
+    ],
 )
 def test_loading_builds_only_listed_classes(tmp_path, monkeypatch, name):
     with monkeypatch.context() as patch:
@@ -225,13 +232,13 @@ def test_a_model_on_an_object_store(tmp_path):
     assert_same(dml.load(url), holding(GRID))
 
 
-def test_record_names_are_unique():
-    """Models name a record class without its module."""
-    assert {name: kinds for name, kinds in catalog.records().items() if len(kinds) > 1} == {}
+def test_only_listed_records_are_saved(tmp_path):
+    with pytest.raises(TypeError, match="Fitted"):
+        dml.save(holding(Fitted("tsqr")), tmp_path / "model")
 
 
 def test_records_and_public_functions_round_trip(tmp_path):
-    value = [dml.plan(dml.decomposition.PCA(1), GRID), Fitted("tsqr"), dml.linalg.svd]
+    value = [dml.plan(dml.decomposition.PCA(1), GRID), dml.linalg.svd]
     assert round_trip(Holder(value), tmp_path).parameter == value
 
 

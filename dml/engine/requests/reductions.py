@@ -1,0 +1,102 @@
+"""Answer a round of reductions in as few passes as memory allows."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.lockstep.sharing import share
+from dml.engine.lockstep.stacking import stack
+from dml.engine.log import log
+from dml.engine.passes.scan import Scanner
+from dml.engine.passes.staging import Staging
+from dml.engine.reduction import Failure, Panels, Work, merge_states
+from dml.engine.solver import Request
+from dml.engine.tasks.planner import PassPlan, plan_pass
+
+
+def estimate(request: Request, budget: Budget) -> tuple[int, int]:
+    """The passes spent once on scratch copies, and the peak memory, of answering `request`.
+
+    Reads nothing, and raises `MemoryLimitError` if it cannot fit.
+    """
+    staging = Staging(budget)
+    plan = staging.place(request.work)[1]
+    return len(staging.unfilled), max([plan.memory, *(copy.memory for copy in staging.unfilled)])
+
+
+def answer_reductions(requests: Sequence[Request], scanner: Scanner) -> list[Any]:
+    """The result of each request. Those that can be stacked are answered as one."""
+    budget = scanner.staging.budget
+
+    def fits(stacked: Request, member: Request) -> bool:
+        """Stacking must not cost a scratch copy that its members would do without."""
+        try:
+            return estimate(stacked, budget)[0] <= estimate(member, budget)[0]
+        except MemoryLimitError:
+            return False
+
+    results: dict[int, Any] = {}
+    for turn in stack(requests, fits):
+        answers = _answer_shared([stacked.request.work for stacked in turn], scanner)
+        for stacked, answer in zip(turn, answers, strict=True):
+            results.update(stacked.results(answer))
+    return [results[index] for index in range(len(requests))]
+
+
+def _answer_shared(works: Sequence[Work], scanner: Scanner) -> list[Any]:
+    distinct, recipes = share(works)
+    placed = [scanner.staging.place(work) for work in distinct]
+    scanner.fill_copies()
+    states: dict[int, Any] = {}
+    for batch, plan in _batches(placed, scanner.staging.budget):
+        states.update(zip(batch, scanner.scan([placed[index][0] for index in batch], plan), strict=True))
+    results: dict[tuple[int, ...], Any] = {}
+    for recipe in dict.fromkeys(recipes):
+        reduction = distinct[recipe[0]].reduction
+        state = functools.reduce(
+            functools.partial(merge_states, reduction), (states[index] for index in recipe)
+        )
+        results[recipe] = state if state is None or isinstance(state, Failure) else reduction.finish(state)
+    return [results[recipe] for recipe in recipes]
+
+
+def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tuple[list[int], PassPlan]]:
+    """Positions of works that share a pass, and its plan. No pass reads both row and column panels."""
+    by_source, left = defaultdict(list), budget.limit
+    for index, (work, _) in enumerate(placed):
+        by_source[work.view.source].append(index)
+    for indices in by_source.values():
+        rows = [index for index in indices if placed[index][0].panels is Panels.ROWS]
+        others = [index for index in indices if placed[index][0].panels is not Panels.ROWS]
+        by_columns = any(placed[index][0].panels is Panels.COLUMNS for index in others)
+        for group in (rows, others) if by_columns else (indices,):
+            while group:
+                count, plan = _longest_start([placed[index] for index in group], replace(budget, limit=left))
+                if count < len(group):
+                    log.info("Only %d of %d reductions fit in the next pass", count, len(group))
+                # These states wait in memory during the later passes.
+                left -= sum(placed[index][0].result_bytes for index in group[:count])
+                yield group[:count], plan
+                group = group[count:]
+
+
+def _longest_start(placed: list[tuple[Work, PassPlan]], budget: Budget) -> tuple[int, PassPlan]:
+    """How many of the works fit in one pass, by bisection. The first always does."""
+    alone = placed[0][1]
+    fits, plan, too_many, count = 1, alone, len(placed) + 1, len(placed)
+    while count > fits:
+        try:
+            shared = plan_pass([work for work, _ in placed[:count]], budget)
+            # A further pass on all of a cluster's workers is quicker than a shared pass on one of them.
+            is_narrow = len(shared.runs) <= budget.threads or 2 * shared.threads <= alone.threads
+            if budget.on_cluster and is_narrow and budget.threads < len(alone.runs) // 8:
+                too_many = count
+            else:
+                fits, plan = count, shared
+        except MemoryLimitError:
+            too_many = count
+        count = (fits + too_many) // 2
+    return fits, plan
