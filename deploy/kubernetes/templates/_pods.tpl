@@ -44,6 +44,10 @@ volumes:
   "HOME" "/var/tmp"
   "TMPDIR" "/var/tmp"
 -}}
+{{- if eq $role "worker" -}}
+{{- /* The nanny's default makes malloc hand back every large block, which slows a pass. */ -}}
+{{- $_ := set $env "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON" "{'MALLOC_TRIM_THRESHOLD_': None}" -}}
+{{- end -}}
 {{- if eq $role "scheduler" -}}
 {{- /* Without the HTTP API, the operator can retire workers safely only if it has the same version of Dask. */ -}}
 {{- $routes := list "distributed.http.scheduler.api" "distributed.http.scheduler.prometheus" "distributed.http.health" -}}
