@@ -182,7 +182,7 @@ class _Sparse(Design):
 
 
 def _product(values: Values, right: Array, transposed: bool) -> Array:
-    """For one vector a kernel is twice as fast as SciPy, whose transpose of a slab is a copy."""
+    """For one vector a kernel is faster than SciPy, whose transpose of a slab is a copy."""
     if right.shape[1] > 1:
         return (values.T if transposed else values) @ right
     out = np.zeros(values.shape[transposed])
