@@ -10,13 +10,12 @@ from sklearn.utils import Bunch, Tags
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag
-from dml.base.steps import SimpleTransformer
-from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.base.steps import SimpleTransformer, one_pass
 from dml.engine.matrix import Matrix
+from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, are_counts
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.distributions import Column, median, most_frequent
 from dml.reductions.observed import ObservedMoments
@@ -79,7 +78,7 @@ class SimpleImputer(SimpleTransformer):
             raise ValueError("missing_values=0 would make a sparse matrix dense; pass a dense array instead")
         return X if self._marker is None else X.then(MarkMissing(self._marker))
 
-    def _request(self, X: Matrix, sample: Sample) -> Request:
+    def _reduction(self, sample: Sample) -> Reduction:
         check_flag(self.add_indicator, "add_indicator")
         check_flag(self.keep_empty_features, "keep_empty_features")
         if not callable(self.strategy):
@@ -89,26 +88,27 @@ class SimpleImputer(SimpleTransformer):
         if self.strategy == "constant" and not isinstance(self.fill_value, Real | None):
             raise TypeError(f"fill_value must be a number, not {self.fill_value!r}")
         if self.strategy in ("mean", "constant"):
-            return Request(self._marked(X), ObservedMoments(sample))
+            return ObservedMoments(sample)
         statistic = EachColumn(_summary, (self.strategy,))
-        return Request(self._marked(X), WholeColumns(statistic, 2, sample, allow_missing=True))
+        return WholeColumns(statistic, 2, sample, allow_missing=True)
 
     def _solver_name(self) -> str:
         return "moments" if self.strategy in ("mean", "constant") else "whole columns"
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        copies, memory = estimate(self._request(X, ALL_ROWS), Budget.of(X.source))
-        return Plan(self._solver_name(), 1 + copies, memory)
+        reduction = self._reduction(ALL_ROWS)
+        return one_pass(self._solver_name(), self._marked(X), reduction)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        (found,) = yield [self._request(X, sample)]
-        values, holed = found.T if isinstance(found, np.ndarray) else (found.mean, found.missing_weight)
+        reduction = self._reduction(sample)
+        found = yield from ask(self._marked(X), reduction)
+        values, has_missing = found.T if isinstance(found, np.ndarray) else (found.mean, found.missing_weight)
         empty, constant = np.isnan(values), 0.0
         if self.strategy == "constant":
             constant = float(self.fill_value or 0)
             values = np.full(len(values), constant)
         self.statistics_ = np.where(empty, constant if self.keep_empty_features else np.nan, values)
-        self.indicator_ = Bunch(features_=np.flatnonzero(holed)) if self.add_indicator else None
+        self.indicator_ = Bunch(features_=np.flatnonzero(has_missing)) if self.add_indicator else None
         if not len(self._kept()):
             raise ValueError("No column has an observed value; set keep_empty_features=True to keep them")
         if empty.any() and not self.keep_empty_features:

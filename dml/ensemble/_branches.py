@@ -83,7 +83,7 @@ class Branches(Transform):
             del stack[shared + 1 :]
             for step in chain[shared:]:
                 stack.append(step.apply(stack[-1]))
-            outputs.append(stack[-1].values)
+            outputs.append(stack[-1].array)
             before = chain
         return outputs
 
@@ -124,7 +124,7 @@ class _Part(Transform):
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        return block.holding(block.values[:, self.start : self.stop].astype(self.dtype), column_start=0)
+        return block.holding(block.array[:, self.start : self.stop].astype(self.dtype), column_start=0)
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.stop - self.start), self.dtype)

@@ -36,7 +36,7 @@ class _Closeness(Transform):
 
     def apply(self, block: Block) -> Block:
         block.require_finite()
-        scaled = block.values
+        scaled = block.array
         if (self.scale != 1).any():
             scaled = block.storing(block.stored / block.beside_stored(self.scale)).values
         squares = squared_distances(scaled, self.centroids / self.scale)
@@ -97,7 +97,7 @@ class NearestCentroid(ProbabilisticClassifier):
             np.array([group.weight for group in groups]),
             np.array([group.mean for group in groups]),
         )
-        # Weights that are not whole are relative.
+        # Whole weights count as repeats. Any others are only relative, so they are scaled to a mean of 1.
         unit = 1.0 if weights is None or are_counts(weights) else sizes.sum() / np.count_nonzero(weights)
         sizes, squares = sizes / unit, sum(group.squares for group in groups) / unit
         spread = np.sqrt(squares / max(sizes.sum() - len(seen), 1))

@@ -60,7 +60,7 @@ class LevelHistograms(Reduction[Histograms]):
     panels = Panels.ROWS
 
     def fold(self, state: Histograms | None, block: Block) -> Histograms:
-        state, codes = state or {}, read_only(block.values)
+        state, codes = state or {}, read_only(block.dense())
         for tree, node, entries in _routed(self.frontiers, block, codes):
             rules, features = self.frontiers[tree].rules, self.frontiers[tree].wanted[node]
             if (tree, node) not in state:
@@ -105,7 +105,7 @@ class SortRows(Reduction[Pieces]):
     panels = Panels.ROWS
 
     def fold(self, state: Pieces | None, block: Block) -> Pieces:
-        state, codes = state or {}, read_only(block.values)
+        state, codes = state or {}, read_only(block.dense())
         with create_file(self.folder, str(block.row_start)) as file:
             for tree, node, entries in _routed(self.frontiers, block, codes):
                 state.setdefault((tree, node), []).append((block.row_start, file.tell(), len(entries)))
