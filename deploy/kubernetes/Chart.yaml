@@ -1,4 +1,4 @@
 apiVersion: v2
 name: dml
 description: One dml command, or a standing cluster for dml, on the Dask operator
-version: 0.1.0
+version: 0.2.0
