@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from distributed import get_task_stream
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
@@ -16,6 +17,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import dml
 from tests.contract.registry import CASES
 from tests.support import as_storage, counted, to_zarr
+from tests.support.faults import one_tile_a_region
+from tests.support.merging import counting_merges
 
 NAMES = [type(case.estimator).__name__ for case in CASES]
 every_case = pytest.mark.parametrize("index", range(len(CASES)), ids=NAMES)
@@ -79,21 +82,32 @@ def test_scikit_learn_checks(index):
 @every_case
 def test_storage_and_chunking_change_nothing(index, tmp_path):
     case = CASES[index]
-    X, y = data(case)
+    (X, y), merged = data(case), {}
     for kind, chunks in LAYOUTS:
         if "cs" in kind and not get_tags(case.estimator).input_tags.sparse:
             continue
         stored = as_storage(kind, X, chunks, tmp_path)
-        output = result(clone(case.estimator).fit(stored, da.from_array(y, chunks=29)), stored)
+        with counting_merges() as merges:
+            fitted = clone(case.estimator).fit(stored, da.from_array(y, chunks=29))
+        if kind != "csc" and fitted.report_.passes:
+            merged[kind] = bool(merges)
+        output = result(fitted, stored)
         assert isinstance(output, da.Array) == (kind != "csc")
         assert_agrees(index, output)
+    if merged:
+        # Whole rows make one region of the second store, and whole columns of the first.
+        assert merged["zarr3"] or merged["zarr2"]
+        assert merged["dask"]
 
 
 @every_case
 def test_a_cluster_changes_nothing(index, tmp_path, client):
     X, y = data(CASES[index])
     stored = to_zarr(tmp_path / "x.zarr", X, (50, 5))
-    assert_agrees(index, result(clone(CASES[index].estimator).fit(stored, y), stored))
+    with one_tile_a_region(), get_task_stream(client) as ran:
+        fitted = clone(CASES[index].estimator).fit(stored, y)
+    assert any("merge" in str(task["key"]) for task in ran.data) == bool(fitted.report_.passes)
+    assert_agrees(index, result(fitted, stored))
 
 
 @every_case
@@ -103,8 +117,8 @@ def test_reads_are_planned_counted_and_lazy(index, tmp_path):
     estimator = clone(CASES[index].estimator)
     plan = dml.plan(estimator, stored, y)
     assert not reads
-    assert plan.memory >= 0
     estimator.fit(stored, y)
+    assert bool(plan.passes) == bool(reads)
     assert max(reads.values(), default=0) <= estimator.report_.passes
     assert (estimator.report_.bytes_read > 0) == bool(reads)
     reads.clear()
