@@ -45,3 +45,15 @@ def test_what_equal_transforms_hold_is_counted_once():
 def test_a_fixed_cost_for_each_block_gets_longer_slabs_while_memory_allows():
     assert layout(Costly(swept=10**7)).slab_lines > 2 * layout(Costly()).slab_lines
     assert layout(Costly(swept=10**7), budget=Budget(40_000_000, 1)).memory <= 40_000_000
+
+
+def test_what_the_askers_hold_leaves_less_for_the_pass():
+    matrix = dml.open(np.broadcast_to(0.0, (40_000, 100)))
+
+    def holding(*sizes):
+        return plan_pass([Request(matrix, ColumnMoments(), held_bytes=size).work for size in sizes], ROOMY)
+
+    assert holding(5000, 7000).memory == holding(0, 0).memory + 12_000
+    assert holding(ROOMY.limit - holding(0).memory + 1).slab_lines < holding(0).slab_lines
+    with pytest.raises(MemoryError, match="but the limit is 1"):
+        holding(ROOMY.limit)
