@@ -101,6 +101,7 @@ def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
 def _planned(route: Route, models: int, folds: int) -> Choice:
     plan = route.plan(models)
     if folds:
-        plan = replace(plan, passes=route.validation_passes(plan.passes, folds))
+        memory = max(plan.memory, route.validation_memory(folds))
+        plan = replace(plan, passes=route.validation_passes(plan.passes, folds), memory=memory)
     log_plan(LINEAR, route.X, plan, route.fit_count)
     return Choice(route, plan)

@@ -72,7 +72,8 @@ class _ValidationFold:
         return errors
 
     def _reading_held_out(self, solver: Solver[Result]) -> Solver[Result]:
-        result, moments = yield from with_held_out(solver, self._route.X, self._route.y, [self._test])
+        X, y, held = self._route.X, self._route.y, self._whole.held_between_folds()
+        result, moments = yield from with_held_out(solver, X, y, [self._test], held)
         self._moments = moments or self._moments
         return result
 

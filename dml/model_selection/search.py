@@ -20,6 +20,7 @@ from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Regressor
+from dml.engine.budget import Budget
 from dml.engine.lockstep.early_refit import with_early_refits
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
@@ -148,7 +149,11 @@ class Search(MetaEstimatorMixin, Delegating):
             and all(follows_from_squares(resolved(one, candidates[0])) for one in scorings)
         )
         passes = slowest.passes + (not scored) + (slowest.passes - on_moments if self.refit else 0)
-        return Plan(f"search + {slowest.solver}", passes, max(plan.memory for plan in plans))
+        # The folds and the refit run side by side, as far as the limit allows.
+        folds = getattr(self.cv, "n_splits", 5 if self.cv is None else self.cv)
+        limit, each = Budget.of(X.source).limit, [plan.memory for plan in plans]
+        together = (int(folds) + 1) * sum(each) if isinstance(folds, Integral) else limit
+        return Plan(f"search + {slowest.solver}", passes, max(*each, min(together, limit)))
 
     def _last(self) -> Any:
         if not hasattr(self, "best_estimator_"):

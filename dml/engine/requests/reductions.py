@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -86,6 +87,10 @@ def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tu
 def _longest_start(placed: list[tuple[Work, PassPlan]], budget: Budget) -> tuple[int, PassPlan]:
     """How many of the works fit in one pass, by bisection. The first always does."""
     alone = placed[0][1]
+    if alone.memory > budget.limit:
+        # Its plan was made before the states of earlier passes took their share.
+        with suppress(MemoryLimitError):
+            alone = plan_pass([placed[0][0]], budget)
     fits, plan, too_many, count = 1, alone, len(placed) + 1, len(placed)
     while count > fits:
         try:

@@ -29,6 +29,8 @@ class TallRidge(MomentsRoute):
     # Whether some model has a penalty of zero, so that its system may be arbitrarily ill-conditioned.
     unpenalised: bool = False
 
+    keeps_factor = True
+
     def precisions(self) -> list[Precision]:
         rows, width = self.X.shape
         if self.unpenalised and (rows * width**2 < _WORTH_A_GRAM or rows <= width):

@@ -33,11 +33,12 @@ _TOLERANCES = {Precision.FLOAT32: 1e-2, Precision.FLOAT64: 1e-6, Precision.TSQR:
 
 
 def with_held_out(
-    solver: Solver[Result], X: Matrix, y: Array, samples: Sequence[Sample]
+    solver: Solver[Result], X: Matrix, y: Array, samples: Sequence[Sample], held_bytes: int = 0
 ) -> Solver[tuple[Result, list[RegressionMoments]]]:
     """Run `solver`. Whenever it asks for the moments of `[X y]`, ask the same of `samples`.
 
     Among folds that costs nothing, since their parts are shared. The list is empty if it never asks.
+    `held_bytes` is what the caller keeps during those passes.
     """
     found: list[RegressionMoments] = []
     sides = [RegressionSide.of(X, y, sample) for sample in samples]
@@ -53,7 +54,10 @@ def with_held_out(
                     continue
                 precision, count = _precision(asked.reduction), len(requests)
                 extra = [replace(asked, reduction=precision.request(side).reduction) for side in sides]
-                results = yield [*requests, *extra]
+                # On each, because they may be split between passes.
+                results = yield [
+                    replace(one, held_bytes=one.held_bytes + held_bytes) for one in (*requests, *extra)
+                ]
                 found = [
                     RegressionMoments.of(*pair, precision)
                     for pair in zip(sides, results[count:], strict=True)

@@ -104,6 +104,14 @@ class Route(ABC):
         """For that many folds, their predictions and the final fit, if one path takes `passes`."""
         return (passes + 1) * (1 if self.fit_count > 1 else folds) + passes - (self.fit_count > 1)
 
+    def validation_memory(self, folds: int) -> int:
+        """What the passes of that many folds take, if that may be more than `plan` says."""
+        return 0
+
+    def held_between_folds(self) -> int:
+        """The bytes that this route keeps, once started, while folds read one after another."""
+        return 0
+
     def on(self, sample: Sample) -> Self:
         return replace(self, sample=sample)
 
@@ -138,6 +146,8 @@ class MomentsRoute(Route):
     """From the cross-product of `[X y]`: one pass, and another each time rounding is too coarse."""
 
     name = "gram"
+    # Whether a solved fit keeps a factor as large as its cross-product.
+    keeps_factor = False
 
     _moments: RegressionMoments | None = field(default=None, init=False)
 
@@ -163,12 +173,19 @@ class MomentsRoute(Route):
             2 * self.fit_count
             + (8 if precision is Precision.TSQR else 2)
             + (not self.centre) * self.fit_count
+            + self.keeps_factor * (self.fit_count - 1)
         )
         copies, memory = self.side.needs(grams, precision)
         return Plan(solver_name(precision), 1 + copies, memory)
 
     def validation_passes(self, passes: int, folds: int) -> int:
         return passes + (0 if self.fit_count > 1 else folds)
+
+    def validation_memory(self, folds: int) -> int:
+        return self.side.shared_pass_memory(folds + 1, self.precisions()[0], self.held_between_folds())
+
+    def held_between_folds(self) -> int:
+        return 0 if self.fit_count > 1 else 8 * (self.side.size + self.target_count) ** 2
 
     def start(self) -> Solver[None]:
         if self._moments is None:

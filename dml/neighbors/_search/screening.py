@@ -81,7 +81,7 @@ class DenseScreen:
             0,
             False,
         )
-        self._step = int(np.clip(TILE_CELLS // queries.shape[1], _RUN, _TILE[1]))
+        self._step = int(np.clip(min(TILE_CELLS // queries.shape[1], total or _TILE[1]), _RUN, _TILE[1]))
         self._scores = np.empty(min(len(queries), _TILE[0]) * self._step)
         self._use(self._projections[0])
         if self._projection.dtype == FLOAT32 and len(queries) * total >= _PAIRS_FOR_AXES:

@@ -42,6 +42,7 @@ def histogram_shape(rules: Rules, available: int, rows: int) -> tuple[int, int, 
     cells = rules.channels + (rules.min_leaf_rows > 1)
     most = max(_HISTOGRAM_BYTES // (8 * BINS * cells), 1)
     subtracts = available <= min(most, rules.max_features) and rules.max_leaves == UNLIMITED
+    subtracts &= rows > 2 * _ROWS_TO_SUBTRACT
     # The smaller child always goes first, so few ancestors' histograms wait at a time.
     sets = (rows // _ROWS_TO_SUBTRACT).bit_length() + 2 if subtracts else 1
     return sets, min(rules.max_features, available, most), BINS, cells
