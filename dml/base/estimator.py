@@ -1,8 +1,9 @@
 """The base of every estimator, and `dml.plan`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
@@ -11,12 +12,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.inputs import as_matrix, as_sample, in_memory
-from dml.engine.drive import drive
+from dml.base.inputs import as_matrix, with_sample
+from dml.engine.drive import drive, in_memory
 from dml.engine.matrix import Matrix
+from dml.engine.passes.results import note_names
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.numerics.arrays import Array
+from dml.storage.names import LazyNames, as_names
 
 
 class Fitted(NamedTuple):
@@ -56,7 +60,8 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         meter, matrix = Meter(), self._open(X)
         with self._unchanged_on_failure():
-            targets, sample = self._targets(y, matrix), as_sample(sample_weight, matrix)
+            y, sample = with_sample(y, sample_weight, matrix)
+            targets = self._targets(y, matrix)
             fitting = self._fitting(matrix, targets, sample, meter, **options)
             return drive(fitting, matrix, meter, type(self).__name__, (self, targets, sample, options))
 
@@ -98,11 +103,45 @@ class Estimator(BaseEstimator, ABC):
         return tags
 
 
-def output(view: Matrix) -> Any:
-    """In memory for in-memory input, and otherwise a lazy Dask array."""
+def output(
+    view: Matrix, then: Callable[[Any], Any] | None = None, columns: Callable[[], Any] | None = None
+) -> Any:
+    """In memory for in-memory input, and otherwise a lazy Dask array from which `dml.open` gets the names.
+
+    `then` reshapes or converts the array, and must keep its rows. `columns()` names the result's columns;
+    it is used only if the input had names, so that what is nameless is also written without any.
+    """
     if not view.shape[1]:
         return (np if view.source.in_memory else da).empty(view.shape, dtype=view.dtype)
-    return in_memory(view) if view.source.in_memory else view.to_dask()
+    if view.source.in_memory:
+        return in_memory(view) if then is None else then(in_memory(view))
+    if columns is not None:
+        view = view.with_names(feature_names=partial(_if_named, view, columns))
+    array = view.to_dask()
+    if then is None or (result := then(array)) is array:
+        return array
+    return with_rows_of(view, result, view.lazy_feature_names if result.shape == view.shape else None)
+
+
+def with_rows_of(X: Matrix, result: Any, feature_names: LazyNames | None = None) -> Any:
+    """`result`, which has a row for each of those of `X`. If it is lazy, it now has their names."""
+    if isinstance(result, da.Array):
+        note_names(result, X.lazy_row_names, feature_names)
+    return result
+
+
+def _if_named(view: Matrix, columns: Callable[[], Any]) -> Array | None:
+    names = columns() if view.lazy_row_names.exist or view.source_names() is not None else None
+    return None if names is None or len(names) != view.shape[1] else as_names(names)
+
+
+def flat(values: Any) -> Any:
+    """One column as a vector; more as they are."""
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def flat_as(dtype: np.dtype) -> Callable[[Any], Any]:
+    return lambda values: flat(values).astype(dtype)
 
 
 def plan(estimator: Any, X: Any, y: Any = None) -> Plan:

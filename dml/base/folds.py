@@ -1,6 +1,5 @@
 """Turn any `cv` argument into training and held-out samples. No fold is copied."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import (
+    GroupKFold,
     KFold,
     PredefinedSplit,
     RepeatedStratifiedKFold,
@@ -16,8 +16,9 @@ from sklearn.model_selection import (
     check_cv,
 )
 
+from dml.base.alignment import NeededWhere, read_vector
 from dml.base.parameters import check_number
-from dml.base.targets import Labels, read_vector
+from dml.base.targets import Labels
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Groups, Sample, Weights
 from dml.numerics.arrays import Array
@@ -51,13 +52,15 @@ def make_folds(
 ) -> Folds:
     """Split the rows of `sample`, whose weights carry over to every training and held-out sample.
 
-    `y` is as `_solve` takes it: with `Labels`, an integer `cv` is stratified. A splitter sees only the rows
-    that have a weight. Index pairs and `PredefinedSplit` number all rows.
+    `y` is as `_solve` takes it: with `Labels`, an integer `cv` is stratified, and with `groups` it keeps
+    each group in one fold. A splitter sees only the rows that have a weight.
+    Index pairs and `PredefinedSplit` number all rows.
     """
     length = rows.shape[0] if isinstance(rows, Matrix) else rows
-    groups = read_vector(groups, "groups", rows) if isinstance(groups, str | os.PathLike) else groups
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
+    if groups is not None:
+        groups = read_vector(groups if present is None else NeededWhere(groups, present), "groups", rows)
     # Flags are already in the labels. Other weights stay in one piece, lest they multiply the parts.
     scale = ALL_ROWS if weights is None or ((weights == 0) | (weights == 1)).all() else sample
     scale = scale if len(scale.parts()) == 1 else Weights(np.asarray(weights))
@@ -129,9 +132,12 @@ def _index_pairs(cv: Any, length: int, y: Any, groups: Any, present: Array | Non
     kept = slice(None) if present is None else np.flatnonzero(present)
     target = None if y is None else (y.codes if isinstance(y, Labels) else y)[kept]
     splitter = check_cv(cv, target, classifier=isinstance(y, Labels))
+    if groups is not None and (cv is None or isinstance(cv, Integral)):
+        # scikit-learn would ignore the groups, and score a model on donors that it was trained on.
+        splitter = (StratifiedGroupKFold if isinstance(y, Labels) else GroupKFold)(splitter.n_splits)
     if isinstance(y, Labels) and target is not None:
         _require_enough_of_each_class(splitter, y.classes, target)
-    groups = None if groups is None else read_vector(groups, "groups", length)[kept]
+    groups = None if groups is None else groups[kept]
     count = length if isinstance(kept, slice) else len(kept)
     if type(splitter) is KFold and not splitter.shuffle and groups is None and splitter.n_splits <= count:
         pairs = _consecutive(count, splitter.n_splits)

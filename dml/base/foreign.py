@@ -10,10 +10,11 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from dml.base.estimator import Estimator, Fitted, output
+from dml.base.alignment import read_vector
+from dml.base.estimator import Estimator, Fitted, flat, output
 from dml.base.inputs import as_matrix
-from dml.base.predictor import labels_at
-from dml.base.targets import Labels, as_labels, as_numbers, read_vector
+from dml.base.predictor import labels_among
+from dml.base.targets import Labels, as_labels, as_numbers
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows
@@ -203,25 +204,27 @@ class Foreign(Estimator):
 
     @_has("predict")
     def predict(self, X: Any) -> Any:
-        values = _flat(self._prediction(self._open_like_fit(X)))
-        return labels_at(self.classes_, values) if is_classifier(self) else values
+        then = labels_among(self.classes_) if is_classifier(self) else flat
+        return output(self._prediction(self._open_like_fit(X)), then)
 
     @_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
-        return output(self._probabilities(self._open_like_fit(X)))
+        return output(self._probabilities(self._open_like_fit(X)), columns=lambda: self.classes_)
 
     @_has("predict_log_proba")
     def predict_log_proba(self, X: Any) -> Any:
         form = Form((0, len(self.classes_)), FLOAT64)
-        return output(self._through(self._open_like_fit(X), "predict_log_proba", form))
+        return output(
+            self._through(self._open_like_fit(X), "predict_log_proba", form), columns=lambda: self.classes_
+        )
 
     @_has("decision_function")
     def decision_function(self, X: Any) -> Any:
-        return _flat(self._decision(self._open_like_fit(X)))
+        return output(self._decision(self._open_like_fit(X)), flat)
 
     @_has("score_samples")
     def score_samples(self, X: Any) -> Any:
-        return _flat(self._through(self._open_like_fit(X), "score_samples", Form((0, 1), FLOAT64)))
+        return output(self._through(self._open_like_fit(X), "score_samples", Form((0, 1), FLOAT64)), flat)
 
     @_has("transform")
     def transform(self, X: Any) -> Any:

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from dml.base.alignment import NeededWhere, RowOrder, read_vector
 from dml.engine.checkpoint.scope import repeatable
-from dml.engine.collect import collector
-from dml.engine.drive import drive
+from dml.engine.drive import in_memory
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample, Weights
-from dml.engine.solver import ask
-from dml.io.matching import table_column
 from dml.io.opening import open as open_matrix
-from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.storage.files.data_file import find_file
+from dml.numerics.arrays import FLOAT64, Array
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -26,11 +23,6 @@ def as_matrix(X: Any) -> Matrix:
             "reshape(-1, 1) if it is one feature, or with reshape(1, -1) if it is one sample."
         )
     return matrix
-
-
-def in_memory(matrix: Matrix) -> Values:
-    """The values of a matrix that is known to be small: a vector, or a view of data already in memory."""
-    return drive(ask(matrix, collector(matrix.view)), matrix)
 
 
 def as_weights(values: Any, length: int, name: str, unit: str) -> Array:
@@ -56,9 +48,28 @@ def as_weights(values: Any, length: int, name: str, unit: str) -> Array:
 def as_sample(sample_weight: Any, matrix: Matrix) -> Sample:
     if sample_weight is None:
         return ALL_ROWS
-    if (file := find_file(sample_weight)) is not None and file.is_table:
-        sample_weight = table_column(file, matrix)
-    return Weights(as_weights(sample_weight, matrix.shape[0], "sample_weight", "row"))
+    return Weights(row_weights(sample_weight, matrix))
+
+
+def row_weights(sample_weight: Any, rows: Matrix | RowOrder) -> Array:
+    rows = RowOrder.of(rows)
+    if not isinstance(sample_weight, Real):
+        sample_weight = read_vector(sample_weight, "sample_weight", rows)
+    return as_weights(sample_weight, rows.count, "sample_weight", "row")
+
+
+def weighted(y: Any, sample_weight: Any, rows: Matrix | RowOrder) -> tuple[Any, Array | None]:
+    """The weights of the rows, if there are any, and `y`, which needs no value where they are zero."""
+    if sample_weight is None:
+        return y, None
+    weights = row_weights(sample_weight, rows)
+    return (y if y is None or weights.all() else NeededWhere(y, weights > 0)), weights
+
+
+def with_sample(y: Any, sample_weight: Any, matrix: Matrix) -> tuple[Any, Sample]:
+    """`weighted`, with the weights as a sample."""
+    y, weights = weighted(y, sample_weight, matrix)
+    return y, ALL_ROWS if weights is None else Weights(weights)
 
 
 def as_seed(random_state: Any) -> int:

@@ -1,7 +1,7 @@
 """The bases of regressors and classifiers. Predictions are views, so that many models share a pass."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import dask.array as da
@@ -9,9 +9,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from dml.base.estimator import Estimator, output
-from dml.base.inputs import as_weights, in_memory
-from dml.base.targets import Labels, as_labels, as_numbers, read_vector
+from dml.base.alignment import read_vector
+from dml.base.estimator import Estimator, flat, flat_as, output
+from dml.base.inputs import weighted
+from dml.base.targets import Labels, as_labels, as_numbers
+from dml.engine.drive import in_memory
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
@@ -28,10 +30,6 @@ class Predictor(Estimator):
     @abstractmethod
     def _prediction(self, X: Matrix) -> Matrix:
         """A view with one column for each target; for a classifier, one column of positions in `classes_`."""
-
-
-def score_weights(sample_weight: Any, X: Matrix) -> Array | None:
-    return None if sample_weight is None else as_weights(sample_weight, X.shape[0], "sample_weight", "row")
 
 
 class Regressor(RegressorMixin, Predictor):
@@ -61,25 +59,28 @@ class Regressor(RegressorMixin, Predictor):
     def predict(self, X: Any) -> Any:
         """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory."""
         prediction = self._prediction(self._open_like_fit(X))
-        return output(prediction)[:, 0] if self._predicts_vector(prediction) else output(prediction)
+        return output(prediction, flat if self._predicts_vector(prediction) else None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, in one pass."""
         matrix = self._open_like_fit(X)
-        truth, weights = as_numbers(y, matrix, several=True), score_weights(sample_weight, matrix)
+        y, weights = weighted(y, sample_weight, matrix)
+        truth = as_numbers(y, matrix, several=True)
         return float(r2_score(truth, in_memory(self._prediction(matrix)), sample_weight=weights))
 
 
 class PredictsInInputPrecision:
     """For a regressor whose `_prediction` is more precise than users need. List it before other bases."""
 
-    def predict(self, X: Any) -> Any:
+    def predict(self: Any, X: Any) -> Any:
         """Predictions of shape (n_samples,) or (n_samples, n_targets): lazy, unless `X` is in memory.
 
         They are float32 if `X` is. A linear model reads only the chunks that hold a non-zero coefficient.
         """
-        matrix = self._open_like_fit(X)  # type: ignore[attr-defined]
-        return super().predict(matrix).astype(result_dtype(matrix.dtype))  # type: ignore[misc]
+        matrix = self._open_like_fit(X)
+        prediction, dtype = self._prediction(matrix), result_dtype(matrix.dtype)
+        is_vector = self._predicts_vector(prediction)
+        return output(prediction, flat_as(dtype) if is_vector else lambda values: values.astype(dtype))
 
 
 class Classifier(ClassifierMixin, Predictor):
@@ -99,13 +100,13 @@ class Classifier(ClassifierMixin, Predictor):
 
     def predict(self, X: Any) -> Any:
         """Labels of shape (n_samples,): lazy, unless `X` is in memory."""
-        positions = output(self._prediction(self._open_like_fit(X)))[:, 0]
-        return labels_at(self.classes_, positions)
+        return output(self._prediction(self._open_like_fit(X)), labels_among(self.classes_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows labelled correctly, in one pass."""
         matrix = self._open_like_fit(X)
-        truth, weights = read_vector(y, "y", matrix), score_weights(sample_weight, matrix)
+        y, weights = weighted(y, sample_weight, matrix)
+        truth = read_vector(y, "y", matrix)
         predicted = self.classes_[in_memory(self._prediction(matrix))[:, 0]]
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 
@@ -120,15 +121,20 @@ class ProbabilisticClassifier(Classifier):
 
     def predict_proba(self, X: Any) -> Any:
         """Probabilities of shape (n_samples, n_classes): lazy, unless `X` is in memory."""
-        return output(self._probabilities(self._open_like_fit(X)))
+        return output(self._probabilities(self._open_like_fit(X)), columns=lambda: self.classes_)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return output(self._probabilities(self._open_like_fit(X)), np.log, lambda: self.classes_)
 
 
-def labels_at(classes: Array, positions: Any) -> Any:
-    if isinstance(positions, da.Array):
-        return positions.map_blocks(classes.take, dtype=classes.dtype, meta=classes[:0])
-    return classes[positions]
+def labels_among(classes: Array) -> Callable[[Any], Any]:
+    """For `output`: from a column of positions in `classes` to a vector of labels."""
+
+    def labels(positions: Any) -> Any:
+        if isinstance(positions, da.Array):
+            return positions[:, 0].map_blocks(classes.take, dtype=classes.dtype, meta=classes[:0])
+        return classes[positions[:, 0]]
+
+    return labels

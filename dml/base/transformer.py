@@ -1,6 +1,7 @@
 """The base of estimators whose result is a lazy view of their input."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Estimator, output
-from dml.base.inputs import in_memory
 from dml.engine.budget import Budget
+from dml.engine.drive import in_memory
 from dml.engine.matrix import Matrix
 from dml.numerics.arrays import Array
 
@@ -32,25 +33,34 @@ class Transformer(TransformerMixin, Estimator):
         In-memory input gives an in-memory result. Other input gives a lazy Dask array, which costs one pass
         when it is computed.
         """
-        return self._transformed(self._view(self._open_like_fit(X)))
+        return self._transformed(self._open_like_fit(X))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """`fit`, then `transform`, opening `X` once."""
         matrix = self._open(X)
-        return self._transformed(self.fit(matrix, y, **fit_params)._view(matrix))
+        return self.fit(matrix, y, **fit_params)._transformed(matrix)
 
-    def _transformed(self, view: Matrix) -> Any:
+    def _transformed(self, X: Matrix) -> Any:
         """Like `output`, unless `set_output` asks for a data frame, which cannot be lazy."""
+        view = self._view(X)
         chosen = getattr(self, "_sklearn_output_config", {})
         container = chosen.get("transform", get_config()["transform_output"])
         if container == "default" or view.source.in_memory or not view.shape[1]:
-            return output(view)
+            return output(view, columns=partial(self._output_column_names, X))
         Budget.here().require(
             2 * view.form.nbytes,
             f'Unlike the lazy result of set_output(transform="default"), a {container} frame of '
             f"{view.shape[0]:,} x {view.shape[1]:,}",
         )
         return in_memory(view)
+
+    def _output_column_names(self, X: Matrix) -> Array:
+        names = getattr(self, "feature_names_in_", None) if X.feature_names is None else X.feature_names
+        return self._names_out(numbered_names("x", X.shape[1]) if names is None else names)
+
+    def _input_column_names(self) -> Array | None:
+        """For `output`, in `inverse_transform`."""
+        return getattr(self, "feature_names_in_", None)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns that `transform` gives."""

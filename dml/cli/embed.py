@@ -104,8 +104,8 @@ def _from_condensed(column: Any) -> Any:
     """The square table, in memory, of one distance a pair in the order of R's `dist` and SciPy's `pdist`."""
     from scipy.spatial.distance import squareform
 
-    from dml.base.inputs import in_memory
     from dml.engine.budget import Budget
+    from dml.engine.drive import in_memory
 
     pairs = column.shape[0]
     size = (1 + math.isqrt(1 + 8 * pairs)) // 2

@@ -45,7 +45,7 @@ def _column_path(holder: str, column: str) -> str:
 
 def open_with_vectors(source: str, opening: dict[str, Any], target: str | None, **paths: str | None) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
-    from dml.base.targets import read_vector
+    from dml.base.alignment import read_vector
     from dml.storage.files.data_file import find_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}

@@ -55,7 +55,7 @@ class LinearAxes(Transformer):
             raise ValueError(
                 f"X has {scores.shape[1]} columns, but there are {len(self.components_)} components"
             )
-        return output(self._inverse_view(scores))
+        return output(self._inverse_view(scores), columns=self._input_column_names)
 
 
 def narrowed(values: Array, dtype: np.dtype) -> Array:

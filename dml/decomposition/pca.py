@@ -5,12 +5,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Fitted, output
-from dml.base.inputs import as_weights, in_memory
+from dml.base.estimator import Fitted, flat, output
+from dml.base.inputs import as_weights
 from dml.base.parameters import check_flag, check_number
 from dml.decomposition._svd.principal_axes import Axes, AxesProblem
 from dml.decomposition.likelihood import LogLikelihood
 from dml.decomposition.linear_axes import LinearAxes, narrowed
+from dml.engine.drive import in_memory
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
@@ -160,7 +161,7 @@ class PCA(LinearAxes):
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each standardised row under probabilistic PCA, of shape (n_samples,)."""
-        return output(self._row_scores(X))[:, 0]
+        return output(self._row_scores(X), flat)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, in one pass."""

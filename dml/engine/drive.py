@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from dml.engine.budget import Budget
 from dml.engine.checkpoint.scope import runner_for
+from dml.engine.collect import collector
 from dml.engine.matrix import Matrix
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
@@ -15,10 +16,11 @@ from dml.engine.report import Meter
 from dml.engine.requests.calls import Calls, answer_calls
 from dml.engine.requests.gathered import OnGatheredRows, answer_on_gathered_rows
 from dml.engine.requests.reductions import answer_reductions, estimate
-from dml.engine.solver import BaseRequest, Request, Solver
+from dml.engine.solver import BaseRequest, Request, Solver, ask
+from dml.numerics.arrays import Values
 from dml.storage.block import NonFiniteError
 
-__all__ = ["drive", "estimate"]
+__all__ = ["drive", "estimate", "in_memory"]
 
 Result = TypeVar("Result")
 
@@ -54,6 +56,11 @@ def drive(
             return stop.value
         except NonFiniteError as error:
             raise _with_column_name(error, matrix, requests) from None
+
+
+def in_memory(matrix: Matrix) -> Values:
+    """The values of a matrix that is known to be small: a vector, or a view of data already in memory."""
+    return drive(ask(matrix, collector(matrix.view)), matrix)
 
 
 def _answer_round(requests: Sequence[BaseRequest], scanner: Scanner) -> list[Any]:

@@ -1,20 +1,18 @@
 """The lazy matrix that users and estimators handle."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, TypeAlias
+from copy import copy
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from dml.engine.display import facts_html
+from dml.engine.passes.results import NAMED, note_names
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
+from dml.storage.names import LazyNames, Names
 from dml.storage.source import Source
-
-# Millions of stored names are read only if someone asks for them.
-Names: TypeAlias = Sequence[str] | Array | Callable[[], Sequence[str] | Array | None] | None
 
 
 class Matrix:
@@ -37,7 +35,7 @@ class Matrix:
         view_of: "Matrix | None" = None,
     ) -> None:
         self.source, self.transforms, self.view = source, transforms, View(source, transforms)
-        self._feature_names, self._row_names = feature_names, row_names
+        self.lazy_feature_names, self.lazy_row_names = LazyNames.of(feature_names), LazyNames.of(row_names)
         # The matrix that this is a view of, which may know the source's names.
         self._view_of = view_of
 
@@ -53,13 +51,13 @@ class Matrix:
     def dtype(self) -> np.dtype:
         return self.form.dtype
 
-    @cached_property
+    @property
     def feature_names(self) -> Array | None:
-        return _resolve(self._feature_names)
+        return self.lazy_feature_names()
 
-    @cached_property
+    @property
     def row_names(self) -> Array | None:
-        return _resolve(self._row_names)
+        return self.lazy_row_names()
 
     def then(self, transform: Transform, feature_names: Names = None) -> "Matrix":
         """A lazy view through `transform`, which also maps the column names unless they are given."""
@@ -69,7 +67,7 @@ class Matrix:
             feature_names=(lambda: transform.names(self.feature_names))
             if feature_names is None
             else feature_names,
-            row_names=lambda: self.row_names,
+            row_names=self.lazy_row_names,
             view_of=self,
         )
 
@@ -77,11 +75,32 @@ class Matrix:
         """The names of the source's columns, for errors. Without `read`, only if they are at hand."""
         if self._view_of is not None:
             return self._view_of.source_names(read)
-        return self.feature_names if not self.transforms and (read or "feature_names" in vars(self)) else None
+        return (
+            self.feature_names
+            if not self.transforms and (read or self.lazy_feature_names.are_loaded)
+            else None
+        )
 
     def to_dask(self) -> da.Array:
-        """A lazy Dask array of the same shape. Computing it reads each stored chunk once."""
-        return to_dask(self.view, self.source_names(read=False) if self.transforms else None)
+        """A lazy Dask array of the same shape. Computing it reads each stored chunk once.
+
+        `dml.open` gets the names back from it.
+        """
+        prefix = NAMED if self.lazy_row_names.exist else "dml-view-"
+        array = to_dask(self.view, self.source_names(read=False) if self.transforms else None, prefix)
+        # The array is lazy and 2-D, so a matrix that is not both cannot stand in for it.
+        can_stand_in = not self.source.in_memory and self.source.stored_ndim > 1
+        note_names(array, self.lazy_row_names, self.lazy_feature_names, self if can_stand_in else None)
+        return array
+
+    def with_names(self, row_names: Names = None, feature_names: Names = None) -> "Matrix":
+        """The same matrix, with those names that are given in place of its own."""
+        named = copy(self)
+        if row_names is not None:
+            named.lazy_row_names = LazyNames.of(row_names)
+        if feature_names is not None:
+            named.lazy_feature_names = LazyNames.of(feature_names)
+        return named
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError("A dml.Matrix is not loaded whole by accident; call .to_dask().compute() to load it")
@@ -107,8 +126,3 @@ class Matrix:
 
 def _first(names: Array | None) -> list[str] | None:
     return None if names is None else [*names[:5], *["…"][: len(names) > 5]]
-
-
-def _resolve(names: Names) -> Array | None:
-    found = names() if callable(names) else names
-    return None if found is None else np.asarray(found, dtype=object)

@@ -22,11 +22,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Fitted, output
-from dml.base.inputs import as_seed
+from dml.base.alignment import read_vector
+from dml.base.estimator import Fitted, flat, output
+from dml.base.inputs import as_seed, weighted
 from dml.base.parameters import check_choice, check_number
-from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_at, score_weights
-from dml.base.targets import Labels, read_vector
+from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_among
+from dml.base.targets import Labels
 from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -144,9 +145,11 @@ class _AdaBoost(Ensemble):
         alpha = self.estimator_weights_[: len(members)]
         return view, alpha / alpha.sum()
 
-    def _stages(self, X: Any, view: Callable[[Matrix, int], Matrix]) -> Iterator[Any]:
+    def _stages(
+        self, X: Any, view: Callable[[Matrix, int], Matrix], then: Callable[[Any], Any] | None = None
+    ) -> Iterator[Any]:
         matrix = self._open_like_fit(X)
-        return (output(view(matrix, count)) for count in range(1, len(self.estimators_) + 1))
+        return (output(view(matrix, count), then) for count in range(1, len(self.estimators_) + 1))
 
     @abstractmethod
     def staged_predict(self, X: Any) -> Iterator[Any]: ...
@@ -154,7 +157,8 @@ class _AdaBoost(Ensemble):
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """`score` after each round, in one pass for each."""
         matrix, metric = self._open_like_fit(X), accuracy_score if is_classifier(self) else r2_score
-        truth, weights = read_vector(y, "y", matrix), score_weights(sample_weight, matrix)
+        y, weights = weighted(y, sample_weight, matrix)
+        truth = read_vector(y, "y", matrix)
         for predicted in self.staged_predict(matrix):
             yield float(metric(truth, np.asarray(predicted), sample_weight=weights))
 
@@ -220,11 +224,11 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""
-        return _flat(output(self._decision(self._open_like_fit(X))))
+        return output(self._decision(self._open_like_fit(X)), flat)
 
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """`decision_function` after each round."""
-        return map(_flat, self._stages(X, self._decision))
+        return self._stages(X, self._decision, flat)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """`predict_proba` after each round."""
@@ -232,12 +236,10 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """`predict` after each round."""
-        stages = self._stages(X, lambda matrix, count: self._probabilities(matrix, count).then(BestColumn()))
-        return (labels_at(self.classes_, positions[:, 0]) for positions in stages)
-
-
-def _flat(values: Any) -> Any:
-    return values[:, 0] if values.shape[1] == 1 else values
+        labels = labels_among(self.classes_)
+        return self._stages(
+            X, lambda matrix, count: self._probabilities(matrix, count).then(BestColumn()), labels
+        )
 
 
 class AdaBoostRegressor(_AdaBoost, Regressor):
@@ -293,4 +295,4 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """`predict` after each round."""
-        return map(_flat, self._stages(X, self._prediction))
+        return self._stages(X, self._prediction, flat)

@@ -21,7 +21,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Fitted, output
+from dml.base.estimator import Fitted, flat, flat_as, output
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
@@ -156,8 +156,8 @@ class _Bagging(Bagged, Ensemble):
         """
         matrix = self._open_like_fit(X)
         std = Average(np.ones(len(self.estimators_)), result_dtype(matrix.dtype), std=True)
-        values = output(side_by_side(matrix, self._answers(matrix, self._method())).then(std))
-        return values if is_classifier(self) else values[:, 0]
+        view = side_by_side(matrix, self._answers(matrix, self._method())).then(std)
+        return output(view, None if is_classifier(self) else flat)
 
     @property
     def estimator_(self) -> Any:
@@ -271,8 +271,7 @@ class BaggingClassifier(_Bagging, ProbabilisticClassifier):
     def decision_function(self, X: Any) -> Any:
         """The mean of the members' scores, of shape (n_samples, n_classes), or (n_samples,) for two."""
         matrix = self._open_like_fit(X)
-        scores = output(self._decision(matrix)).astype(result_dtype(matrix.dtype))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return output(self._decision(matrix), flat_as(result_dtype(matrix.dtype)))
 
 
 class BaggingRegressor(PredictsInInputPrecision, _Bagging, Regressor):

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.delegation import Delegating, inner_has
-from dml.base.estimator import Fitted
+from dml.base.estimator import Fitted, output
 from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_choice, check_flag
@@ -223,7 +223,8 @@ class StackingClassifier(_Stacking, Classifier):
     def predict_proba(self, X: Any) -> Any:
         """Probabilities of shape (n_samples, n_classes): lazy, unless `X` is in memory."""
         matrix = self._open_like_fit(X)
-        return super().predict_proba(matrix).astype(result_dtype(matrix.dtype))
+        dtype = result_dtype(matrix.dtype)
+        return output(self._probabilities(matrix), lambda values: values.astype(dtype), lambda: self.classes_)
 
 
 class StackingRegressor(PredictsInInputPrecision, _Stacking, Regressor):

@@ -107,7 +107,7 @@ class VotingClassifier(_Voting, Classifier):
     @available_if(_votes_softly)
     def predict_proba(self, X: Any) -> Any:
         """Probabilities of shape (n_samples, n_classes): lazy, unless `X` is in memory."""
-        return output(self._probabilities(self._open_like_fit(X)))
+        return output(self._probabilities(self._open_like_fit(X)), columns=lambda: self.classes_)
 
     def _view(self, X: Matrix) -> Matrix:
         return side_by_side(X, self._answers(X, "predict_proba" if self.voting == "soft" else "predict"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dml.base.inputs import as_matrix, as_sample
+from dml.base.inputs import as_matrix, with_sample
 from dml.base.parameters import check_number
 from dml.base.targets import as_numbers
 from dml.engine.budget import Budget, MemoryLimitError
@@ -51,7 +51,8 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
     meter, matrix = Meter(), as_matrix(X)
     if top is not None:
         check_number(top, "top", least=1, integer=True)
-    y, sample = as_numbers(Y, matrix, several=True), as_sample(sample_weight, matrix)
+    Y, sample = with_sample(Y, sample_weight, matrix)
+    y = as_numbers(Y, matrix, several=True)
     targets, _, squares = centred_targets(y, sample.weights(slice(0, len(y))))
     targets /= np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
     values, columns = drive(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma, fdtrc
 
-from dml.base.inputs import as_matrix, as_sample, as_seed
+from dml.base.inputs import as_matrix, as_seed, with_sample
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.steps import rows_in
 from dml.base.targets import Labels, as_labels, as_numbers
@@ -72,7 +72,8 @@ def mutual_info_classif(
 
 def _run(function: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any) -> Scores:
     matrix, (read_targets, solve) = as_matrix(X), SOLVERS[function.__name__]
-    given = read_targets(y, matrix), as_sample(sample_weight, matrix)
+    y, sample = with_sample(y, sample_weight, matrix)
+    given = read_targets(y, matrix), sample
     return drive(solve(matrix, *given, **options), matrix, label=function.__name__, job=(given, options))
 
 

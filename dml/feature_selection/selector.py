@@ -44,4 +44,5 @@ class Selector(WeightedTransformer):
     def inverse_transform(self, X: Any) -> Any:
         """Put zeros in place of the columns that were left out, lazily like `transform`."""
         columns = self.get_support(indices=True)
-        return output(self._open_output(X, len(columns)).then(ScatterColumns(columns, len(self._mask()))))
+        view = self._open_output(X, len(columns)).then(ScatterColumns(columns, len(self._mask())))
+        return output(view, columns=self._input_column_names)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
+from dml.base.alignment import read_vector
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
 from dml.base.steps import one_pass, rows_in
-from dml.base.targets import Labels, read_vector
+from dml.base.targets import Labels
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, are_counts

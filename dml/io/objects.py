@@ -1,20 +1,27 @@
 """Open what the caller already holds: arrays, data frames and xarray's objects."""
 
+import os
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import dask.array
 
 from dml.engine.matrix import Matrix
+from dml.engine.passes.results import note_of, row_names_upstream
 from dml.io.fields import rows_first
 from dml.io.opened import Opened
 from dml.storage.checks import row_axis
-from dml.storage.dask_array import DaskSource
+from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
+from dml.storage.dask_array import DaskSource, stores_read_by
 from dml.storage.encoding import cf_encoding
+from dml.storage.files.tables import is_identifier
+from dml.storage.fs.extras import require
 from dml.storage.memory import MemorySource, as_numbers
-from dml.storage.names import as_names, column_names, flattened_names, index_names
+from dml.storage.names import LazyNames, as_names, column_names, flattened_names, index_names
 from dml.storage.tiles import frame_values
+from dml.storage.zarr.location import locate
 
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
@@ -26,20 +33,70 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
 def open_object(data: Any, rows: int | str | None) -> Opened:
     if isinstance(data, Matrix):
         source = DaskSource(data.to_dask(), data.view) if data.transforms else data.source
-        names = (partial(getattr, data, which) for which in ("row_names", "feature_names"))
-        return Opened(source, *names).with_rows(row_axis(rows, 2))
+        return Opened(source, data.lazy_row_names, data.lazy_feature_names).with_rows(row_axis(rows, 2))
     if is_instance(data, "xarray", "DataArray"):
         return _open_xarray(data, rows)
-    if is_instance(data, "pandas", "DataFrame", "Series"):
+    if is_instance(data := as_pandas(data), "pandas", "DataFrame", "Series"):
         frame = data.to_frame() if data.ndim == 1 else data
         source = MemorySource(frame_values(frame))
         source.stored_ndim = data.ndim
         opened = Opened(source, index_names(frame.index), column_names(frame.columns))
         return opened.with_rows(row_axis(rows, data.ndim))
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
-        opened = Opened(DaskSource(data), None, column_names(data.columns if data.ndim == 2 else [data.name]))
-        return opened.with_rows(row_axis(rows, data.ndim))
+        names = row_names_of(data), column_names(data.columns if data.ndim == 2 else [data.name])
+        return Opened(DaskSource(data), *names).with_rows(row_axis(rows, data.ndim))
+    if isinstance(data, dask.array.Array) and data.ndim and not row_axis(rows, data.ndim):
+        note = note_of(data)
+        return Opened(DaskSource(data), row_names_of(data), note.feature_names if note else None)
+    if isinstance(data, dask.array.Array) and data.ndim == 2 and (note := note_of(data)):
+        return Opened(DaskSource(data), note.row_names, note.feature_names).transposed()
     return open_array_like(data, rows)
+
+
+def as_pandas(data: Any) -> Any:
+    """An Arrow or polars table as a pandas frame, and anything else as it is.
+
+    They have no index, so a first column of distinct texts, or one titled like "id", becomes that.
+    """
+    if not (is_instance(data, "pyarrow", "Table", "RecordBatch") or is_instance(data, "polars", "DataFrame")):
+        return data
+    require("pandas", "Reading an Arrow or polars table")
+    frame = data.to_pandas()
+    if frame.shape[1] > 1 and index_names(frame.index) is None:
+        title, first = frame.columns[0], frame.iloc[:, 0]
+        if is_identifier(title) or (first.dtype.kind in "OUT" and first.is_unique):
+            return frame.set_index(title)
+    return frame
+
+
+def row_names_of(data: Any) -> LazyNames:
+    """Those of an array, a frame or a Matrix, whether it holds numbers or text."""
+    if isinstance(data, Matrix):
+        return data.lazy_row_names
+    if is_instance(data, "pandas", "DataFrame", "Series"):
+        return LazyNames.of(index_names(data.index))
+    if is_instance(data, "xarray", "DataArray"):
+        if data.ndim and data.dims[0] in data.coords:
+            return LazyNames(partial(as_names, data[data.dims[0]].values))
+    elif is_instance(data, "dask.dataframe", "DataFrame", "Series"):
+        index = data.index
+        # Dask numbers the rows of each part from 0, under no name or a placeholder.
+        if index.name not in (None, "__null_dask_index__") or index.dtype.kind not in "iu":
+            return LazyNames(lambda: as_names(index.compute()))
+    elif isinstance(data, dask.array.Array):
+        note = note_of(data)
+        return note.row_names if note else LazyNames(lost=partial(_row_names_upstream, data))
+    return LazyNames()
+
+
+def _row_names_upstream(array: dask.array.Array) -> list[LazyNames]:
+    """Those of the lazy results and the stores on this machine's disks that `array` was computed from."""
+    if found := row_names_upstream(array):
+        return found
+    for location in filter(os.path.isabs, stores_read_by(array.__dask_graph__())):
+        with suppress(OSError, ValueError):
+            found.append(stored_row_names(*find_matrix(locate(location), None)))
+    return [names for names in found if names.exist]
 
 
 def open_array_like(data: Any, rows: int | str | None) -> Opened:

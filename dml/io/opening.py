@@ -1,10 +1,12 @@
 """`dml.open`: anything that holds a matrix, as a lazy Matrix."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
+import dask.array as da
+
 from dml.engine.matrix import Matrix
+from dml.engine.passes.results import note_of
 from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf
 from dml.io.files import is_streamed, scratch_copy, table_options
 from dml.io.objects import is_instance, open_object
@@ -89,6 +91,8 @@ def open(
                 "array, absent_chunks and storage_options apply to Zarr stores, "
                 f"not to a {type(source).__name__}."
             )
+        if isinstance(source, da.Array) and (note := note_of(source)) and note.matrix is not None:
+            source = note.matrix
         if isinstance(source, Matrix) and rows is None and not transpose and not missing:
             return _renamed(source, row_names, feature_names)
         opened = open_object(source, rows)
@@ -107,14 +111,10 @@ def open(
 def _renamed(matrix: Matrix, row_names: Any, feature_names: Any) -> Matrix:
     if row_names is None and feature_names is None:
         return matrix
-    given = {"row_names": row_names, "feature_names": feature_names}
-    names: dict[str, Any] = {
-        which: partial(getattr, matrix, which) if labels is None else given_names(labels, length, which)
-        for (which, labels), length in zip(given.items(), matrix.shape, strict=True)
-    }
-    if isinstance(matrix, Field):
-        return Field(matrix.source, matrix.labelled, **names)
-    return Matrix(matrix.source, matrix.transforms, **names)
+    given = zip((row_names, feature_names), matrix.shape, ("row_names", "feature_names"), strict=True)
+    return matrix.with_names(
+        *(None if names is None else given_names(names, length, which) for names, length, which in given)
+    )
 
 
 def _anndata_matrix(data: Any, layer: str | None) -> Matrix:

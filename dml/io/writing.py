@@ -12,6 +12,7 @@ import zarr
 
 from dml.engine.matrix import Matrix
 from dml.engine.requests.write import for_each_tile, natural_chunks
+from dml.io.objects import row_names_of
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
@@ -94,8 +95,8 @@ class NamedArray:
         self._labels = None
         if getattr(array, "ndim", None) == 1 and array.dtype.kind in "OSTU":
             self._labels = da.from_zarr(array) if isinstance(array, zarr.Array) else array
-            # A Matrix holds no text. These booleans have the labels' length, row names and inputs.
-            array = self._labels == self._labels
+            # A Matrix holds no text. These booleans have the labels' length and inputs.
+            array = open_matrix(self._labels == self._labels).with_names(row_names_of(array))
         self._matrix = matrix = open_matrix(array)
         if not is_plain(matrix.dtype):
             raise TypeError(f"Cannot write {matrix.dtype}, which Zarr lacks. Convert it to float64.")

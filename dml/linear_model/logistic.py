@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from dml.base.class_weights import class_weights
-from dml.base.estimator import Fitted, output
+from dml.base.estimator import Fitted, flat_as, output
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.predictor import ProbabilisticClassifier
@@ -206,13 +206,13 @@ class LogisticRegression(ProbabilisticClassifier):
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two: lazy, unless `X` is in memory."""
         matrix = self._open_like_fit(X)
-        scores = output(self._decision(matrix)).astype(result_dtype(matrix.dtype))
-        return scores[:, 0] if len(self.coef_) == 1 else scores
+        return output(self._decision(matrix), flat_as(result_dtype(matrix.dtype)), lambda: self.classes_)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`, finite even where that underflows."""
         matrix = self._open_like_fit(X)
-        return output(self._decision(matrix).then(Softmax(result_dtype(matrix.dtype), log=True)))
+        logarithms = self._decision(matrix).then(Softmax(result_dtype(matrix.dtype), log=True))
+        return output(logarithms, columns=lambda: self.classes_)
 
 
 def _for_all_classes(model: Model, present: Array, classes: int) -> tuple[Array, Array]:

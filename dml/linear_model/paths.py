@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dml.base.inputs import as_matrix, as_sample
+from dml.base.inputs import as_matrix, with_sample
 from dml.base.parameters import check_flag, check_number
 from dml.base.targets import as_numbers
 from dml.engine.drive import drive
@@ -43,7 +43,8 @@ def enet_path(
     check_flag(fit_intercept, "fit_intercept")
     check_flag(positive, "positive")
     settings, matrix = DescentSettings(positive, *check_iteration(tol, max_iter)), as_matrix(X)
-    problem = matrix, as_numbers(y, matrix), as_sample(sample_weight, matrix), fit_intercept
+    y, sample = with_sample(y, sample_weight, matrix)
+    problem = matrix, as_numbers(y, matrix), sample, fit_intercept
     routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), settings)
     route = choose(routes, grid_size(alphas, eps, np.array([l1_ratio]))).route
 

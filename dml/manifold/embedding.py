@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from dml._kernels.landmarks import count_rows, draw_landmarks, draw_rows, landmark_request, log_landmarks
-from dml.base.estimator import Fitted
+from dml.base.estimator import Fitted, with_rows_of
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_number
 from dml.base.transformer import Transformer, numbered_names
@@ -22,6 +22,7 @@ from dml.manifold.metric import Metric
 from dml.manifold.placing import Placing
 from dml.manifold.table import read_table, require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype
+from dml.storage.names import LazyNames
 from dml.transforms.checked_columns import checked_selection
 
 # Placing a row takes more anchors than axes, and many more to average out the error of each distance.
@@ -155,8 +156,12 @@ class Embedding(Transformer):
         """The coordinates of every row of `X`. Past `n_landmarks` rows, computing them is one more pass."""
         matrix = self._open(X)
         if len(self.fit(matrix, y, **fit_params).embedding_) < matrix.shape[0]:
-            return self._transformed(self._view(matrix))
-        return self.embedding_.copy() if matrix.source.in_memory else da.from_array(self.embedding_)
+            return self._transformed(matrix)
+        if matrix.source.in_memory:
+            return self.embedding_.copy()
+        # A fresh name, since equal coordinates may belong to other rows.
+        names = LazyNames(self.get_feature_names_out()) if matrix.lazy_row_names.exist else None
+        return with_rows_of(matrix, da.from_array(self.embedding_, name=False), names)
 
     def _names_out(self, names: Array) -> Array:
         return numbered_names(type(self).__name__.lower(), self.embedding_.shape[1])

@@ -1,17 +1,20 @@
 """Errors of numeric predictions. `y_true` is held in memory, and `y_pred` is read once, block by block."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from dml.base.inputs import as_weights
+from dml.base.alignment import RowOrder
+from dml.base.inputs import as_weights, weighted
 from dml.base.parameters import check_choice
 from dml.base.targets import as_numbers
 from dml.engine.drive import drive
 from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
+from dml.io.vectors import open_vector
 from dml.metrics._totals import ErrorTotals
 from dml.numerics.arrays import Array
 
@@ -70,16 +73,19 @@ def explained(squares: Array, total_squares: Array, rows: int, force_finite: boo
     return np.where(total_squares == 0, squares == 0, shares) if force_finite else shares
 
 
-def row_weights(sample_weight: Any, length: int) -> Array | None:
-    return None if sample_weight is None else as_weights(sample_weight, length, "sample_weight", "row")
+def truth_for(y_true: Any, sample_weight: Any, predicted: RowOrder) -> tuple[Any, Array | None, RowOrder]:
+    """`weighted`, and the rows to read `y_true` in: those of the predictions, unless only it has names."""
+    if sample_weight is not None and not predicted.names.exist and not predicted.names.lost():
+        predicted = replace(predicted, names=open_vector(y_true, "y_true").names)
+    return *weighted(y_true, sample_weight, predicted), predicted
 
 
 def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array | None, Array]:
     predictions = open_matrix(y_pred)
-    truth = as_numbers(y_true, predictions, several=True)
+    y_true, weights, rows = truth_for(y_true, sample_weight, RowOrder.of(predictions, "y_pred"))
+    truth = as_numbers(y_true, rows, several=True)
     if truth.size != np.prod(predictions.shape):
         raise ValueError(f"y_true has shape {truth.shape}, but y_pred has shape {predictions.shape}")
-    weights = row_weights(sample_weight, len(truth))
     return truth, weights, drive(ask(predictions, ErrorTotals(truth, weights)), predictions)
 
 

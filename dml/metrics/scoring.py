@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.metrics import check_scoring, get_scorer
 
+from dml.base.alignment import read_vector
 from dml.base.delegation import innermost
 from dml.base.estimator import Estimator
 from dml.base.foreign import Foreign, unwrapped
-from dml.base.inputs import as_sample
+from dml.base.inputs import with_sample
 from dml.base.predictor import Classifier, Regressor
-from dml.base.targets import read_vector
 from dml.engine.budget import Budget
 from dml.engine.drive import drive
 from dml.engine.log import log_taken
@@ -180,7 +180,8 @@ def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
 
 def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> dict[str, float]:
     """The scores of a fitted dml estimator on all of `X`, in one pass."""
-    held = HeldOut(X, targets_for(estimator, y, X), as_sample(sample_weight, X), Budget.of(X.source).limit)
+    y, sample = with_sample(y, sample_weight, X)
+    held = HeldOut(X, targets_for(estimator, y, X), sample, Budget.of(X.source).limit)
     scorings = {"score": resolved(scoring, estimator)}
     return drive(scores(scorings, Scored(estimator, estimator, X), held), X, label="score")
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Estimator, Fitted, output
+from dml.base.estimator import Estimator, Fitted, output, with_rows_of
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.engine import settings
 from dml.engine.budget import Budget
@@ -110,8 +110,10 @@ class Neighbours(Estimator):
         check_flag(return_distance, "return_distance")
         queries = self._open_like_fit(X)
         lists = output(self._lists(queries, self.n_neighbors if n_neighbors is None else n_neighbors))
-        numbers = lists[:, 1::2].astype(np.int64)
-        return (lists[:, ::2].astype(result_dtype(queries.dtype)), numbers) if return_distance else numbers
+        numbers = with_rows_of(queries, lists[:, 1::2].astype(np.int64))
+        if not return_distance:
+            return numbers
+        return with_rows_of(queries, lists[:, ::2].astype(result_dtype(queries.dtype))), numbers
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"

@@ -139,13 +139,8 @@ def options_of(names: Sequence[str], options: Mapping[str, Any], X: Matrix) -> d
 
 def output_of(step: Any, X: Matrix) -> Matrix:
     """A fitted step's view of `X`, with names if `X` has them."""
-    view = step._view(X)
-    return Matrix(
-        view.source,
-        view.transforms,
-        feature_names=lambda: None if X.feature_names is None else step._names_out(X.feature_names),
-        row_names=lambda: X.row_names,
-        view_of=view,
+    return step._view(X).with_names(
+        X.lazy_row_names, lambda: None if X.feature_names is None else step._names_out(X.feature_names)
     )
 
 

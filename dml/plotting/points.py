@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dml.base.inputs import as_matrix, in_memory
-from dml.base.targets import read_vector
+from dml.base.alignment import read_vector
+from dml.base.inputs import as_matrix
+from dml.engine.drive import in_memory
 from dml.numerics.arrays import Array, as_dense
 from dml.plotting.canvas import BLUE, axes, find, label, palette, position
 from dml.plotting.components import component_title

@@ -110,9 +110,7 @@ class FunctionTransformer(StatelessTransformer):
         view = self._through(X, self.func, self.kw_args)
         if self.feature_names_out is None:
             return view
-        return Matrix(
-            view.source, view.transforms, feature_names=self._output_names(X), row_names=lambda: X.row_names
-        )
+        return view.with_names(feature_names=self._output_names(X))
 
     def _names_out(self, names: Array) -> Array:
         if callable(self.feature_names_out):
@@ -123,7 +121,9 @@ class FunctionTransformer(StatelessTransformer):
 
     def inverse_transform(self, X: Any) -> Any:
         """Apply `inverse_func`, lazily like `transform`."""
-        return output(self._through(as_matrix(X), self.inverse_func, self.inv_kw_args))
+        return output(
+            self._through(as_matrix(X), self.inverse_func, self.inv_kw_args), columns=self._input_column_names
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -196,15 +196,19 @@ class OneHotEncoder(SimpleTransformer):
         check_is_fitted(self)
         labels = list(map(self._labels, range(self.n_features_in_)))
         edges = np.cumsum([0, *map(len, labels)])
-        positions = output(self._open_output(X, edges[-1]).then(HotColumns(edges)))
+        view = self._open_output(X, edges[-1]).then(HotColumns(edges))
         for number, known in enumerate(self.categories_):
             dropped = None if self.drop_idx_ is None else self.drop_idx_[number]
             if dropped is not None or self.handle_unknown != "error":
                 labels[number] = np.append(labels[number], [None] if dropped is None else known[[dropped]])
         dtype = np.result_type(*{part.dtype for part in labels})
-        if isinstance(positions, np.ndarray):
-            return _decoded(positions, labels, np.diff(edges), dtype)
-        return positions.map_blocks(_decoded, labels, np.diff(edges), dtype, meta=np.empty((0, 0), dtype))
+
+        def decoded(positions: Any) -> Any:
+            if isinstance(positions, np.ndarray):
+                return _decoded(positions, labels, np.diff(edges), dtype)
+            return positions.map_blocks(_decoded, labels, np.diff(edges), dtype, meta=np.empty((0, 0), dtype))
+
+        return output(view, decoded, self._input_column_names)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -79,7 +79,8 @@ class StandardScaler(WeightedTransformer):
         check_is_fitted(self)
         scaled = self._open_output(X, self.n_features_in_)
         centre, scale = self._centre(scaled), np.ones(scaled.shape[1]) if self.scale_ is None else self.scale_
-        return output(scaled.then(ScaleColumns(None if centre is None else -centre / scale, 1 / scale)))
+        view = scaled.then(ScaleColumns(None if centre is None else -centre / scale, 1 / scale))
+        return output(view, columns=self._input_column_names)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -147,4 +147,7 @@ class RandomProjection(SimpleTransformer):
                 40 * self.n_components_ * self._columns, "Inverting the projection"
             )
             inverse = self._inverse()
-        return output(scores.then(Product(inverse.T.astype(result_dtype(scores.dtype)))))
+        return output(
+            scores.then(Product(inverse.T.astype(result_dtype(scores.dtype)))),
+            columns=self._input_column_names,
+        )

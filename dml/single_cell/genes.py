@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
+from dml.base.alignment import read_vector
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
 from dml.base.steps import one_pass
-from dml.base.targets import read_vector
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample

@@ -103,7 +103,11 @@ def accurately(
         result, accurate = solve(read(side, summed, precision))
         del summed
         if accurate:
-            log_taken(f"The Gram of {side}", str(precision), "its rounding is within the solver's tolerance")
+            log_taken(
+                f"The Gram of {side}",
+                str(precision),
+                "it is the cheapest precision that is not yet ruled out",
+            )
             break
         reason = f"a unit roundoff of {np.finfo(precision.dtype).eps:.1e} misses the solver's tolerance"
         log_rejected(f"The Gram of {side}", str(precision), reason)

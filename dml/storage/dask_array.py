@@ -93,13 +93,7 @@ class DaskSource(Source):
         return self.origin
 
     def locations(self) -> set[str]:
-        with open(os.devnull, "wb") as sink:
-            finder = _StoreFinder(sink)
-            for task in self.graph().values():
-                # Without a cluster, tasks need not be picklable. Such a task is searched up to the failure.
-                with suppress(Exception):
-                    finder.dump(task)
-        return finder.found
+        return stores_read_by(self.graph())
 
     def _key(self, *block: int) -> tuple[Any, ...]:
         return (self._name, *(*block, *(0,) * self._key_length)[: self._key_length])
@@ -150,6 +144,17 @@ class DaskSource(Source):
                 f"The array declares dtype {self.dtype}, which cannot hold the {values.dtype} or masked "
                 f"values in {what}. Declare the true `dtype` or `meta` where the array is made."
             )
+
+
+def stores_read_by(graph: Mapping[Any, Any]) -> set[str]:
+    """The absolute paths or URLs of the Zarr arrays that a Dask graph refers to."""
+    with open(os.devnull, "wb") as sink:
+        finder = _StoreFinder(sink)
+        for task in graph.values():
+            # Without a cluster, tasks need not be picklable. Such a task is searched up to the failure.
+            with suppress(Exception):
+                finder.dump(task)
+    return finder.found
 
 
 def _length(block: Any, axis: int) -> int:

@@ -10,7 +10,53 @@ import numpy as np
 from dml.numerics.arrays import Array
 
 # Names, or a function that loads them on first use.
-Names: TypeAlias = Sequence[str] | Array | Callable[[], Array] | None
+Names: TypeAlias = Sequence[str] | Array | Callable[[], Sequence[str] | Array | None] | None
+
+
+class LazyNames:
+    """The names along one axis, which are loaded once, and only if someone calls for them.
+
+    Views share this object, so it tells that their rows are the same without loading anything.
+    """
+
+    def __init__(
+        self, names: Names = None, *, index: Any = None, lost: Callable[[], list["LazyNames"]] = list
+    ) -> None:
+        """`index` is the pandas index that they are made from.
+
+        Where there are no names, `lost()` gives those that the data had before the user's Dask operations.
+        """
+        self._names, self._index, self.lost = names, index, lost
+
+    @staticmethod
+    def of(names: Names) -> "LazyNames":
+        return names if isinstance(names, LazyNames) else LazyNames(names)
+
+    @property
+    def exist(self) -> bool:
+        """False if there surely are none. Before they are loaded, there may still turn out to be none."""
+        return self._names is not None
+
+    @property
+    def are_loaded(self) -> bool:
+        return not callable(self._names)
+
+    def __call__(self) -> Array | None:
+        found = self._names() if callable(self._names) else self._names
+        self._names = found = None if found is None else np.asarray(found, dtype=object)
+        return found
+
+    def is_surely(self, other: "LazyNames") -> bool:
+        """Whether they are equal, as far as that shows without loading them."""
+        return self is other or (self._index is not None and self._index.equals(other._index))
+
+    def equals(self, other: "LazyNames") -> bool:
+        return self.is_surely(other) or (self() is not None and np.array_equal(self(), other()))  # type: ignore[arg-type]
+
+    def taken(self, positions: Array) -> "LazyNames":
+        if not self.exist:
+            return self
+        return LazyNames(lambda: None if (names := self()) is None else names[positions])
 
 
 def abridged(items: Sequence[Any] | Array, most: int, show: Callable[[Any], str] = str) -> str:
@@ -23,8 +69,8 @@ def as_names(labels: Any) -> Array:
     """Labels of any type as an object array of str."""
     if getattr(getattr(labels, "dtype", None), "kind", "O") in "iuUT":
         labels = labels.tolist()
-    elif isinstance(labels, np.ndarray) and labels.dtype.kind == "M":
-        labels = np.datetime_as_string(labels, unit="auto")
+    elif isinstance(getattr(labels, "dtype", None), np.dtype) and labels.dtype.kind == "M":
+        labels = np.datetime_as_string(np.asarray(labels), unit="auto")
     texts = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
     return np.array(texts, dtype=object)
 
@@ -55,7 +101,7 @@ def index_names(index: Any) -> Names:
     import pandas as pd
 
     counts = isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
-    return None if counts else partial(as_names, index)
+    return None if counts and index.name is None else LazyNames(partial(as_names, index), index=index)
 
 
 def flattened_names(axes: Sequence[tuple[Any, int, Callable[[], Array] | None]]) -> Names:

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.estimator import Fitted, output
+from dml.base.estimator import Fitted, flat, output
 from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
 from dml.engine.matrix import Matrix
@@ -55,7 +55,7 @@ class DecisionTree(Predictor):
 
     def apply(self, X: Any) -> Any:
         """Each row's leaf in `tree_`, of shape (n_samples,): lazy, unless `X` is in memory."""
-        return output(self._open_like_fit(X).then(TreeLeaves((self.tree_,))))[:, 0]
+        return output(self._open_like_fit(X).then(TreeLeaves((self.tree_,))), flat)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -54,7 +54,7 @@ def test_without_names_on_both_sides_the_order_counts():
         ("who,y\n1,7\n2,8\n5,9\n", "1 of the 3 rows of X are not in the column 'who'.*'3'"),
         ("who,y\np1,7\np2,8\np3,9\n", "3 of the 3 rows"),
         ("id,y\n1,7\n2,8\n3,9\n3,1\n", "repeats '3'"),
-        ("id,y\n1,a\n2,\n3,b\n", "no label in row '2'"),
+        ("id,y\n1,a\n2,\n3,b\n", "missing at row 2 .'2'., and in 1 of the 3"),
         ("id,y\n1,0.5\n2,oops\n3,1.5\n", "'oops' in row 2"),
         ("id,y,z\n1,7,7\n", "Choose one"),
         ("y\n7\n8\n", "X has 3 rows, but y has 2"),
@@ -95,14 +95,13 @@ def test_an_index_is_no_feature():
 
 
 def test_repeated_names_with_a_slip_are_refused():
-    with pytest.raises(ValueError, match="are not in"):
+    with pytest.raises(ValueError, match="repeats 'p'"):
         column("who,y\n" + "r,1\n" * 3 + "p,2\n" * 3, "/y", dml.open(np.eye(6), row_names=list("pppqqq")))
 
 
-def test_a_series_in_another_order_is_refused():
-    with pytest.raises(ValueError, match="another order"):
-        read_vector(pd.Series([7, 8, 9], ["1", "2", "3"]), "y", X)
-    assert read_vector(pd.Series([7, 8, 9], [1, 2, 3]), "y", X).tolist() == [7, 8, 9]
+@pytest.mark.parametrize("index", [["1", "2", "3"], [1, 2, 3]])
+def test_a_series_in_another_order_is_matched(index):
+    assert read_vector(pd.Series([7, 8, 9], index), "y", X).tolist() == [9, 7, 8]
 
 
 def test_an_hdf5_vector_with_names_is_matched():

@@ -21,12 +21,14 @@ def test_lazy_parts_hold_scikit_learns_rows_with_their_names(classes, tmp_path):
         assert targets.tolist() == y[numbers].tolist()
 
 
-def test_arrays_in_memory_are_split_as_by_scikit_learn(regression):
-    expected = sklearn.model_selection.train_test_split(*regression, random_state=1)
-    for found, part in zip(train_test_split(*regression, random_state=1), expected, strict=True):
-        np.testing.assert_array_equal(found, part)
+def test_arrays_in_memory_get_scikit_learns_rows_in_stored_order(classes):
+    expected = sklearn.model_selection.train_test_split(np.arange(150), random_state=1)
+    parts = iter(train_test_split(*classes, random_state=1))
+    for array in classes:
+        for rows in expected:
+            np.testing.assert_array_equal(next(parts), array[np.sort(rows)])
 
 
-def test_unequal_lengths_are_refused(regression):
-    with pytest.raises(ValueError, match=r"\[150, 149\]"):
-        train_test_split(dml.open(regression[0]), regression[1][1:])
+def test_unequal_lengths_are_refused(classes):
+    with pytest.raises(ValueError, match="X has 150 rows, but array 2 has 149"):
+        train_test_split(dml.open(classes[0]), classes[1][1:])

@@ -75,8 +75,11 @@ class _Chunks(Job):
         return block.values
 
 
-def to_dask(view: View, names: Array | None = None) -> da.Array:
-    """Nothing is read until the array is computed; then each chunk of the source is read once."""
+def to_dask(view: View, names: Array | None = None, prefix: str = "dml-view-") -> da.Array:
+    """Nothing is read until the array is computed; then each chunk of the source is read once.
+
+    `names` are those of the source's columns, for errors. `prefix` starts the array's Dask name.
+    """
     budget = Budget.of(view.source)
     if client := cluster_for(view.source):
         WorkerCheck(client, view.source)()
@@ -86,11 +89,11 @@ def to_dask(view: View, names: Array | None = None) -> da.Array:
     if not head.needs_whole_rows:
         head, after = view, ()
     if view.needs_whole_rows:
-        return _by_rows(view, head, after, budget, names)
-    return _by_tiles(view, budget, names)
+        return _by_rows(view, head, after, budget, names, prefix)
+    return _by_tiles(view, budget, names, prefix)
 
 
-def _by_tiles(view: View, budget: Budget, names: Array | None) -> da.Array:
+def _by_tiles(view: View, budget: Budget, names: Array | None, prefix: str) -> da.Array:
     tile_bytes = math.prod(int(np.diff(edges).max()) for edges in view.source.edges) * view.form.cell_bytes
     work = Work(view, Collect(0), held_bytes=int(2 * max(tile_bytes, min(REGION_BYTES, budget.limit / 8))))
     plan = plan_pass([work], budget)
@@ -101,7 +104,7 @@ def _by_tiles(view: View, budget: Budget, names: Array | None) -> da.Array:
     )
     widths = np.diff(_output_edges(view, columns))[:, 0]
     columns = [span for span, width in zip(columns, widths, strict=True) if width]
-    graph, name = Graph(view.source, job, plan.threads), _fresh_name()
+    graph, name = Graph(view.source, job, plan.threads), prefix + uuid4().hex
     for i, j in np.ndindex(len(rows), len(columns)):
         graph.read(_Chunks.make, [Region(rows[i], columns[j])], key=(name, i, j))
     return _array(view, graph, name, rows, widths[widths > 0])
@@ -116,7 +119,7 @@ def _output_edges(view: View, columns: list[range]) -> list[list[int]]:
 
 
 def _by_rows(
-    view: View, head: View, after: tuple[Transform, ...], budget: Budget, names: Array | None
+    view: View, head: View, after: tuple[Transform, ...], budget: Budget, names: Array | None, prefix: str
 ) -> da.Array:
     """Chunks of whole rows. A product is summed over column tiles, so wide data needs no row panel."""
     source = view.source
@@ -134,12 +137,12 @@ def _by_rows(
             raise
         for copy in rechunk(source, 0, budget):
             copy.fill_lazily()
-        return to_dask(replace(view, source=copy), names)
+        return to_dask(replace(view, source=copy), names, prefix)
     if tile_rows > most_rows and not (source.streamed or source.in_memory or isinstance(source, Rechunked)):
         # Several output chunks come from each tile, so the tiles become tasks of their own.
-        return to_dask(replace(view, source=DaskSource(to_dask(View(source)))), names)
+        return to_dask(replace(view, source=DaskSource(to_dask(View(source)))), names, prefix)
     job = _Chunks([work], 0, plan.slab_lines, after, names, ahead=plan.ahead)
-    graph, name = Graph(source, job, plan.threads), _fresh_name()
+    graph, name = Graph(source, job, plan.threads), prefix + uuid4().hex
     rows: list[range] = []
     for span, runs in _runs_by_rows(plan):
         for part in even_parts(span, most_rows):
@@ -167,10 +170,6 @@ def _runs_by_rows(plan: PassPlan) -> list[tuple[range, list[list[Region]]]]:
     regions, length = (region for run in plan.runs for region in run), len(plan.runs[0])
     panels = ((span, list(group)) for span, group in groupby(regions, key=lambda region: region.rows))
     return [(span, [panel[i : i + length] for i in range(0, len(panel), length)]) for span, panel in panels]
-
-
-def _fresh_name() -> str:
-    return f"dml-view-{uuid4().hex}"
 
 
 def _array(view: View, graph: Graph, name: str, rows: list[range], widths: Array) -> da.Array:

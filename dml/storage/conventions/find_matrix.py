@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import zarr
 
-from dml.storage.conventions.anndata import anndata_member, is_anndata, is_coded_column
+from dml.storage.conventions.anndata import (
+    anndata_member,
+    enclosing_anndata,
+    is_anndata,
+    is_coded_column,
+    read_index,
+)
 from dml.storage.conventions.vcf import GENOTYPES
-from dml.storage.conventions.xarray import dimension_names
-from dml.storage.names import abridged
+from dml.storage.conventions.xarray import dimension_names, label_loaders
+from dml.storage.names import LazyNames, abridged
 from dml.storage.zarr.array import written_by_dml
 from dml.storage.zarr.location import Node, ZarrPath
 from dml.storage.zarr.loop import start
@@ -130,3 +137,13 @@ def _child_names(place: ZarrPath) -> list[str]:
         with suppress(Exception):
             names = set(zarr.open_group(place.store, path=place.path, mode="r", use_consolidated=True))
     return sorted(name for name in names if name and name != "zarr.json" and not name.startswith("."))
+
+
+def stored_row_names(place: ZarrPath, stored: Node) -> LazyNames:
+    """Those of a vector or matrix that `find_matrix` found, whether it holds numbers or text."""
+    if found := enclosing_anndata(place):
+        root, (table, _) = found
+        return LazyNames(partial(read_index, root.child(table)))
+    if not isinstance(stored, zarr.Array) or not stored.ndim:
+        return LazyNames()
+    return LazyNames(label_loaders(place, stored, written_by_dml(place, stored))[0])

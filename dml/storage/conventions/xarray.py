@@ -47,6 +47,8 @@ def label_loaders(
 
 def _label_loader(sibling: ZarrPath, name: str, length: int, complete: bool) -> Callable[[], Array] | None:
     labels = sibling.node()
+    if labels is None and complete and _is_listed(sibling.parent(), name):
+        return partial(_refuse_lost_labels, sibling)
     if (
         not isinstance(labels, zarr.Array)
         or labels.ndim != 1
@@ -54,6 +56,23 @@ def _label_loader(sibling: ZarrPath, name: str, length: int, complete: bool) -> 
     ):
         return None
     return partial(_load_labels, sibling, labels, length, complete)
+
+
+def _is_listed(group: ZarrPath | None, name: str) -> bool:
+    """Whether a group that dml wrote lists that member in its consolidated metadata."""
+    if group is None or not isinstance(node := group.node_if_allowed(), zarr.Group):
+        return False
+    if node.attrs.get("dml", {}).get("kind") != "matrix":  # type: ignore[union-attr]
+        return False
+    with group.explaining("the Zarr metadata"):
+        listed = zarr.open_group(group.store, path=group.path, mode="r").metadata.consolidated_metadata
+    return listed is not None and name in listed.metadata
+
+
+def _refuse_lost_labels(place: ZarrPath) -> Array:
+    raise FileNotFoundError(
+        f"The names at {place} are gone. Repair the store, or pass feature_names or row_names to dml.open."
+    )
 
 
 def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int, complete: bool) -> Array:

@@ -72,10 +72,8 @@ def _append(matrix: Appender, values: Array, table: Table) -> None:
         raise ValueError(f"{table.file} holds a number too large for float32. Use float64.") from None
 
 
-def complete_labels(values: Array, where: str, names: Array | None = None) -> Array:
+def complete_labels(values: Array, where: str) -> Array:
     """A missing number can be NaN, but a missing label must not become a class."""
     if values.dtype == object and (missing := np.equal(values, np.array(None))).any():
-        row = int(missing.argmax())
-        place = f"{row + 1:,} of its data" if names is None else repr(names[row])
-        raise ValueError(f"{where} has no label in row {place}.")
+        raise ValueError(f"{where} has no label in row {missing.argmax() + 1:,} of its data.")
     return values

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _EXTRAS = {
+    "pandas": "tables",
     "pyarrow": "tables",
     "h5py": "hdf5",
     "matplotlib": "plots",

@@ -1,0 +1,192 @@
+"""Put targets, weights, groups and predictions in the order of a matrix's rows.
+
+Every fit, split, score and scan does so here. Rows are matched by name if both sides have names, and
+otherwise by position.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dml.engine.matrix import Matrix
+from dml.io.matching import ABSENT, is_numbered, positions
+from dml.io.vectors import Vector, named_object, open_vector
+from dml.numerics.arrays import Array
+from dml.storage.files.tables import listing
+from dml.storage.names import LazyNames
+
+LEAVE_OUT = "Leave those rows out with X[names] (--drop-unlabelled), or give them a weight of zero."
+
+
+@dataclass(frozen=True)
+class RowOrder:
+    """The rows that vectors are matched to."""
+
+    count: int
+    names: LazyNames
+    matrix: Matrix | None = None
+    # What the user calls it.
+    title: str = "X"
+
+    @staticmethod
+    def of(rows: "int | Matrix | RowOrder", title: str = "X") -> "RowOrder":
+        if isinstance(rows, Matrix):
+            return RowOrder(rows.shape[0], rows.lazy_row_names, rows, title)
+        return rows if isinstance(rows, RowOrder) else RowOrder(rows, LazyNames(), None, title)
+
+
+class NeededWhere(NamedTuple):
+    """Targets that may lack a value in the rows that the mask `rows` leaves out."""
+
+    values: Any
+    rows: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    """A vector in the order of `rows`."""
+
+    rows: RowOrder
+    vector: Vector
+    # For each row, its position in the vector or `ABSENT`; None if they are matched by position.
+    order: Array | None
+    # They mean nothing in the rows that are `absent` or `blank`.
+    values: Array
+    # Masks of the rows that the vector does not name, and of those in which it is masked or None.
+    absent: Array
+    blank: Array
+
+    @property
+    def by_name(self) -> bool:
+        return self.order is not None
+
+    @property
+    def missing(self) -> Array:
+        """A mask of the rows that lack a value for any reason, NaN included."""
+        if self.values.dtype.kind != "f":
+            return self.absent | self.blank
+        return self.absent | self.blank | np.isnan(self.values).reshape(len(self.values), -1).any(axis=1)
+
+    def complete(self, name: str, needed: Array | None = None) -> Array:
+        """The values, refused if a `needed` row is absent or blank. Other gaps take a needed row's value."""
+        absent, blank = (gaps if needed is None else gaps & needed for gaps in (self.absent, self.blank))
+        if absent.any():
+            raise _not_named_in(self.vector, name, self.rows, absent)
+        if blank.any():
+            row, names = int(blank.argmax()), self.rows.names()
+            raise ValueError(
+                f"{name} is missing at row {row:,}{'' if names is None else f' ({names[row]!r})'}, and in "
+                f"{blank.sum():,} of the {len(blank):,} rows in all. {LEAVE_OUT}"
+            )
+        if needed is None or not (excused := self.missing & ~needed).any():
+            return self.values
+        values = self.values.copy()
+        values[excused] = values[needed.argmax()]
+        return values
+
+
+def read_vector(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -> Array:
+    """Numbers or text of shape (n_rows,) or (n_rows, n_targets), in the order of `rows`.
+
+    Only NaN may stand for a missing value. A wrong length is refused before reading.
+    """
+    values, needed = values if isinstance(values, NeededWhere) else (values, None)
+    return align(values, name, rows).complete(name, needed)
+
+
+def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -> Aligned:
+    """Without `rows`, the vector keeps its own order, and its rows can serve for other vectors."""
+    if rows is None:
+        vector = open_vector(values, name)
+        loaded = _checked(vector.load(), name)
+        return _gathered(RowOrder(len(loaded), vector.names, None, name), vector, None, loaded)
+    rows = RowOrder.of(rows)
+    vector = open_vector(values, name, rows.matrix, rows.names)
+    order = _order_of(vector, name, rows)
+    if order is None:
+        _check_length(vector.length, name, rows)
+    loaded = _checked(vector.load(), name)
+    if order is None:
+        _check_length(len(loaded), name, rows)
+    return _gathered(rows, vector, order, loaded)
+
+
+def row_positions(array: Any, name: str, rows: RowOrder) -> Array | None:
+    """Where each of `rows` stands in a matrix, frame or array, which is not read. None means by position."""
+    vector = named_object(array, name)
+    order = _order_of(vector, name, rows)
+    if order is None:
+        _check_length(len(array) if vector.length is None else vector.length, name, rows)
+    elif (order == ABSENT).any():
+        raise _not_named_in(vector, name, rows, order == ABSENT)
+    return order
+
+
+def _order_of(vector: Vector, name: str, rows: RowOrder) -> Array | None:
+    """Where each of `rows` stands in `vector`, or `ABSENT`; None if they are to go by position."""
+    if vector.names.exist and vector.names.is_surely(rows.names):
+        return np.arange(rows.count)
+    if not vector.names.exist:
+        # Position is right if the vector was computed from these very rows.
+        if rows.names.exist and any(not lost.equals(rows.names) for lost in vector.names.lost()):
+            raise _names_lost(name, rows.title)
+        return None
+    if not rows.names.exist and not rows.names.lost():
+        return None
+    known, names = vector.names(), rows.names()
+    if known is None:
+        return None
+    if names is None:
+        if rows.names.lost() and not vector.may_be_leftover and (vector.are_ids or not is_numbered(known)):
+            raise _names_lost(rows.title, name)
+        return None
+    order = positions(names, known, vector.place, are_ids=vector.are_ids)
+    return None if order is None or (vector.may_be_leftover and (order == ABSENT).all()) else order
+
+
+def _not_named_in(vector: Vector, name: str, rows: RowOrder, absent: Array) -> ValueError:
+    names, known = np.asarray(rows.names()), np.asarray(vector.names())
+    way_out = LEAVE_OUT if name in ("y", "Y") else "Leave those rows out with X[names]."
+    return ValueError(
+        f"Rows are matched by name, and {absent.sum():,} of the {rows.count:,} rows of {rows.title} are "
+        f"not in {vector.place}: {listing(names[absent])}. It has {listing(known)}. {way_out} "
+        "To go by position, pass a NumPy array."
+    )
+
+
+def _names_lost(nameless: str, named: str) -> ValueError:
+    return ValueError(
+        f"{nameless} was made by Dask operations from data with row names, and has lost them, so it cannot "
+        f"be matched to the row names of {named}. Pass the path, or select with dml.open(result)[rows, "
+        "columns], which keeps them. If the rows are unchanged, name them again: dml.open(array, "
+        f"row_names=dml.open(original).row_names). To go by position, pass {named} without names."
+    )
+
+
+def _checked(values: Array, name: str) -> Array:
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {values.shape} instead")
+    return values
+
+
+def _check_length(found: int | None, name: str, rows: RowOrder) -> None:
+    if found is not None and found != rows.count:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {rows.title} has {rows.count:,} "
+            f"rows, but {name} has {found:,}"
+        )
+
+
+def _gathered(rows: RowOrder, vector: Vector, order: Array | None, loaded: Array) -> Aligned:
+    # A broadcast mask takes no memory, however many rows there are.
+    absent = blank = np.broadcast_to(False, rows.count)
+    if order is not None and not np.array_equal(order, np.arange(len(loaded))):
+        loaded, absent = loaded[order], order == ABSENT
+    values = np.ma.getdata(loaded)
+    if np.ma.is_masked(loaded):
+        blank = np.ma.getmaskarray(loaded).reshape(rows.count, -1).any(axis=1)
+    if values.dtype == object:
+        cells = (cell is None or (isinstance(cell, float) and cell != cell) for cell in values.flat)
+        blank = blank | np.fromiter(cells, bool, values.size).reshape(rows.count, -1).any(axis=1)
+    return Aligned(rows, vector, order, values, absent, blank & ~absent if absent.any() else blank)
