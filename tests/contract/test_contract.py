@@ -58,8 +58,13 @@ def in_memory(index):
     return fitted, values(result(fitted, X))
 
 
-def assert_agrees(index, output):
-    expected = in_memory(index)[1]
+def assert_agrees(index, fitted, output):
+    reference, expected = in_memory(index)
+    # A selector may well choose the same columns from wrong figures.
+    ours, theirs = (getattr(model, "estimator_", model) for model in (fitted, reference))
+    for name in ("scores_", "variances_", "dispersions_norm_", "coef_"):
+        if hasattr(reference, "get_support") and hasattr(theirs, name):
+            np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), CASES[index].rtol)
     np.testing.assert_allclose(values(output), expected, atol=CASES[index].rtol * np.nanmax(np.abs(expected)))
 
 
@@ -93,7 +98,7 @@ def test_storage_and_chunking_change_nothing(index, tmp_path):
             merged[kind] = bool(merges)
         output = result(fitted, stored)
         assert isinstance(output, da.Array) == (kind != "csc")
-        assert_agrees(index, output)
+        assert_agrees(index, fitted, output)
     if merged:
         # Whole rows make one region of the second store, and whole columns of the first.
         assert merged["zarr3"] or merged["zarr2"]
@@ -107,7 +112,7 @@ def test_a_cluster_changes_nothing(index, tmp_path, client):
     with one_tile_a_region(), get_task_stream(client) as ran:
         fitted = clone(CASES[index].estimator).fit(stored, y)
     assert any("merge" in str(task["key"]) for task in ran.data) == bool(fitted.report_.passes)
-    assert_agrees(index, result(fitted, stored))
+    assert_agrees(index, fitted, result(fitted, stored))
 
 
 @every_case
