@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Sequence
 
 import dask
 from dask.utils import parse_bytes
@@ -14,6 +15,7 @@ dask.config.update_defaults(
             "memory-limit": None,
             "scratch": None,
             "progress": None,
+            "routes": {},
         }
     }
 )
@@ -51,6 +53,14 @@ def checkpoint_token() -> str | None:
     """The user's name for the values of input that dml cannot fingerprint."""
     token = dask.config.get("dml.checkpoint-token", None)
     return None if token in (None, "") else str(token)
+
+
+def forced_route(decision: str, routes: Sequence[str]) -> str | None:
+    """Which of `routes` the setting `dml.routes` demands for that decision, if any."""
+    route = dask.config.get("dml.routes", {}).get(decision)
+    if route is not None and route not in routes:
+        raise ValueError(f"dml.routes.{decision} must be one of {list(routes)}, not {route!r}")
+    return route
 
 
 def progress() -> bool:
