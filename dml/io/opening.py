@@ -66,6 +66,8 @@ def open(
         A table's column of row names, or False for none. By default, one that plainly holds names.
     drop : str or list of str, optional
         A table's columns to leave out, by name or by a pattern such as "call*".
+    keep : list of str, optional
+        The only columns of a table to read as features, in the file's order. Names that it lacks are ignored.
     header, separator, decimal, encoding : optional
         For a text table. The first three are found from its first lines, and the encoding is UTF-8.
     """

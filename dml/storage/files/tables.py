@@ -29,6 +29,7 @@ class TableOptions:
 
     name_column: str | bool | None = None
     drop: str | Sequence[str] = ()
+    keep: str | Sequence[str] | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -39,8 +40,12 @@ class TableOptions:
         known = [option.name for option in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}. A table's options are {known}.")
-        drop = given.get("drop") or ()
-        return replace(cls(**given), drop=(drop,) if isinstance(drop, str) else tuple(drop))
+        drop, keep = given.get("drop") or (), given.get("keep")
+        return replace(cls(**given), drop=_names(drop), keep=None if keep is None else _names(keep))
+
+
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 class Batch(NamedTuple):
@@ -99,13 +104,18 @@ class Table(ABC):
         names = self.find(options.name_column) if isinstance(options.name_column, str) else None
         unused = {chosen, names, *self.empty}.union(*map(self._matching, options.drop))
         left = [column for column in range(len(self.columns)) if column not in unused]
+        kept = set(options.keep or ())
         if names is None and options.name_column is not False:
-            names = self.name_column(left)
+            free = [column for column in left if self.columns[column] not in kept]
+            names = self.name_column(free)
+            free = [column for column in free if column != names]
             left = [column for column in left if column != names]
             # pandas and R number the rows of a table that may have names of its own.
             numbered = names is not None and self.is_unnamed(names) and self._counts(names, 2)
-            if numbered and (own := self.name_column(left)) is not None:
+            if numbered and (own := self.name_column(free)) is not None:
                 names, left = own, [column for column in left if column != own]
+        if options.keep is not None:
+            left = [column for column in left if self.columns[column] in kept]
         if levels := [self.columns[column] for column in left if column in self.levels]:
             raise ValueError(
                 f"{self.file} has an index of several levels. Make {listing(levels)} the row names "
@@ -122,7 +132,8 @@ class Table(ABC):
             raise ValueError(
                 f"{self.file} has no column of numbers left; its columns are {listing(self.columns)}."
             )
-        if names is None and options.name_column is None and self.has_header and self._counts(left[0], 10):
+        unsaid = names is None and options.name_column is None and not kept
+        if unsaid and self.has_header and self._counts(left[0], 10):
             warnings.warn(
                 f"The column {self.columns[left[0]]!r} of {self.file} seems to number the rows, and is "
                 "used as a feature. If it is none, pass it as name_column (--name-column).",
@@ -187,7 +198,7 @@ def open_table(file: DataFile, options: TableOptions, named: str | None = None) 
         from dml.storage.files.text_table import DelimitedTable
 
         return DelimitedTable.open(file, options, named)
-    if options != TableOptions(options.name_column, options.drop):
+    if options != TableOptions(options.name_column, options.drop, options.keep):
         raise ValueError(f"header, separator, decimal and encoding apply to text files, not to {file}.")
     from dml.storage.files.parquet import ParquetTable
 
