@@ -20,6 +20,7 @@ _PLACE_OPTIONS = ("scheduler", "cluster", "workers", "worker_cores", "worker_mem
 # The starts of the cluster options that add up when repeated.
 _LIST_OPTIONS = ("job_extra_", "job_directives_", "job_script_", "worker_extra_")
 _TABLE_OPTIONS = ("name_column", "drop", "header", "separator", "decimal", "encoding")
+_TENX_OPTIONS = ("feature_types", "genome")
 
 
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
@@ -34,7 +35,7 @@ def input_options(command: Command) -> Command:
     @functools.wraps(command)
     def run(**options: Any) -> Any:
         names = ("array", "rows", "transpose", "missing_value", "absent_chunks")
-        table = {name: options.pop(name) for name in _TABLE_OPTIONS}
+        table = {name: options.pop(name) for name in (*_TABLE_OPTIONS, *_TENX_OPTIONS)}
         given = {name: options.pop(name) for name in names}
         opening = {name: value for name, value in given.items() if value is not None and value is not False}
         opening |= {name: value for name, value in table.items() if value not in (None, ())}
@@ -68,6 +69,14 @@ def input_options(command: Command) -> Command:
         ),
         click.option("--decimal", type=click.Choice([".", ","]), help="A text table's decimal mark."),
         click.option("--encoding", metavar="NAME", help="Of a text table, such as cp1252. [default: UTF-8]"),
+        click.option(
+            "--feature-type",
+            "feature_types",
+            metavar="TYPE",
+            multiple=True,
+            help="Of 10x counts, such as 'Antibody Capture', or 'all'. [default: genes]",
+        ),
+        click.option("--genome", metavar="NAME", help="Of 10x counts that have several."),
     )
 
 

@@ -47,7 +47,18 @@ def is_netcdf(source: Any) -> bool:
 
 def open_netcdf(path: str | PurePath) -> Any:
     """A lazy Dataset, which workers with another working directory can read too."""
-    return require("xarray", "Reading NetCDF").open_dataset(os.path.abspath(path), chunks="auto")
+    xarray, path = require("xarray", "Reading NetCDF"), os.path.abspath(path)
+    try:
+        dataset = xarray.open_dataset(path)
+    except ValueError:
+        require("netCDF4", f"{path} is not NetCDF 3. Reading NetCDF 4")
+        raise
+    for name, variable in dataset.data_vars.items():
+        # Dask cannot choose chunks for text or for the dates of other calendars.
+        if variable.dtype.kind in "biuf" and variable.size:
+            dataset[name] = variable.chunk("auto")
+            dataset[name].encoding["source"] = path
+    return dataset
 
 
 def data_variable(dataset: Any, name: Hashable | None) -> Any:

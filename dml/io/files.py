@@ -1,6 +1,6 @@
 """Files that cannot be read by tile: streamed to Zarr, for `dml.convert` or in scratch space."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,10 @@ def is_streamed(file: DataFile) -> bool:
 
 def table_options(given: dict[str, Any], file: DataFile | None) -> TableOptions:
     options = TableOptions.of(given)
-    if options != TableOptions() and not (file and file.is_table):
+    others = replace(options, feature_types=(), genome=None)
+    if others != options and not (file and file.format != "h5ad" and not file.is_table and is_streamed(file)):
+        raise ValueError("feature_types and genome apply only to counts from 10x Genomics.")
+    if others != TableOptions() and not (file and file.is_table):
         raise ValueError(f"{', '.join(given)}: only a CSV, TSV or Parquet table takes this.")
     return options
 
@@ -68,12 +71,14 @@ def write_file(
             desc="convert", unit=" cells", unit_scale=True, leave=False, delay=0.5, disable=hidden
         ) as bar:
             write_table(table, roles, draft, dtype, transpose, budget.limit, budget.threads, bar.update)
-    elif file.format == "mtx":
+    elif file.format in ("mtx", "10x"):
         from dml.storage.files.matrix_market import write_matrix_market
 
-        write_matrix_market(file, draft, dtype, transpose, budget.limit, budget.threads, settings.scratch())
+        write_matrix_market(
+            file, draft, options, dtype, transpose, budget.limit, settings.scratch(), budget.require
+        )
     else:
-        write_single_cell(file, draft, budget.limit, budget.threads)
+        write_single_cell(file, draft, options, budget.limit, budget.threads, budget.require)
 
 
 def fingerprint_of(file: DataFile) -> Fingerprint:

@@ -14,8 +14,8 @@ from dml.io.fields import rows_first
 from dml.io.opened import Opened
 from dml.storage.checks import row_axis
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
+from dml.storage.conventions.netcdf import variable_encoding
 from dml.storage.dask_array import DaskSource, stores_read_by
-from dml.storage.encoding import cf_encoding
 from dml.storage.files.tables import is_identifier
 from dml.storage.fs.extras import require
 from dml.storage.memory import MemorySource, as_numbers
@@ -124,6 +124,5 @@ def _open_xarray(data: Any, rows: int | str | None) -> Opened:
     ]
     row_names = axes.pop(axis)[2]
     source = open_array_like(data.data, axis).source
-    # xarray removes these attributes when it decodes, so any that remain are still to be applied.
-    encoding = cf_encoding(data.attrs, source.dtype, None, "the DataArray")
+    encoding = variable_encoding(data, source.dtype)
     return Opened(source, row_names, flattened_names(axes), partial(rows_first, data, axis)).decoded(encoding)

@@ -10,7 +10,7 @@ from dml.engine.passes.results import note_of
 from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf
 from dml.io.files import is_streamed, scratch_copy, table_options
 from dml.io.objects import is_instance, open_object
-from dml.io.stores import is_zarr, open_array_file, open_zarr
+from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
 from dml.storage.checks import check_not_empty
 from dml.storage.encoding import Encoding, markers
 from dml.storage.files.data_file import find_file
@@ -70,6 +70,10 @@ def open(
         The only columns of a table to read as features, in the file's order. Names that it lacks are ignored.
     header, separator, decimal, encoding : optional
         For a text table. The first three are found from its first lines, and the encoding is UTF-8.
+    feature_types : str or list of str, optional
+        For counts from 10x Genomics, such as "Antibody Capture", or "all". By default, the genes.
+    genome : str, optional
+        For counts from 10x Genomics that have several.
     """
     if absent_chunks not in ("auto", "fill", "raise"):
         raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
@@ -81,6 +85,8 @@ def open(
         opened = open_zarr(scratch_copy(file, options), array or file.member, rows, missing, "auto", None)
     elif file is not None:
         opened = open_array_file(file, array or file.member, rows, missing)
+    elif is_instance(source, "h5py", "Dataset") and array is None:
+        opened = open_dataset(source, rows, missing)
     elif is_zarr(source):
         opened = open_zarr(source, array, rows, missing, absent_chunks, storage_options)
     else:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask.array
 import zarr
 from zarr.abc.store import Store
 
@@ -21,7 +22,7 @@ from dml.storage.conventions.vcf import dosage_source, is_genotypes, vcf_names
 from dml.storage.conventions.xarray import dimension_names, label_loaders
 from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
-from dml.storage.files.arrays import open_array
+from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names, flattened_names
 from dml.storage.zarr.array import written_by_dml, zarr_source
@@ -79,15 +80,28 @@ def _open_stored_array(
 def open_array_file(
     file: DataFile, member: str | None, rows: int | str | None, missing: tuple[float, ...]
 ) -> Opened:
-    values, labels, attributes = open_array(file, member, Budget.here().limit)
+    stored = open_array(file, member, Budget.here().limit)
+    return _open_described(stored, str(file), rows, missing, (fingerprint_of(file), member or file.member))
+
+
+def open_dataset(dataset: Any, rows: int | str | None, missing: tuple[float, ...]) -> Opened:
+    """An h5py dataset that the caller has open."""
+    stored = described(dataset, dask.array.from_array(dataset, name=False))
+    return _open_described(stored, dataset.name, rows, missing, None)
+
+
+def _open_described(
+    stored: StoredArray, what: str, rows: int | str | None, missing: tuple[float, ...], origin: Any
+) -> Opened:
+    values, labels, attributes = stored
     axis = row_axis(rows, values.ndim, [name for name, _ in labels])
     axes = [
         (name, length, None if names is None else partial(as_names, names))
         for (name, names), length in zip(labels, values.shape, strict=True)
     ]
     row_names, source = axes.pop(axis)[2], open_array_like(values, axis).source
-    if isinstance(source, DaskSource):
-        source.origin = fingerprint_of(file), member or file.member, axis
-    encoding = cf_encoding(attributes, source.dtype, None, str(file))
+    if origin and isinstance(source, DaskSource):
+        source.origin = *origin, axis
+    encoding = cf_encoding(attributes, source.dtype, None, what)
     encoding = replace(encoding, missing=encoding.missing + missing)
     return Opened(source, row_names, flattened_names(axes)).decoded(encoding)

@@ -10,16 +10,21 @@ import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array, exact_dtype
 
+LIMITS = "valid_range", "valid_min", "valid_max"
+CF_ATTRIBUTES = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", *LIMITS
+
 
 @dataclass(frozen=True)
 class Encoding:
-    """A value is NaN where the stored number is in `missing`, and otherwise stored * scale + offset."""
+    """A value is stored * scale + offset, or NaN if the stored number is in `missing` or is not `valid`."""
 
     missing: tuple[float, ...] = ()
     scale: float = 1.0
     offset: float = 0.0
     # NetCDF 3 has no unsigned integers, so it stores them as signed ones.
     unsigned: bool = False
+    # The least and the greatest stored number that is data.
+    valid: tuple[float, float] | None = None
 
     @property
     def packed(self) -> bool:
@@ -27,7 +32,7 @@ class Encoding:
 
     @property
     def changes_values(self) -> bool:
-        return bool(self.missing) or self.packed or self.unsigned
+        return bool(self.missing) or self.packed or self.unsigned or self.valid is not None
 
     def decoded_dtype(self, stored: np.dtype) -> np.dtype:
         return FLOAT64 if self.packed else exact_dtype(stored)
@@ -38,14 +43,20 @@ class Encoding:
         with np.errstate(over="ignore"):
             for marker in self.missing:
                 mask |= stored == marker
+        if self.valid is not None:
+            numbers = self._numbers(stored)
+            mask |= (numbers < self.valid[0]) | (numbers > self.valid[1])
         return mask
 
+    def _numbers(self, stored: Array) -> Array:
+        return stored.view(f"u{stored.itemsize}") if self.unsigned else stored
+
     def decode(self, stored: Array, out: Array) -> Array:
-        out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
+        out[...] = self._numbers(stored)
         if self.packed:
             out *= self.scale
             out += self.offset
-        if self.missing:
+        if self.missing or self.valid:
             np.copyto(out, np.nan, where=self.is_missing(stored))
         return out
 
@@ -76,7 +87,30 @@ def cf_encoding(attributes: Mapping[str, Any], dtype: np.dtype, v2_fill: Any, wh
     if dtype.kind != "b" and ("_ARRAY_DIMENSIONS" in attributes or (packed and v2_fill != 0)):
         missing += markers(v2_fill)
     unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
-    return Encoding(missing, scale, offset, unsigned)
+    return Encoding(missing, scale, offset, unsigned, _valid(attributes, dtype, unsigned))
+
+
+def _valid(attributes: Mapping[str, Any], dtype: np.dtype, unsigned: bool) -> tuple[float, float] | None:
+    both, low, high = (_as_stored(attributes.get(name), dtype, unsigned) for name in LIMITS)
+    if len(both) == 2:
+        return both[0], both[1]
+    if not low and not high:
+        return None
+    kind = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
+    least, most = (-np.inf, np.inf) if kind.kind == "f" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    return low[0] if low else least, high[0] if high else most
+
+
+def _as_stored(limit: Any, dtype: np.dtype, unsigned: bool) -> list[float]:
+    """Empty if `dtype` cannot hold the limit. It is then not about stored numbers, and netCDF4 ignores it."""
+    given = np.ravel(limit)
+    if given.dtype.kind not in "iuf" or dtype.kind not in "iuf":
+        return []
+    with np.errstate(all="ignore"):
+        stored = given.astype(dtype.newbyteorder("="))
+    if not np.array_equal(stored, given):
+        return []
+    return (stored.view(f"u{dtype.itemsize}") if unsigned else stored).tolist()
 
 
 def _declared(value: Any) -> tuple[float, ...]:

@@ -56,7 +56,8 @@ def climate():
     if find_spec("xarray"):
         import xarray
 
-        field = xarray.DataArray(VALUES, {"lat": [0.0, 60.0]}, ("time", "lat"))
+        field = "x.nc"
+        xarray.DataArray(VALUES, {"lat": [0.0, 60.0]}, ("time", "lat")).to_netcdf(field, format="NETCDF4")
     assert (dml.climate.latitude_weights(field) ** 2).round(6).tolist() == [1, 0.5]
 
 

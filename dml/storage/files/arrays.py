@@ -1,8 +1,6 @@
 """Dense arrays in .npy and HDF5 files, which are read where they lie."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,13 +9,14 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.checks import real_dtype
+from dml.storage.conventions.netcdf import default_fill
+from dml.storage.encoding import CF_ATTRIBUTES
 from dml.storage.files.data_file import DataFile
+from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_hdf5
 from dml.storage.files.tables import listing
-from dml.storage.fs.extras import require
 from dml.storage.names import as_names
 
 _TILE_BYTES = 16 << 20
-_CF_ATTRIBUTES = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
 
 
 class StoredArray(NamedTuple):
@@ -25,17 +24,6 @@ class StoredArray(NamedTuple):
     # For each dimension: its name and its labels, either of which may be None.
     axes: list[tuple[str | None, Array | None]]
     attributes: dict[str, Any]
-
-
-@contextmanager
-def open_hdf5(file: DataFile | str) -> Iterator[Any]:
-    h5py = require("h5py", "Reading HDF5")
-    try:
-        opened = h5py.File(file if isinstance(file, str) else file.local_path(), "r")
-    except OSError as error:
-        raise OSError(f"Cannot read {file} as HDF5: {error}") from None
-    with opened:
-        yield opened
 
 
 def map_npy(path: str) -> Array:
@@ -62,7 +50,9 @@ class _Slices:
         if self.dataset is None:
             return np.array(map_npy(self.path)[region], self.dtype)
         with open_hdf5(self.path) as opened:
-            return opened[self.dataset][region].astype(self.dtype, copy=False)
+            # A worker may not see what the client saw.
+            check_sources(dataset := opened[self.dataset], region)
+            return dataset[region].astype(self.dtype, copy=False)
 
 
 def open_array(file: DataFile, member: str | None, limit: int) -> StoredArray:
@@ -75,20 +65,17 @@ def open_array(file: DataFile, member: str | None, limit: int) -> StoredArray:
     with open_hdf5(file) as opened:
         dataset = _find_dataset(opened, member, file)
         values = _lazy(file, dataset.name, dataset, dataset.chunks or [1] * dataset.ndim, limit)
-        attributes = {
-            name: as_python(np.squeeze(dataset.attrs[name]))
-            for name in _CF_ATTRIBUTES
-            if name in dataset.attrs
-        }
-        return StoredArray(values, list(map(_axis, dataset.dims)), attributes)
+        return described(dataset, values)
 
 
-def as_python(value: Any) -> Any:
-    """An HDF5 attribute as a value that JSON can hold."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list):
-        return list(map(as_python, value))
-    return value.decode() if isinstance(value, bytes) else value
+def described(dataset: Any, values: dask.array.Array) -> StoredArray:
+    """The `values` of an open HDF5 dataset, with its labels and the attributes that decode it."""
+    check_sources(dataset)
+    stored = dataset.attrs
+    is_netcdf = "_NCProperties" in dataset.file.attrs or any(key.startswith("_Netcdf4") for key in stored)
+    attributes = {name: as_python(np.squeeze(stored[name])) for name in CF_ATTRIBUTES if name in stored}
+    implied = default_fill(dataset.dtype) if is_netcdf else {}
+    return StoredArray(values, list(map(_axis, dataset.dims)), implied | attributes)
 
 
 def _axis(dimension: Any) -> tuple[str | None, Array | None]:
@@ -116,8 +103,7 @@ def _lazy(
 def _find_dataset(opened: Any, member: str | None, file: DataFile) -> Any:
     if member is not None and hasattr(opened.get(member), "dtype"):
         return opened[member]
-    found: dict[str, Any] = {}
-    opened.visititems(lambda name, node: found.update({name: node} if hasattr(node, "dtype") else {}))
+    found = datasets_in(opened)
     numeric = [
         name for name, node in found.items() if node.dtype.kind in "biuf" and node.ndim and not node.is_scale
     ]

@@ -3,6 +3,7 @@
 import io
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,8 @@ _FORMATS = {
     ".npy": "npy",
 }
 _COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
+# In a folder from 10x Genomics. GEO puts a prefix before the names of all three files.
+MATRIX_NAME = re.compile(r"(.*)matrix\.mtx(\.(gz|bgz|bz2|xz|zip|zst))?")
 _DAMAGE = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
@@ -116,7 +119,14 @@ def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> 
             return _supported(file)
         if not file.exists():
             raise FileNotFoundError(f"No such file or directory: {file}")
-    return None
+    return DataFile(*connect(text, {}, is_folder=True), "10x") if _is_tenx_folder(text) else None
+
+
+def _is_tenx_folder(path: str) -> bool:
+    # A Zarr array may have millions of files to list.
+    if not os.path.isdir(path) or any(os.path.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray")):
+        return False
+    return any(MATRIX_NAME.fullmatch(name) and name[0] != "." for name in os.listdir(path))
 
 
 def _is_parquet_folder(file: DataFile) -> bool:

@@ -1,63 +1,83 @@
-"""Copy single-cell HDF5 files to AnnData's Zarr layout, which encodes everything as .h5ad does."""
+"""Copy .h5ad files to AnnData's Zarr layout, which encodes everything in the same way."""
 
+import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from dml.numerics.arrays import Values
-from dml.storage.files.arrays import as_python, open_hdf5
 from dml.storage.files.data_file import DataFile
-from dml.storage.names import as_names
-from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, encoded, write_sparse
+from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_hdf5
+from dml.storage.files.tables import TableOptions
+from dml.storage.files.tenx import count_groups, write_h5_counts
+from dml.storage.fs.extras import require
+from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, write_column
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import TEXT, create_array, describe_group, is_plain
 
 _RESERVED = "..", "zarr.json"
-_TENX_MEMBERS = "barcodes", "data", "indices", "indptr", "shape", "features/name"
+# The memory that a Python string takes.
+_TEXT_BYTES = 80
 
 
 def is_single_cell(file: DataFile) -> bool:
     """Whether an HDF5 file is AnnData's or a count matrix from 10x Genomics."""
     with open_hdf5(file) as opened:
-        return _is_tenx(opened) or as_python(opened.attrs.get("encoding-type")) == "anndata"
+        return _is_current(opened) or bool(count_groups(opened))
 
 
-def _is_tenx(opened: Any) -> bool:
-    return all(f"matrix/{name}" in opened for name in _TENX_MEMBERS)
+def _is_current(opened: Any) -> bool:
+    """Whether it is from anndata 0.8 or later."""
+    return as_python(opened.attrs.get("encoding-type")) == "anndata"
 
 
-def write_single_cell(file: DataFile, draft: Draft, limit: int, threads: int) -> None:
+def write_single_cell(
+    file: DataFile,
+    draft: Draft,
+    options: TableOptions,
+    limit: int,
+    threads: int,
+    require_memory: Callable[[int, str], None],
+) -> None:
     with open_hdf5(file) as opened, ThreadPoolExecutor(threads, "dml") as pool:
-        if _is_tenx(opened):
-            matrix = opened["matrix"]
-            genes, cells = matrix["shape"][()].tolist()
-            names = [as_names(matrix[name][()]) for name in ("barcodes", "features/name")]
-            write_sparse(
-                draft, _tenx_panels(matrix, genes), "csr", (cells, genes), matrix["data"].dtype, names
-            )
-        elif as_python(opened.attrs.get("encoding-type")) == "anndata":
+        if count_groups(opened):
+            write_h5_counts(file, opened, draft, options)
+        elif options != TableOptions():
+            raise ValueError(f"{file} is not from 10x Genomics, so feature_types and genome do not apply.")
+        elif _is_current(opened):
             _copy(opened, draft, limit, pool)
+        elif "obs" in opened and "var" in opened:
+            # The object, the file that is made of it, and the copies that writing takes.
+            needed = 3 * sum(map(_loaded_bytes, datasets_in(opened).values()))
+            require_memory(needed, f"{file} is from before anndata 0.8 and is read whole, which")
+            with _rewritten(file) as current:
+                _copy(current, draft, limit // 3, pool)
         else:
-            raise ValueError(
-                f"{file} is not from anndata 0.8 or later. Read it with anndata and write it again."
-            )
+            raise ValueError(f"{file} is not AnnData's: it has no obs and var. For plain HDF5, name it .h5.")
 
 
-def _tenx_panels(matrix: Any, genes: int) -> Iterator[Values]:
-    """The file has a column for each cell, which is a row of the result."""
-    starts = matrix["indptr"][()].astype(np.int64)
-    cuts = np.searchsorted(starts, np.arange(0, starts[-1], CHUNK_ENTRIES))
-    for first, last in pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist()):
-        entries = slice(starts[first], starts[last])
-        parts = matrix["data"][entries], matrix["indices"][entries], starts[first : last + 1] - starts[first]
-        yield scipy.sparse.csr_array(parts, shape=(last - first, genes))
+def _loaded_bytes(dataset: Any) -> int:
+    types = [dataset.dtype[field] for field in dataset.dtype.names or ()] or [dataset.dtype]
+    return (dataset.size or 0) * sum(kind.itemsize + _TEXT_BYTES * (kind.kind in "OS") for kind in types)
+
+
+def _rewritten(file: DataFile) -> Any:
+    """An open HDF5 file in memory, in today's layout."""
+    anndata = require("anndata", "Reading an .h5ad file from before anndata 0.8")
+    current = require("h5py", "Reading HDF5").File(io.BytesIO(), "w")
+    with warnings.catch_warnings(), anndata.settings.override(allow_write_nullable_strings=True):
+        # They advise writing the file again, which is what happens here.
+        warnings.simplefilter("ignore", anndata.OldFormatWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        try:
+            anndata.io.write_elem(current, "/", anndata.read_h5ad(file.local_path()))
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"anndata cannot read {file} and write it again: {error}") from error
+    return current
 
 
 def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
@@ -67,12 +87,15 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
         for name, member in node.items():
             if name in _RESERVED:
                 raise ValueError(f"{member.name} has a name that Zarr does not allow.")
+            if member is None:
+                raise FileNotFoundError(f"{node.file.filename}: the link {name!r} in {node.name} is broken.")
             _copy(member, draft / name, limit, pool)
         return
     if attributes.get("encoding-type") == "null":
         # anndata stores None in Zarr as a scalar whose value it ignores.
         create_array(draft, (), np.dtype(bool), (), attributes=attributes).put([], np.array(False))
         return
+    check_sources(node)
     fields = node.dtype.names or ()
     if fields and node.ndim == 1 and all(_is_storable(node.dtype[field]) for field in fields):
         _copy_records(node, draft)
@@ -81,7 +104,7 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
     if node.shape is None or not _is_storable(node.dtype):
         warnings.warn(f"{node.name} is left out: Zarr v3 has no type for {node.dtype}.", stacklevel=2)
         return
-    dtype, values = (TEXT, node.asstr()) if is_text else (node.dtype.newbyteorder("="), node)
+    dtype, values = (TEXT, node.asstr("utf-8")) if is_text else (node.dtype.newbyteorder("="), node)
     if not node.ndim or not node.size:
         writer = create_array(draft, node.shape, dtype, node.shape, attributes=attributes)
         if node.size:
@@ -110,9 +133,4 @@ def _copy_records(node: Any, draft: Draft) -> None:
     describe_frame(draft, fields)
     records = node[()]
     for name, values in {"_index": np.arange(len(node)), **{key: records[key] for key in fields}}.items():
-        is_text = values.dtype.kind in "OS"
-        encoding = encoded("string-array" if is_text else "array", "0.2.0")
-        dtype = TEXT if is_text else values.dtype.newbyteorder("=")
-        writer = create_array(draft / name, values.shape, dtype, values.shape, attributes=encoding)
-        if len(values):
-            writer.put([slice(0, len(values))], as_names(values) if is_text else values)
+        write_column(draft / name, values)

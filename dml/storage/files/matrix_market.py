@@ -1,60 +1,56 @@
 """Read Matrix Market files. Entries may come in any order, so they are sorted through scratch space."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values
-from dml.storage.files.data_file import DataFile, find_file
-from dml.storage.files.text_layout import TextLayout, read_line
-from dml.storage.files.text_table import DelimitedTable
+from dml.storage.files.data_file import DataFile
+from dml.storage.files.matrix_market_text import Header, read_entries, read_header
+from dml.storage.files.tables import TableOptions
+from dml.storage.files.tenx import matrix_in, names_beside, write_counts
 from dml.storage.output.anndata_writing import write_sparse
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import DIMENSIONS
 from dml.storage.scratch.folder import ScratchFolder, create_file
 
-_BANNER = re.compile(
-    r"%%?matrixmarket matrix (coordinate|array) (real|double|integer|pattern) "
-    r"(general|symmetric|skew-symmetric)"
-)
 _ENTRY = np.dtype([("row", np.int64), ("column", np.int64), ("value", np.float64)])
 # An entry's share of the memory, with the copies that sorting makes.
 _ENTRY_BYTES = 128
-_MOST_LINES = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class _Header:
-    is_dense: bool
-    field: str
-    symmetry: str
-    shape: tuple[int, int]
-    count: int
-    lines: int
 
 
 def write_matrix_market(
     file: DataFile,
     draft: Draft,
+    options: TableOptions,
     dtype: np.dtype | None,
     transpose: bool,
     limit: int,
-    threads: int,
     scratch: str,
+    require_memory: Callable[[int, str], None],
 ) -> None:
-    """A sparse file becomes CSR in AnnData's layout, with the names in 10x Genomics' files beside it."""
-    header = _read_header(file)
-    entries = _entries(file, header, limit // 2, threads)
+    """A sparse file becomes an AnnData store, with the names in 10x Genomics' files beside it.
+
+    `file` may be the folder of those files. Its cells are then the rows.
+    """
+    if file.format == "10x":
+        file, transpose = matrix_in(file), not transpose
+    header = read_header(file)
+    entries = read_entries(file, header, limit // 2)
     if header.is_dense:
+        if header.symmetry != "general":
+            size = f"{header.shape[0]:,} x {header.shape[1]:,}"
+            require_memory(18 * header.shape[0] ** 2, f"{file}, a {header.symmetry} array of {size},")
+            entries = _mirrored(header, entries)
         _write_dense(entries, header, draft, dtype or FLOAT64, transpose, limit)
         return
-    order = -1 if transpose else 1
-    (height, width), names = header.shape[::order], _names_beside(file, header.shape)[::order]
+    features, barcodes = names_beside(file, header.shape)
+    is_counts = bool(features.columns) or options != TableOptions()
+    order = -1 if transpose or is_counts else 1
+    height, width = header.shape[::order]
     runs = _Runs(ScratchFolder(scratch), height, max(min(limit // 2 // _ENTRY_BYTES, 1 << 22), 1))
     try:
         for values in entries:
@@ -63,18 +59,17 @@ def write_matrix_market(
             runs.add(rows, columns, numbers)
             if header.symmetry != "general":
                 off = rows != columns
-                runs.add(
-                    columns[off], rows[off], numbers[off] * (1 if header.symmetry == "symmetric" else -1)
-                )
+                runs.add(columns[off], rows[off], numbers[off] * header.mirror_sign)
         runs.flush()
         if dtype is None:
             # Counts take half the room in float32, which holds them exactly.
-            dtype = (
-                np.dtype(np.float32)
-                if header.field in ("integer", "pattern") and runs.largest < 2**24
-                else FLOAT64
-            )
-        write_sparse(draft, runs.panels(width), "csr", (height, width), dtype, names)
+            is_whole = header.field.endswith(("integer", "pattern"))
+            dtype = np.dtype(np.float32) if is_whole and runs.largest < 2**24 else FLOAT64
+        panels, shape = runs.panels(width), (height, width)
+        if is_counts:
+            write_counts(file, draft, panels, shape, dtype, barcodes, features, options, transpose)
+        else:
+            write_sparse(draft, panels, "csr", shape, dtype, [features.names, barcodes][::order])
     finally:
         runs.folder.remove()
 
@@ -132,59 +127,18 @@ class _Runs:
         return entries[slice(*np.searchsorted(entries["row"], [first, last]))]
 
 
-def _read_header(file: DataFile) -> _Header:
-    with file.text() as stream:
-        line, lines = read_line(stream, file), 1
-        while line.isspace():
-            line, lines = read_line(stream, file), lines + 1
-        banner = _BANNER.fullmatch(" ".join(line.lower().split()))
-        if banner is None or (banner[1] == "array" and (banner[3] != "general" or banner[2] == "pattern")):
-            raise ValueError(
-                f"{file}, line {lines}: expected '%%MatrixMarket matrix', then 'coordinate' with real, "
-                f"integer or pattern entries, or a general 'array'. Found {line.strip()[:80]!r}."
-            )
-        while line.isspace() or line.lstrip().startswith("%"):
-            line, lines = read_line(stream, file), lines + 1
-    is_dense, sizes = banner[1] == "array", line.split()
-    if len(sizes) != 3 - is_dense or not all(map(str.isdecimal, sizes)):
-        raise ValueError(f"{file}, line {lines}: expected the size of the matrix, not {line.strip()[:80]!r}.")
-    height, width, *count = map(int, sizes)
-    if not 0 < min(height, width) <= max(height, width) <= _MOST_LINES:
-        raise ValueError(f"{file}, line {lines}: each side must be from 1 to {_MOST_LINES:,} long.")
-    if banner[3] != "general" and height != width:
-        raise ValueError(f"{file}, line {lines}: a {banner[3]} matrix must be square.")
-    return _Header(
-        is_dense, banner[2], banner[3], (height, width), count[0] if count else height * width, lines
-    )
-
-
-def _entries(file: DataFile, header: _Header, limit: int, threads: int) -> Iterator[Array]:
-    titles = ["value"] if header.is_dense else ["row", "column", "value"][: 3 - (header.field == "pattern")]
-    layout = TextLayout(
-        " ", ".", header.lines + 1, titles, np.empty((0, len(titles))), np.zeros(len(titles), bool)
-    )
-    count, sides = 0, set()
-    for values, _ in DelimitedTable(file, layout).batches(list(range(len(titles))), [], limit, threads):
-        for axis, length in enumerate(() if header.is_dense else header.shape):
-            places = values[:, axis]
-            if not (inside := (places >= 1) & (places <= length) & (places == places.round())).all():
-                entry = int(inside.argmin())
-                raise ValueError(
-                    f"{file}: entry {count + entry + 1:,} has {titles[axis]} {places[entry]:g}, which is not "
-                    f"from 1 to {length:,}."
-                )
-        if header.symmetry != "general":
-            sides.update(np.unique(np.sign(values[:, 0] - values[:, 1])).tolist())
-            if sides >= {-1, 1}:
-                raise ValueError(f"{file} is marked {header.symmetry}, but has entries in both triangles.")
-        count += len(values)
-        yield values
-    if count != header.count:
-        raise ValueError(f"{file} has {count:,} entries, but line {header.lines} announces {header.count:,}.")
+def _mirrored(header: Header, entries: Iterator[Array]) -> Iterator[Array]:
+    """Column after column of an array that is stored as its lower triangle."""
+    columns = np.zeros(header.shape)
+    stored = np.triu(np.ones(header.shape, bool), int(header.mirror_sign < 0))
+    columns[stored] = np.concatenate([np.empty((0, 1)), *entries]).ravel()
+    for number, column in enumerate(columns):
+        column[:number] = header.mirror_sign * columns[:number, number]
+        yield column
 
 
 def _write_dense(
-    entries: Iterator[Array], header: _Header, draft: Draft, dtype: np.dtype, transpose: bool, limit: int
+    entries: Iterator[Array], header: Header, draft: Draft, dtype: np.dtype, transpose: bool, limit: int
 ) -> None:
     """The file lists column after column."""
     height = header.shape[0]
@@ -194,22 +148,3 @@ def _write_dense(
         whole, left = np.split(joined := np.append(left, values), [len(joined) // height * height])
         columns.append(whole.reshape(-1, height))
     columns.close([height], DIMENSIONS)
-
-
-def _names_beside(file: DataFile, shape: tuple[int, int]) -> list[Array | None]:
-    """Gene symbols for the rows and barcodes for the columns."""
-    prefix = re.fullmatch(r"(.*)matrix\.mtx[.\w]*", file.path)
-    found: list[Array | None] = []
-    for stems, length in zip((("features", "genes"), ("barcodes",)), shape, strict=True):
-        paths = [f"{prefix[1]}{stem}.tsv{end}" for stem in stems for end in (".gz", "")] if prefix else []
-        path = next(filter(file.fs.isfile, paths), None)
-        beside = path and find_file(file.fs.unstrip_protocol(path), file.fs.storage_options)
-        if not beside:
-            found.append(None)
-            continue
-        with beside.text() as stream:
-            rows = [line.strip().split("\t") for line in stream if line.strip()]
-        if len(rows) != length:
-            raise ValueError(f"{beside} has {len(rows):,} names, but {file} has {length:,} to be named.")
-        found.append(np.array([row[len(row) > 1 and "genes" in stems] for row in rows], object))
-    return found

@@ -34,6 +34,9 @@ class TableOptions:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    # For counts from 10x Genomics.
+    feature_types: str | Sequence[str] = ()
+    genome: str | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "TableOptions":

@@ -9,6 +9,7 @@ _EXTRAS = {
     "h5py": "hdf5",
     "matplotlib": "plots",
     "anndata": "single-cell",
+    "netCDF4": "climate",
     "xarray": "climate",
     "s3fs": "s3",
     "gcsfs": "gcs",
@@ -25,6 +26,8 @@ def require(module: str, purpose: str) -> Any:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != package:
             raise
+        # xarray alone reads only NetCDF 3.
+        advice = "xarray netCDF4" if package == "xarray" else package
         raise ImportError(
-            f"{purpose} needs {package}: pip install {package} (it is in dml's extra '{_EXTRAS[package]}')."
+            f"{purpose} needs {package}: pip install {advice} (it is in dml's extra '{_EXTRAS[package]}')."
         ) from None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array, Values
+from dml.storage.names import as_names
 from dml.storage.output.appending import Appender
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import TEXT, describe_group
@@ -20,6 +21,14 @@ def encoded(kind: str, version: str, **more: Any) -> dict[str, Any]:
 
 def describe_frame(draft: Draft, columns: list[str]) -> None:
     describe_group(draft, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": columns})
+
+
+def write_column(draft: Draft, values: Array) -> None:
+    """A column of a data frame, of numbers or text."""
+    is_text = values.dtype.kind in "OSU"
+    column = Appender(draft, TEXT if is_text else values.dtype.newbyteorder("="))
+    column.append(as_names(values) if is_text else values)
+    column.close(attributes=encoded("string-array" if is_text else "array", "0.2.0"))
 
 
 def write_sparse(

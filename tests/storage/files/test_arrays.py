@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import dask
 import h5py
 import numpy as np
@@ -37,3 +39,25 @@ def test_hdf5_with_scales_and_packing(read):
     with pytest.raises(ValueError, match="'other', 'run/t'"):
         dml.open("a.h5")
     assert dml.open("a.h5/run/t", rows="site").shape == (2, 3)
+
+
+def test_a_virtual_dataset_names_its_lost_source(read):
+    Path("data").mkdir()
+    layout = h5py.VirtualLayout((4, 2), "f8")
+    for part in range(2):
+        with h5py.File(f"data/part{part}.h5", "w") as file:
+            file["x"] = np.full((2, 2), part + 1.0)
+        layout[2 * part : 2 * part + 2] = h5py.VirtualSource(f"part{part}.h5", "x", (2, 2))
+    with h5py.File("data/all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    assert read("data/all.h5")[0][:, 0].tolist() == [1, 1, 2, 2]
+    opened = dml.open("data/all.h5")
+    with h5py.File("data/part1.h5", "a") as file:
+        file.move("x", "renamed")
+    with pytest.raises(FileNotFoundError, match=r"/x has lost its source 'x' in part1\.h5"):
+        opened.to_dask().compute()
+    Path("data/part0.h5").unlink()
+    with pytest.raises(FileNotFoundError, match=r"part0\.h5"):
+        dml.open("data/all.h5")
+    with h5py.File("data/all.h5") as file, pytest.raises(FileNotFoundError, match=r"part0\.h5"):
+        dml.open(file["x"])

@@ -1,4 +1,5 @@
 import anndata
+import dask
 import h5py
 import numpy as np
 import pandas as pd
@@ -61,3 +62,38 @@ def test_counts_from_10x_genomics_have_cells_as_rows():
     copy = anndata.read_zarr("a.zarr")
     assert_array_equal(copy.X.toarray(), COUNTS)
     assert [list(copy.obs_names), list(copy.var_names)] == NAMES
+
+
+def write_old(version):
+    """Tables were record arrays until anndata 0.7, which marked elements but not the root."""
+    stored, codes = scipy.sparse.csr_array(COUNTS), np.int8([0, 1, 0, 1, 1, 0])
+    cells, genes = np.array(NAMES[0], "S"), np.array(["CD4", "LTB", "B2M", "FTL"], "S")
+    with h5py.File("old.h5ad", "w") as file:
+        for name in ("data", "indices", "indptr"):
+            file[f"X/{name}"] = getattr(stored, name)
+        if version == "0.6":
+            file["X"].attrs.update(h5sparse_format="csr", h5sparse_shape=stored.shape)
+            file["obs"] = np.rec.fromarrays([cells, codes], names=["index", "type"])
+            file["var"] = np.rec.fromarrays([genes], names=["index"])
+            file["uns/type_categories"] = np.array(["B", "T"], "S")
+            return
+        file["X"].attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (6, 4)})
+        file["obs/_index"], file["var/_index"], file["obs/type"] = cells.tolist(), genes.tolist(), codes
+        file["obs/__categories/type"] = ["B", "T"]
+        file["obs/__categories/type"].attrs["ordered"] = False
+        file["obs/type"].attrs["categories"] = file["obs/__categories/type"].ref
+        for table, columns in ("obs", ["type"]), ("var", []):
+            marks = {"encoding-type": "dataframe", "encoding-version": "0.1.0", "_index": "_index"}
+            file[table].attrs.update(marks | {"column-order": columns})
+
+
+@pytest.mark.parametrize("version", ["0.6", "0.7"])
+def test_files_from_before_anndata_08(version, read):
+    write_old(version)
+    with dask.config.set({"dml.memory-limit": 2000}), pytest.raises(MemoryError, match=r"0\.8.*needs .*B"):
+        dml.open("old.h5ad")
+    values, *names = read("old.h5ad")
+    assert_array_equal(values, COUNTS)
+    assert names == [NAMES[0], ["CD4", "LTB", "B2M", "FTL"]]
+    dml.convert("old.h5ad", "new.zarr")
+    assert list(anndata.read_zarr("new.zarr").obs["type"]) == list("BTBTTB")

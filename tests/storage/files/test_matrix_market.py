@@ -33,12 +33,22 @@ def test_entries_in_any_order_are_sorted_within_the_limit(transpose, read):
         "coordinate pattern general\r\n2 3 2\r\n1\t3\r\n2 1",
         "coordinate real general\n2 2 0\n",
         "array real general\n2 3\n1\n2\n3\n4\n5\n6\n",
+        "array real symmetric\n% note\n3 3\n1\n2.5\n3\n4\n5\n6\n",
+        "array integer skew-symmetric\r\n3 3\r\n1\r\n2\r\n3\r\n",
+        "coordinate real hermitian\n2 2 2\n1 1 3\n2 1 1.5\n",
+        "coordinate unsigned-integer general\n2 2 1\n2 1 7\n",
     ],
 )
 def test_kinds_match_scipy(text, read):
     Path("m.mtx").write_bytes(f"%%MatrixMarket matrix {text}".encode())
     expected = scipy.sparse.coo_array(scipy.io.mmread("m.mtx", spmatrix=False)).toarray()
     assert_array_equal(read("m.mtx")[0], expected)
+
+
+def test_a_large_triangle_is_refused_before_it_is_read():
+    Path("m.mtx").write_text("%%MatrixMarket matrix array real symmetric\n1000000 1000000\n")
+    with pytest.raises(MemoryError, match="array of 1,000,000 x 1,000,000, needs"):
+        dml.open("m.mtx")
 
 
 def test_names_come_from_the_files_of_10x_genomics(read):
@@ -63,6 +73,8 @@ def test_names_come_from_the_files_of_10x_genomics(read):
         (BANNER.replace("real", "complex") + "1 1 1\n1 1 1 0\n", "line 1: expected"),
         (BANNER.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n", "both triangles"),
         (BANNER, "expected the size"),
+        (BANNER + "2 2 2\n1 1 1\n1 2\n", "line 4: expected row, column, value"),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2,5\n3\n", "line 4, column 'value'"),
     ],
 )
 def test_faults_are_named(text, message):
