@@ -20,6 +20,7 @@ from dask.task_spec import Task, TaskRef
 
 from dml.numerics.arrays import Values, exact_dtype
 from dml.storage.checks import real_dtype
+from dml.storage.scratch.folder import ScratchFolder
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import as_scipy, canonical, dense_tile, frame_dtype, frame_values, is_sparse
 from dml.storage.zarr.location import location_of
@@ -164,7 +165,7 @@ def _length(block: Any, axis: int) -> int:
 class _StoreFinder(cloudpickle.Pickler):
     """Visits everything that a task refers to, and notes where its Zarr arrays are."""
 
-    _NOT_SEARCHED = (np.ndarray, bytes, type(threading.Lock()), type(threading.RLock()))
+    _NOT_SEARCHED = (np.ndarray, bytes, ScratchFolder, type(threading.Lock()), type(threading.RLock()))
 
     def __init__(self, sink: Any) -> None:
         super().__init__(sink)

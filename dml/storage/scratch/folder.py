@@ -17,18 +17,17 @@ from dml.storage.block import Block
 from dml.storage.fs.paths import PARTIAL, FsPath
 from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.read_ahead import ReadAhead
+from dml.storage.scratch.ownership import Ownership
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.wrappers import tile_bytes
 from dml.storage.zarr.bytes import Span, StoreBytes
 from dml.storage.zarr.location import locate
 
 _PREFIX = "dml-scratch-"
-# Folders that a cluster may still be reading after the caller has dropped its array.
-_kept_until_exit: set["ScratchFolder"] = set()
 
 
 class ScratchFolder:
-    """A private folder under `parent`, removed by `remove`, with this object, or at exit.
+    """A private folder under `parent`, removed by `remove`, with this object, or when the process ends.
 
     A pass that fills it is given this object, since a checkpoint may still move it. Readers take `shared`,
     which is also what a pickled copy becomes: other processes must not own the folder.
@@ -36,8 +35,12 @@ class ScratchFolder:
 
     def __init__(self, parent: str) -> None:
         self.root = FsPath.parse(parent) / f"{_PREFIX}{uuid4().hex}"
-        self.remove = weakref.finalize(self, self.root.remove_folder)
+        self._ownership = Ownership(self.root)
+        weakref.finalize(self, self._ownership.drop).atexit = False
         self.is_discarded = False
+
+    def remove(self) -> None:
+        self._ownership.remove()
 
     @property
     def shared(self) -> SharedFolder:
@@ -47,8 +50,7 @@ class ScratchFolder:
         return str(self.root)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.remove.alive:
-            _kept_until_exit.add(self)
+        self._ownership.lend()
         return SharedFolder, tuple(vars(self.shared).values())
 
     def create(self) -> None:
@@ -75,7 +77,7 @@ class ScratchFolder:
 
     def discard(self) -> None:
         """Remove it even if it was kept for a rerun."""
-        self.remove.detach()
+        self.remove()
         self.root.remove_folder()
         self.is_discarded = True
 
