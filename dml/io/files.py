@@ -96,7 +96,7 @@ def scratch_copy(file: DataFile, options: TableOptions) -> FsPath:
     copy = _Copy(file, options, stamp, ScratchFolder(scratch))
     copy.folder.create()
     try:
-        with publish(copy.place) as draft:
+        with publish(copy.place, sync=False) as draft:
             write_file(file, draft, options)
     except BaseException:
         copy.folder.remove()

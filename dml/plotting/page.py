@@ -94,7 +94,7 @@ def write_report(
         "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">",
         f'<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{_STYLE}</style></head><body>',
     ]
-    put_page(target, "\n".join([*head, *body, "</body></html>\n"]))
+    put_page(target, "\n".join([*head, *body, "</body></html>\n"]), overwrite=overwrite)
 
 
 def _pictures(model: Any, scores: Any, color: Any) -> Iterator[tuple[str, Callable[..., Any]]]:

@@ -15,13 +15,13 @@ from dml.pipeline.axes import InputAxes, input_axes
 from dml.storage.block import Block
 from dml.storage.conventions.anndata import is_anndata, read_index
 from dml.storage.fs.extras import require
-from dml.storage.fs.shared_folder import SharedFolder
-from dml.storage.output.additions import add_members, check_additions
+from dml.storage.output.additions import Additions, add_members, check_additions
 from dml.storage.source import regular_edges
 from dml.storage.zarr.location import locate
 
 _GROUPS = ("uns", "varm", "obsm")
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
+_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 _MAPPING = {"encoding-type": "dict", "encoding-version": "0.1.0"}
 
 
@@ -62,7 +62,7 @@ def member_names(key: str) -> list[str]:
 def write_members(store: str | os.PathLike[str], axes: InputAxes, names: list[str], overwrite: bool) -> None:
     summary, loadings, scores = names
     write = require("anndata", "Adding to an AnnData store").io.write_elem
-    with add_members(store, names, overwrite=overwrite) as (folder, draft):
+    with add_members(store, names, overwrite=overwrite) as additions, additions.group() as draft:
         for name in _GROUPS:
             draft.create_group(name, attributes=_MAPPING)
         variances = {
@@ -72,8 +72,8 @@ def write_members(store: str | os.PathLike[str], axes: InputAxes, names: list[st
         }
         for name, value in ((summary, variances), (loadings, np.nan_to_num(axes.components.T))):
             group, key = name.split("/")
-            write(draft[group], key, value)
-        _write_scores(folder, draft, scores, axes.scores)
+            write(draft[group], key, value, dataset_kwargs={"config": _EVERY_CHUNK})
+        _write_scores(additions, draft, scores, axes.scores)
 
 
 def check_store(store: str | os.PathLike[str], X: Matrix, key: str, overwrite: bool) -> None:
@@ -89,20 +89,15 @@ def check_store(store: str | os.PathLike[str], X: Matrix, key: str, overwrite: b
     check_additions(store, member_names(key), overwrite=overwrite, inputs=X.source.locations())
 
 
-def _write_scores(folder: SharedFolder, draft: zarr.Group, name: str, scores: Matrix) -> None:
+def _write_scores(additions: Additions, draft: zarr.Group, name: str, scores: Matrix) -> None:
     chunks = natural_chunks(scores)
-    array = draft.create_array(
-        name,
-        shape=scores.shape,
-        dtype=scores.dtype,
-        chunks=chunks,
-        attributes=dict(_ARRAY),
-        config={"write_empty_chunks": True},
-    )
+    layout: dict[str, Any] = {"name": name, "shape": scores.shape, "dtype": scores.dtype, "chunks": chunks}
+    draft.create_array(**layout, attributes=dict(_ARRAY))
     rows, columns = map(regular_edges, scores.shape, chunks)
-    for_each_tile(scores, (rows, columns), partial(_write_block, folder, array), "write")
+    for_each_tile(scores, (rows, columns), partial(_write_block, additions, layout), "write")
 
 
-def _write_block(folder: SharedFolder, array: "zarr.Array[Any]", block: Block) -> None:
-    folder.check_visible()
-    array[block.rows, block.columns] = block.dense()
+def _write_block(additions: Additions, layout: dict[str, Any], block: Block) -> None:
+    with additions.group(with_metadata=False) as group:
+        array = group.create_array(**layout, config=_EVERY_CHUNK)
+        array[block.rows, block.columns] = block.dense()

@@ -8,8 +8,9 @@ from typing import Any
 import distributed
 
 from dml.engine.checkpoint import records
-from dml.storage.fs.paths import FsPath, whole_file
+from dml.storage.fs.paths import FsPath
 from dml.storage.fs.redaction import without_secrets
+from dml.storage.fs.whole_files import whole_file
 
 
 class CheckpointWarning(UserWarning):

@@ -2,12 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
-from uuid import uuid4
 
 from fsspec.implementations.local import LocalFileSystem
 
@@ -92,38 +91,9 @@ class FsPath:
             self.fs.rm(self.path, recursive=True)
 
 
-@contextmanager
-def whole_file(file: FsPath, partial_in: FsPath | None = None) -> Iterator[Any]:
-    """Open for writing, so that the file appears whole or not at all, even if two tasks write it at once.
-
-    An object store does that by itself. A local file is written under another name, in `partial_in` or
-    beside its place, and then renamed.
-    """
-    if not file.is_local:
-        with file.fs.open(file.path, "wb") as stream:
-            yield stream
-        return
-    partial = f"{(partial_in or file.parent).path}/{uuid4().hex}{PARTIAL}"
-    try:
-        with open(partial, "wb") as stream:
-            yield stream
-        os.replace(partial, file.path)
-    except BaseException as error:
-        with suppress(OSError):
-            os.remove(partial)
-        if isinstance(error, OSError) and error.errno:
-            # The system names the temporary file or, for a full disk, none.
-            raise OSError(error.errno, error.strerror, file.path) from None
-        raise
-
-
-def put_file(file: FsPath, *pieces: bytes, partial_in: FsPath | None = None) -> None:
-    """`whole_file` for bytes that are at hand. Unlike a stream, they can be sent again if a request fails."""
-    if file.is_local:
-        with whole_file(file, partial_in) as stream:
-            stream.writelines(pieces)
-    else:
-        file.fs.pipe_file(file.path, b"".join(pieces))
+def nearest_folder(path: str) -> str:
+    """The deepest ancestor of a local path that exists."""
+    return next(parent.as_posix() for parent in PurePath(path).parents if os.path.lexists(parent))
 
 
 def path_text(source: Any) -> str:

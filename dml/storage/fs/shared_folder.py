@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from dml.storage.fs.paths import PARTIAL, FsPath, put_file, whole_file
+from dml.storage.fs.paths import PARTIAL, FsPath
+from dml.storage.fs.whole_files import put_file, whole_file
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +23,8 @@ class SharedFolder:
     # For the error of such a worker: what the folder is, and what to do about it.
     what: str
     advice: str
+    # Whether each file is on disk before it gets its name. Tasks wait for that, so it overlaps their work.
+    sync: bool = False
 
     def __repr__(self) -> str:
         return repr(self.root)
@@ -50,10 +53,10 @@ class SharedFolder:
 
     def writing(self, key: str) -> AbstractContextManager[Any]:
         """Open a file for writing. It appears whole or not at all."""
-        return whole_file(self._prepare(key), partial_in=self.root)
+        return whole_file(self._prepare(key), partial_in=self.root, sync=self.sync)
 
     def put(self, key: str, *pieces: bytes) -> None:
-        put_file(self._prepare(key), *pieces, partial_in=self.root)
+        put_file(self._prepare(key), *pieces, partial_in=self.root, sync=self.sync)
 
     def close(self) -> None:
         """Let no more writes begin, and remove the unfinished files of tasks that were killed."""

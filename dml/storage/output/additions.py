@@ -8,16 +8,43 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import zarr
+from zarr.abc.buffer import Buffer
+from zarr.storage import LocalStore, MemoryStore
 
-from dml.storage.fs.paths import FsPath, put_file
+from dml.storage.fs.locks import locked
+from dml.storage.fs.paths import FsPath
 from dml.storage.fs.shared_folder import SharedFolder
+from dml.storage.fs.syncing import sync_folder, sync_folders_in
+from dml.storage.fs.whole_files import needs_overwrite, put_file
 from dml.storage.output.discarding import discard
 from dml.storage.output.publish import work_folder
-from dml.storage.output.targets import needs_overwrite, overlaps
+from dml.storage.output.targets import METADATA, overlaps
+
+
+@dataclass(frozen=True)
+class Additions:
+    """Where the new members are written. It is pickled to workers."""
+
+    folder: SharedFolder
+    zarr_format: Literal[2, 3]
+
+    @contextmanager
+    def group(self, *, with_metadata: bool = True) -> Iterator[zarr.Group]:
+        """Lend an empty group in memory, and then store what it holds.
+
+        Zarr writes on a thread of its own. After Ctrl-C, that would bring a removed folder back.
+        """
+        objects: dict[str, Any] = {}
+        yield zarr.create_group(MemoryStore(objects), zarr_format=self.zarr_format)
+        for key, content in objects.items():
+            if with_metadata or key.rpartition("/")[2] not in METADATA:
+                self.folder.put(f"new/{key}", content.to_bytes())
 
 
 def check_additions(
@@ -44,8 +71,8 @@ def check_additions(
 @contextmanager
 def add_members(
     store: str | os.PathLike[str], members: Sequence[str], *, overwrite: bool
-) -> Iterator[tuple[SharedFolder, zarr.Group]]:
-    """Lend an empty group, whose `members` move into `store` if the block ends well.
+) -> Iterator[Additions]:
+    """Lend a place whose `members` move into `store` if the block ends well.
 
     A member is "group/name". Old ones all leave before the first new one comes, so two runs never mix.
     """
@@ -54,19 +81,20 @@ def add_members(
     # Readers warn of strange folders in a store, so the work is done beside it if a rename can reach.
     beside = not os.path.ismount(folder) and os.access(parent, os.W_OK | os.X_OK)
     work = work_folder(root if beside else root / "draft")
-    hidden = Path(work.root.path)
     try:
         work.create()
-        yield work, zarr.create_group(hidden / "new", zarr_format=3 if (folder / "zarr.json").exists() else 2)
+        yield Additions(work, 3 if (folder / "zarr.json").exists() else 2)
         work.check_visible()
-        check_additions(store, members, overwrite=overwrite)
-        holders = dict.fromkeys(group for member in members for group in _groups_above(folder / member))
-        consolidated = [group for group in holders if _drop_consolidated(group, work.root)]
-        try:
-            _move_in(hidden, folder, members)
-        finally:
-            for group in sorted(consolidated, reverse=True):
-                _consolidate(group)
+        sync_folders_in(work.root.path)
+        # Those who add to two stores inside one group both rewrite that group's metadata.
+        outermost = FsPath.parse(_groups_above(folder / "member")[-1])
+        with locked(outermost), ExitStack() as restoring:
+            check_additions(store, members, overwrite=overwrite)
+            holders = {group for member in members for group in _groups_above(folder / member)}
+            for group in filter(_is_consolidated, sorted(holders)):
+                restoring.callback(_consolidate, group, work.root)
+                _drop_consolidated(group, work.root)
+            _move_in(Path(work.root.path), folder, members)
     finally:
         discard(work.root)
 
@@ -82,15 +110,19 @@ def _move_in(hidden: Path, folder: Path, members: Sequence[str]) -> None:
         group = member.partition("/")[0]
         name = member if (folder / group).exists() else group
         moves.append((hidden / "new" / name, folder / name))
-    done = []
+    begun = []
     try:
         for old, new in dict.fromkeys(moves):
+            # Noted first, since Ctrl-C may come right after the rename.
+            begun.append((old, new))
             os.rename(old, new)
-            done.append((old, new))
     except BaseException:
-        for old, new in reversed(done):
-            os.rename(new, old)
+        for old, new in reversed(begun):
+            if not os.path.lexists(old) and os.path.lexists(new):
+                os.rename(new, old)
         raise
+    for changed in {new.parent for _, new in moves}:
+        sync_folder(str(changed))
 
 
 def _is_group(folder: Path) -> bool:
@@ -102,23 +134,38 @@ def _groups_above(member: Path) -> list[Path]:
     return [folder for folder in member.parents if _is_group(folder)]
 
 
-def _drop_consolidated(group: Path, partial_in: FsPath) -> bool:
-    """Whether the group had consolidated metadata."""
-    if (group / ".zmetadata").exists():
-        (group / ".zmetadata").unlink()
-        return True
-    file = group / "zarr.json"
-    document = json.loads(file.read_bytes()) if file.exists() else {}
-    if not document.pop("consolidated_metadata", None):
-        return False
-    put_file(
-        FsPath(partial_in.fs, file.as_posix()), json.dumps(document, indent=2).encode(), partial_in=partial_in
-    )
-    return True
+def _is_consolidated(group: Path) -> bool:
+    document = FsPath.parse(group).document("zarr.json")
+    return (group / ".zmetadata").exists() or bool(document.get("consolidated_metadata"))
 
 
-def _consolidate(group: Path) -> None:
+def _drop_consolidated(group: Path, partial_in: FsPath) -> None:
+    place = FsPath.parse(group)
+    (group / ".zmetadata").unlink(missing_ok=True)
+    if (document := place.document("zarr.json")).pop("consolidated_metadata", None):
+        put_file(
+            place / "zarr.json", json.dumps(document, indent=2).encode(), partial_in=partial_in, sync=True
+        )
+    sync_folder(place.path)
+
+
+def _consolidate(group: Path, partial_in: FsPath) -> None:
+    store = _HoldingWrites(group)
     with warnings.catch_warnings():
         # The store's writer has heard already that its types and this metadata are outside the standard.
         warnings.simplefilter("ignore")
-        zarr.consolidate_metadata(str(group))
+        zarr.consolidate_metadata(store)
+    for key, content in store.held.items():
+        put_file(FsPath.parse(group) / key, content, partial_in=partial_in, sync=True)
+    sync_folder(str(group))
+
+
+class _HoldingWrites(LocalStore):
+    """Zarr does not sync, so a power cut could leave the group's own metadata empty."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self.held: dict[str, bytes] = {}
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self.held[key] = value.to_bytes()

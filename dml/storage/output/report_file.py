@@ -3,8 +3,10 @@
 import json
 import os
 
-from dml.storage.fs.paths import FsPath, put_file
-from dml.storage.output.targets import MANIFEST, check_writable, needs_overwrite
+from dml.storage.fs.locks import locked
+from dml.storage.fs.paths import FsPath
+from dml.storage.fs.whole_files import needs_overwrite, publish_file
+from dml.storage.output.targets import MANIFEST, check_writable
 
 GENERATOR = '<meta name="generator" content="dml">'
 
@@ -23,13 +25,20 @@ def check_page(target: str | os.PathLike[str], *, overwrite: bool) -> None:
         raise needs_overwrite(place)
 
 
-def put_page(target: str | os.PathLike[str], page: str) -> None:
+def put_page(target: str | os.PathLike[str], page: str, *, overwrite: bool = False) -> None:
     """The file appears whole or not at all."""
     place = FsPath.parse(target)
-    place.parent.make_folder()
-    manifest = place.parent.document(MANIFEST)
-    # In an output folder it becomes a member, so that the folder can still be replaced.
-    if place.name not in manifest.get("members", [place.name]):
-        manifest["members"].append(place.name)
-        put_file(place.parent / MANIFEST, json.dumps(manifest, indent=1).encode())
-    put_file(place, page.encode(errors="backslashreplace"))
+    # Drawing may have taken long since the caller's check.
+    check_page(target, overwrite=overwrite)
+    if "members" in place.parent.document(MANIFEST):
+        _list_as_member(place)
+    publish_file(place, page.encode(errors="backslashreplace"), overwrite=overwrite)
+
+
+def _list_as_member(place: FsPath) -> None:
+    """So that the output folder which holds it can still be replaced."""
+    with locked(place.parent):
+        manifest = place.parent.document(MANIFEST)
+        if place.name not in manifest.get("members", [place.name]):
+            manifest["members"].append(place.name)
+            publish_file(place.parent / MANIFEST, json.dumps(manifest, indent=1).encode(), overwrite=True)

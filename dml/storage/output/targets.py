@@ -7,8 +7,9 @@ from pathlib import Path, PurePath
 
 from fsspec.core import split_protocol, strip_protocol
 
-from dml.storage.fs.paths import FsPath
+from dml.storage.fs.paths import FsPath, nearest_folder
 from dml.storage.fs.redaction import without_secrets
+from dml.storage.fs.whole_files import needs_overwrite
 
 # Lists the members of a folder of results.
 MANIFEST = "dml.json"
@@ -56,11 +57,6 @@ def check_target(target: FsPath, *, overwrite: bool, inputs: Iterable[str] = ())
         )
     if not overwrite:
         raise needs_overwrite(target)
-
-
-def nearest_folder(path: str) -> str:
-    """The deepest ancestor of a local path that exists."""
-    return next(parent.as_posix() for parent in PurePath(path).parents if os.path.lexists(parent))
 
 
 def check_writable(target: FsPath) -> None:
@@ -152,7 +148,3 @@ def _holds(outer: str, inner: str) -> bool:
     return os.path.exists(outer) and any(
         os.path.exists(ancestor) and os.path.samefile(ancestor, outer) for ancestor in ancestors
     )
-
-
-def needs_overwrite(target: FsPath) -> FileExistsError:
-    return FileExistsError(f"{target} exists. Replace it with overwrite=True (--overwrite).")

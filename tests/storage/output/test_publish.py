@@ -17,6 +17,7 @@ import pytest
 import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 
+from dml.storage.fs import locks
 from dml.storage.output import publish as publishing
 from dml.storage.output.publish import publish
 from dml.storage.output.zarr_writer import create_group, put_array
@@ -250,6 +251,8 @@ def test_an_outage_at_any_step_of_an_overwrite_leaves_the_old_or_the_new_output(
 
         return call
 
+    # An outage leaves the lock behind.
+    monkeypatch.setattr(locks, "_DEAD_SECONDS", 0)
     survivors = []
     for outage in itertools.count():  # noqa: B007
         home, steps, message = f"{bucket}/{len(survivors)}", itertools.count(), ""
@@ -310,7 +313,6 @@ def test_two_jobs_never_write_into_one_new_prefix(bucket, monkeypatch):
         put_array(draft, np.ones(3))
         # The second job looked before the first began.
         monkeypatch.setattr(publishing, "check_target", lambda *_, **__: None)
-        monkeypatch.setattr(publishing, "_work_path", lambda place, _: place)
         with pytest.raises(FileExistsError, match="Another job"):
             write(f"{bucket}/out", 2)
     assert zarr.open_array(f"{bucket}/out")[:].tolist() == [1, 1, 1]
