@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dml.engine.matrix import Matrix
-from dml.io.matching import ABSENT, is_numbered, positions
 from dml.io.vectors import Vector, named_object, open_vector
 from dml.numerics.arrays import Array
 from dml.storage.files.tables import listing
+from dml.storage.matching import ABSENT
 from dml.storage.names import LazyNames
 
 LEAVE_OUT = "Leave those rows out with X[names] (--drop-unlabelled), or give them a weight of zero."
@@ -103,7 +103,7 @@ def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -
         return _gathered(RowOrder(len(loaded), vector.names, None, name), vector, None, loaded)
     rows = RowOrder.of(rows)
     vector = open_vector(values, name, rows.matrix, rows.names)
-    order = _order_of(vector, name, rows)
+    order = vector.order_of(name, rows.names, rows.count, rows.title)
     if order is None:
         _check_length(vector.length, name, rows)
     loaded = _checked(vector.load(), name)
@@ -115,34 +115,12 @@ def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -
 def row_positions(array: Any, name: str, rows: RowOrder) -> Array | None:
     """Where each of `rows` stands in a matrix, frame or array, which is not read. None means by position."""
     vector = named_object(array, name)
-    order = _order_of(vector, name, rows)
+    order = vector.order_of(name, rows.names, rows.count, rows.title)
     if order is None:
         _check_length(len(array) if vector.length is None else vector.length, name, rows)
     elif (order == ABSENT).any():
         raise _not_named_in(vector, name, rows, order == ABSENT)
     return order
-
-
-def _order_of(vector: Vector, name: str, rows: RowOrder) -> Array | None:
-    """Where each of `rows` stands in `vector`, or `ABSENT`; None if they are to go by position."""
-    if vector.names.exist and vector.names.is_surely(rows.names):
-        return np.arange(rows.count)
-    if not vector.names.exist:
-        # Position is right if the vector was computed from these very rows.
-        if rows.names.exist and any(not lost.equals(rows.names) for lost in vector.names.lost()):
-            raise _names_lost(name, rows.title)
-        return None
-    if not rows.names.exist and not rows.names.lost():
-        return None
-    known, names = vector.names(), rows.names()
-    if known is None:
-        return None
-    if names is None:
-        if rows.names.lost() and not vector.may_be_leftover and (vector.are_ids or not is_numbered(known)):
-            raise _names_lost(rows.title, name)
-        return None
-    order = positions(names, known, vector.place, are_ids=vector.are_ids)
-    return None if order is None or (vector.may_be_leftover and (order == ABSENT).all()) else order
 
 
 def _not_named_in(vector: Vector, name: str, rows: RowOrder, absent: Array) -> ValueError:
@@ -152,15 +130,6 @@ def _not_named_in(vector: Vector, name: str, rows: RowOrder, absent: Array) -> V
         f"Rows are matched by name, and {absent.sum():,} of the {rows.count:,} rows of {rows.title} are "
         f"not in {vector.place}: {listing(names[absent])}. It has {listing(known)}. {way_out} "
         "To go by position, pass a NumPy array."
-    )
-
-
-def _names_lost(nameless: str, named: str) -> ValueError:
-    return ValueError(
-        f"{nameless} was made by Dask operations from data with row names, and has lost them, so it cannot "
-        f"be matched to the row names of {named}. Pass the path, or select with dml.open(result)[rows, "
-        "columns], which keeps them. If the rows are unchanged, name them again: dml.open(array, "
-        f"row_names=dml.open(original).row_names). To go by position, pass {named} without names."
     )
 
 

@@ -7,11 +7,14 @@ import dask.array as da
 import numpy as np
 
 from dml.engine.display import facts_html
+from dml.engine.indexing import chosen
+from dml.engine.passes.computed import as_source
 from dml.engine.passes.results import NAMED, note_names
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
 from dml.storage.names import LazyNames, Names
+from dml.storage.selecting import take
 from dml.storage.source import Source
 
 
@@ -70,6 +73,34 @@ class Matrix:
             row_names=self.lazy_row_names,
             view_of=self,
         )
+
+    def __getitem__(self, key: Any) -> "Matrix":
+        """`X[rows]` or `X[rows, columns]`: a lazy 2-D view with its names. No values of `X` are read.
+
+        Each is a slice, a mask, or one or more positions or names, in any order and with repeats. The two
+        are chosen independently, as by `numpy.ix_`. A mask with names, such as a pandas Series, is matched
+        by them. A pass reads only the chunks that hold some of the selection. Lines in another order than
+        stored may cost each fit one more pass, which copies them to scratch space.
+        """
+        if isinstance(key, tuple) and len(key) not in (1, 2):
+            raise IndexError(f"A matrix takes X[rows] or X[rows, columns], not {len(key)} indices.")
+        rows, columns = (*key, ...)[:2] if isinstance(key, tuple) else (key, ...)
+        return self._taken(
+            chosen(rows, self.lazy_row_names, self.shape[0], "row"),
+            chosen(columns, self.lazy_feature_names, self.shape[1], "column"),
+        )
+
+    def _taken(self, rows: Array | None, columns: Array | None) -> "Matrix":
+        if rows is None and columns is None:
+            return self
+        source, names = as_source(self.view), [self.lazy_row_names, self.lazy_feature_names]
+        for axis, positions in enumerate((rows, columns)):
+            if positions is not None:
+                source, names[axis] = take(source, positions, axis), names[axis].taken(positions)
+        return Matrix(source, row_names=names[0], feature_names=names[1])
+
+    # Python would otherwise iterate through `__getitem__`, and each row would cost a chunk.
+    __iter__ = None
 
     def source_names(self, read: bool = True) -> Array | None:
         """The names of the source's columns, for errors. Without `read`, only if they are at hand."""

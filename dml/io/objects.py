@@ -1,38 +1,29 @@
 """Open what the caller already holds: arrays, data frames and xarray's objects."""
 
-import os
-import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import dask.array
 
+from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
-from dml.engine.passes.results import note_of, row_names_upstream
+from dml.engine.passes.computed import as_source
+from dml.engine.passes.results import note_of
 from dml.io.fields import rows_first
 from dml.io.opened import Opened
-from dml.storage.checks import row_axis
-from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
+from dml.storage.checks import is_instance, row_axis
 from dml.storage.conventions.netcdf import variable_encoding
-from dml.storage.dask_array import DaskSource, stores_read_by
+from dml.storage.dask_array import DaskSource
 from dml.storage.files.tables import is_identifier
 from dml.storage.fs.extras import require
 from dml.storage.memory import MemorySource, as_numbers
-from dml.storage.names import LazyNames, as_names, column_names, flattened_names, index_names
+from dml.storage.names import as_names, column_names, flattened_names, index_names
 from dml.storage.tiles import frame_values
-from dml.storage.zarr.location import locate
-
-
-def is_instance(value: Any, module: str, *classes: str) -> bool:
-    """`isinstance`, without importing a library that the caller has not."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and any(isinstance(value, getattr(loaded, name)) for name in classes)
 
 
 def open_object(data: Any, rows: int | str | None) -> Opened:
     if isinstance(data, Matrix):
-        source = DaskSource(data.to_dask(), data.view) if data.transforms else data.source
+        source = as_source(data.view)
         return Opened(source, data.lazy_row_names, data.lazy_feature_names).with_rows(row_axis(rows, 2))
     if is_instance(data, "xarray", "DataArray"):
         return _open_xarray(data, rows)
@@ -67,36 +58,6 @@ def as_pandas(data: Any) -> Any:
         if is_identifier(title) or (first.dtype.kind in "OUT" and first.is_unique):
             return frame.set_index(title)
     return frame
-
-
-def row_names_of(data: Any) -> LazyNames:
-    """Those of an array, a frame or a Matrix, whether it holds numbers or text."""
-    if isinstance(data, Matrix):
-        return data.lazy_row_names
-    if is_instance(data, "pandas", "DataFrame", "Series"):
-        return LazyNames.of(index_names(data.index))
-    if is_instance(data, "xarray", "DataArray"):
-        if data.ndim and data.dims[0] in data.coords:
-            return LazyNames(partial(as_names, data[data.dims[0]].values))
-    elif is_instance(data, "dask.dataframe", "DataFrame", "Series"):
-        index = data.index
-        # Dask numbers the rows of each part from 0, under no name or a placeholder.
-        if index.name not in (None, "__null_dask_index__") or index.dtype.kind not in "iu":
-            return LazyNames(lambda: as_names(index.compute()))
-    elif isinstance(data, dask.array.Array):
-        note = note_of(data)
-        return note.row_names if note else LazyNames(lost=partial(_row_names_upstream, data))
-    return LazyNames()
-
-
-def _row_names_upstream(array: dask.array.Array) -> list[LazyNames]:
-    """Those of the lazy results and the stores on this machine's disks that `array` was computed from."""
-    if found := row_names_upstream(array):
-        return found
-    for location in filter(os.path.isabs, stores_read_by(array.__dask_graph__())):
-        with suppress(OSError, ValueError):
-            found.append(stored_row_names(*find_matrix(locate(location), None)))
-    return [names for names in found if names.exist]
 
 
 def open_array_like(data: Any, rows: int | str | None) -> Opened:

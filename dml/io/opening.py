@@ -9,9 +9,9 @@ from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_of
 from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf
 from dml.io.files import is_streamed, scratch_copy, table_options
-from dml.io.objects import is_instance, open_object
+from dml.io.objects import open_object
 from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
-from dml.storage.checks import check_not_empty
+from dml.storage.checks import check_not_empty, is_instance
 from dml.storage.encoding import Encoding, markers
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions

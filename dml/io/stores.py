@@ -13,9 +13,9 @@ from zarr.abc.store import Store
 from dml.engine.budget import Budget
 from dml.io.fields import stored_variable
 from dml.io.files import fingerprint_of
-from dml.io.objects import is_instance, open_array_like
+from dml.io.objects import open_array_like
 from dml.io.opened import Opened
-from dml.storage.checks import row_axis
+from dml.storage.checks import is_instance, row_axis
 from dml.storage.conventions.anndata import anndata_names, is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix
 from dml.storage.conventions.vcf import dosage_source, is_genotypes, vcf_names

@@ -7,10 +7,10 @@ import numpy as np
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.io.files import options_if_read_from
-from dml.io.matching import comparable
 from dml.numerics.arrays import Array
 from dml.storage.files.data_file import DataFile
 from dml.storage.files.tables import Table, TableOptions, is_identifier, listing, open_table
+from dml.storage.matching import comparable
 from dml.storage.names import LazyNames
 
 _MOST_KEYS = 8

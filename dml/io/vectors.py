@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,14 @@ import scipy.sparse
 import zarr
 
 from dml.engine.drive import in_memory
+from dml.engine.keys import Keys
 from dml.engine.matrix import Matrix
 from dml.io.files import is_streamed, scratch_copy
-from dml.io.objects import as_pandas, is_instance, row_names_of
+from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.io.table_vectors import table_column
 from dml.numerics.arrays import FLOAT64
+from dml.storage.checks import is_instance
 from dml.storage.conventions.anndata import enclosing_anndata, is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.files.arrays import map_npy
@@ -28,20 +30,13 @@ from dml.storage.names import LazyNames
 from dml.storage.zarr.location import locate
 
 
-@dataclass(frozen=True)
-class Vector:
+@dataclass(frozen=True, kw_only=True)
+class Vector(Keys):
     """`load()` has shape (length,) or (length, n_targets). Missing values are masked, None or NaN."""
 
     load: Callable[[], Any]
     # None if only loading can tell.
     length: int | None
-    # Where the names are from, for messages.
-    place: str
-    names: LazyNames = field(default_factory=LazyNames)
-    # Whether the names are titled as identifiers, so that even 0, 1, 2, ... are names.
-    are_ids: bool = False
-    # Whether they are unnamed whole numbers, which a pandas index may merely have left from a selection.
-    may_be_leftover: bool = False
 
 
 def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames | None = None) -> Vector:
@@ -57,14 +52,13 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
         return _stored(values, name) if is_stored else _of_object(as_pandas(values), name)
     if file.is_table:
         column = table_column(file, X, rows)
-        return Vector(
-            lambda: column.values, len(column.values), column.place, LazyNames(column.names), column.are_ids
-        )
+        keys = column.place, LazyNames(column.names), column.are_ids
+        return Vector(*keys, load=lambda: column.values, length=len(column.values))
     if is_streamed(file):
         return _stored(f"{scratch_copy(file, TableOptions())}/{file.member or ''}", name)
     if file.format == "npy":
         mapped = map_npy(file.local_path())
-        return Vector(partial(np.array, mapped), _length(mapped), name)
+        return Vector(name, load=partial(np.array, mapped), length=_length(mapped))
     return _of_object(open_matrix(values), name)
 
 
@@ -76,7 +70,7 @@ def _stored(values: Any, name: str) -> Vector:
     else:
         values = stored if getattr(stored, "dtype", FLOAT64).kind in "OSUT" else open_matrix(values)
     vector = _of_object(values, name)
-    return Vector(vector.load, vector.length, vector.place, stored_row_names(place, stored))
+    return Vector(vector.place, stored_row_names(place, stored), load=vector.load, length=vector.length)
 
 
 def _of_object(values: Any, name: str) -> Vector:
@@ -87,12 +81,7 @@ def _of_object(values: Any, name: str) -> Vector:
 
 def named_object(values: Any, name: str) -> Vector:
     """For what the caller holds: an array, a frame or a Matrix."""
-    load, names = partial(_loaded, values), row_names_of(values)
-    if not is_instance(values, "pandas", "Series", "DataFrame"):
-        return Vector(load, _length(values), f"the row names of {name}", names)
-    titled = values.index.name is not None
-    leftover = not titled and values.index.dtype.kind in "iu"
-    return Vector(load, len(values), f"the index of {name}", names, titled, leftover)
+    return Vector(**vars(Keys.of(values, name)), load=partial(_loaded, values), length=_length(values))
 
 
 def _length(values: Any) -> int | None:

@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
 from dml.engine.requests.write import for_each_tile, natural_chunks
-from dml.io.objects import row_names_of
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block

@@ -26,7 +26,6 @@ from dml.metrics.regression import explained
 from dml.metrics.replay import can_replay, replay, wanted_method
 from dml.numerics.arrays import Array, Values
 from dml.transforms.foreign_method import as_foreign_input
-from dml.transforms.rows import select_rows
 
 _OF_SQUARES: dict[str, Callable[[Array, HeldOut], Array]] = {
     "r2": lambda squares, held: explained(squares, held.total_squares, len(held.rows)),
@@ -175,7 +174,7 @@ def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
         (score,) = yield [OnGatheredRows(X, held.sample, call, "Calling the scorer")]
         return score
     log_taken("Scoring", "a lazy view", f"the rows need {size / 1e6:,.1f} MB, over a quarter of the limit")
-    return call.on(select_rows(X, held.rows))
+    return call.on(X[held.rows])
 
 
 def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> dict[str, float]:

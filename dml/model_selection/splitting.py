@@ -9,11 +9,11 @@ import sklearn.model_selection
 import zarr
 
 from dml.base.alignment import RowOrder, align, read_vector, row_positions
+from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
-from dml.io.objects import as_pandas, row_names_of
+from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
-from dml.transforms.rows import select_rows
 
 
 def train_test_split(
@@ -94,8 +94,6 @@ def _length(array: Any) -> int:
 
 
 def _take(array: Any, rows: Array) -> Any:
-    if isinstance(array, Matrix):
-        return select_rows(array, rows)
     if isinstance(array, list | tuple | range):
         return [array[row] for row in rows]
     if hasattr(array, "iloc"):

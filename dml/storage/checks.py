@@ -1,7 +1,9 @@
 """What every kind of input must satisfy to be a matrix. scikit-learn's checks fix some of the wording."""
 
+import sys
 from collections.abc import Hashable, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -39,3 +41,9 @@ def row_axis(rows: Hashable, ndim: int, dimensions: Sequence[Hashable] = ()) -> 
         return dimensions.index(rows)
     known = f"its dimensions are {list(dimensions)}" if any(dimensions) else "give a position, such as rows=0"
     raise ValueError(f"The array has no dimension named {rows!r}; {known}.")
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and any(isinstance(value, getattr(loaded, name)) for name in classes)

@@ -84,11 +84,11 @@ class DaskSource(Source):
             raise ValueError("A matrix opened from a Dask collection loses its tasks when it is pickled.")
         return self._graph
 
-    def upstream(self, tile: Tile) -> Hashable:
-        return self._key(int(self._blocks[0][tile[0]]), int(self._blocks[1][tile[1]]))
+    def upstream(self, tile: Tile) -> Sequence[Hashable]:
+        return [self._key(int(self._blocks[0][tile[0]]), int(self._blocks[1][tile[1]]))]
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        return [self._tile(tile, reading.delivered[self.upstream(tile)]) for tile in tiles]
+        return [self._tile(tile, reading.delivered[self.upstream(tile)[0]]) for tile in tiles]
 
     def identity(self) -> Any:
         return self.origin

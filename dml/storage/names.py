@@ -55,8 +55,17 @@ class LazyNames:
 
     def taken(self, positions: Array) -> "LazyNames":
         if not self.exist:
-            return self
+            return LazyNames.lost_from([self])
         return LazyNames(lambda: None if (names := self()) is None else names[positions])
+
+    @staticmethod
+    def lost_from(origins: Sequence["LazyNames"]) -> "LazyNames":
+        """No names, for lines rearranged from those of `origins`. What these had lost is now unknown."""
+        return LazyNames(lost=lambda: [LazyNames() for origin in origins if origin.lost()])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A loader may be a closure, or read what another process cannot reach.
+        return LazyNames, (self(),)
 
 
 def abridged(items: Sequence[Any] | Array, most: int, show: Callable[[Any], str] = str) -> str:

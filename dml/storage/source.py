@@ -70,9 +70,24 @@ class Source(ABC):
         """The Dask tasks behind `upstream`."""
         return {}
 
-    def upstream(self, tile: Tile) -> Hashable | None:
-        """The key of the Dask task whose result `load` needs for this tile."""
-        return None
+    def upstream(self, tile: Tile) -> Sequence[Hashable]:
+        """The keys of the Dask tasks whose results `load` needs for this tile."""
+        return ()
+
+    def inputs(self) -> Sequence["Source"]:
+        """The sources that it reads its values from."""
+        return ()
+
+    def with_inputs(self, inputs: Sequence["Source"]) -> "Source":
+        """The same matrix, from sources that hold the values of its `inputs` on any grid."""
+        return self
+
+    def lines_read(self, axis: int) -> Array:
+        """The length of each tile along `axis`, scaled up where more is read than is delivered.
+
+        Tiles are grouped by these, so that a thin selection still gives many tasks, each of bounded input.
+        """
+        return np.diff(self.edges[axis])
 
     def in_panels(self, axis: int) -> "Source":
         """The same data cut along `axis` only, if that takes no reading; otherwise this source."""

@@ -79,6 +79,14 @@ def csr_of(values: Array) -> Values:
     return compressed(scipy.sparse.csr_array, values.shape, values[stored], columns[stored], starts)
 
 
+def conformed(values: Values, dtype: np.dtype, sparse: bool) -> Values:
+    """Dense or sparse values as a tile of that type and kind. Copies only if it must."""
+    if scipy.sparse.issparse(values):
+        values = values.astype(dtype, copy=False)
+        return values if sparse else values.toarray()
+    return csr_of(dense_tile(values, dtype)) if sparse else dense_tile(values, dtype)
+
+
 def part_of(values: Values, rows: slice, columns: slice) -> Values:
     """`values[rows, columns]`. Whole rows of CSR and whole columns of CSC share their entries."""
     shape = rows.stop - rows.start, columns.stop - columns.start

@@ -8,14 +8,15 @@ import numpy as np
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.encoding import Encoding
+from dml.storage.memory import MemorySource
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile
 
-_BATCH_BYTES = 16 * 2**20
+_LOADED_BYTES = 16 * 2**20
 
 
 class Wrapper(Source):
-    """A source whose every tile is made from one tile of `inner`."""
+    """A source whose every tile is made from tiles of `inner`."""
 
     def __init__(self, inner: Source) -> None:
         self._wrap(inner)
@@ -33,20 +34,31 @@ class Wrapper(Source):
         self.stored_ndim = inner.stored_ndim
         self._recut: Wrapper | None = None
 
-    def _inner_tile(self, tile: Tile) -> Tile:
-        return tile
+    def _inner_tiles(self, tile: Tile) -> list[Tile]:
+        return [tile]
 
-    def _load_inner(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        return self.inner.load([self._inner_tile(tile) for tile in tiles], reading)
+    def _behind(self, tiles: Sequence[Tile]) -> list[Tile]:
+        return [inner for tile in tiles for inner in self._inner_tiles(tile)]
 
     def expect(self, tiles: Sequence[Tile], ahead: ReadAhead) -> None:
-        self.inner.expect([self._inner_tile(tile) for tile in tiles], ahead)
+        self.inner.expect(self._behind(tiles), ahead)
 
     def graph(self) -> Mapping[Any, Any]:
         return self.inner.graph()
 
-    def upstream(self, tile: Tile) -> Hashable | None:
-        return self.inner.upstream(self._inner_tile(tile))
+    def upstream(self, tile: Tile) -> Sequence[Hashable]:
+        return [key for inner in self._inner_tiles(tile) for key in self.inner.upstream(inner)]
+
+    def inputs(self) -> Sequence[Source]:
+        return [self.inner]
+
+    def with_inputs(self, inputs: Sequence[Source]) -> "Wrapper":
+        wrapper = copy(self)
+        wrapper._wrap(*inputs)
+        return wrapper
+
+    def lines_read(self, axis: int) -> Array:
+        return self.inner.lines_read(axis)
 
     def identity(self) -> Any:
         return type(self), {name: value for name, value in vars(self).items() if name != "_recut"}
@@ -59,9 +71,7 @@ class Wrapper(Source):
         if inner is self.inner:
             return self
         if self._recut is None or self._recut.inner is not inner:
-            recut = copy(self)
-            recut._wrap(inner)
-            self._recut = recut
+            self._recut = self.with_inputs([inner])
         return self._recut
 
 
@@ -73,11 +83,14 @@ class Transposed(Wrapper):
         self.edges = inner.edges[1], inner.edges[0]
         self.stored_ndim = max(inner.stored_ndim, 2)
 
-    def _inner_tile(self, tile: Tile) -> Tile:
-        return tile[1], tile[0]
+    def _inner_tiles(self, tile: Tile) -> list[Tile]:
+        return [(tile[1], tile[0])]
+
+    def lines_read(self, axis: int) -> Array:
+        return self.inner.lines_read(1 - axis)
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        return [values.T for values in self._load_inner(tiles, reading)]
+        return [values.T for values in self.inner.load(self._behind(tiles), reading)]
 
     def in_panels(self, axis: int) -> Source:
         return super().in_panels(1 - axis)
@@ -98,7 +111,7 @@ class Decoded(Wrapper):
         self.load_overhead += held_bytes(inner)
 
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        stored = self._load_inner(tiles, reading)
+        stored = self.inner.load(self._behind(tiles), reading)
         if self.density is not None:
             return [self._decode_sparse(values) for values in stored]
         # Nested wrappers share the workspace, so each has a buffer of its own.
@@ -117,56 +130,30 @@ class Decoded(Wrapper):
         return type(values)((data, values.indices, values.indptr), shape=values.shape)
 
 
-class SelectedRows(Wrapper):
-    """The rows with these ascending numbers. Tiles that hold none of them are never read."""
-
-    def __init__(self, inner: Source, rows: Array) -> None:
-        rows = np.asarray(rows)
-        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-            raise TypeError("Rows are selected by a vector of row numbers.")
-        self._rows = rows = rows.astype(np.int64, copy=False)
-        if rows.size and (rows[0] < 0 or rows[-1] >= inner.shape[0] or (rows[1:] < rows[:-1]).any()):
-            raise ValueError(f"Selected rows must ascend, from 0 to at most {inner.shape[0] - 1:,}.")
-        super().__init__(inner)
-
-    def _wrap(self, inner: Source) -> None:
-        super()._wrap(inner)
-        selected_before = np.searchsorted(self._rows, inner.edges[0])
-        self._tile_rows = np.flatnonzero(np.diff(selected_before))
-        self.edges = np.append(selected_before[self._tile_rows], len(self._rows)), inner.edges[1]
-        self.load_overhead += held_bytes(inner)
-
-    def _inner_tile(self, tile: Tile) -> Tile:
-        return int(self._tile_rows[tile[0]]), tile[1]
-
-    def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
-        # A few rows from each of many tiles can be asked for at once, so the whole tiles come in batches.
-        batch = max(_BATCH_BYTES // max(tile_bytes(self.inner), 1), 1)
-        selected = []
-        for start in range(0, len(tiles), batch):
-            some = tiles[start : start + batch]
-            for (i, _), values in zip(some, self._load_inner(some, reading), strict=True):
-                rows = self._rows[self.edges[0][i] : self.edges[0][i + 1]]
-                part = values[rows - self.inner.edges[0][self._tile_rows[i]]]
-                if self.density is not None:
-                    part.sort_indices()
-                selected.append(part)
-        return selected
-
-
 def _depth(source: Source) -> int:
-    return 1 + _depth(source.inner) if isinstance(source, Wrapper) else 0
+    return max((1 + _depth(inner) for inner in source.inputs()), default=0)
+
+
+def transposed(source: Source) -> Source:
+    return source.inner if isinstance(source, Transposed) else Transposed(source)
+
+
+def is_free_to_load(source: Source) -> bool:
+    """Whether its tiles are mere windows on an array in memory."""
+    return isinstance(source.inner if isinstance(source, Transposed) else source, MemorySource)
+
+
+def cell_bytes(source: Source) -> float:
+    return source.dtype.itemsize if source.density is None else source.density * (source.dtype.itemsize + 4)
 
 
 def tile_bytes(source: Source) -> int:
     """The size of the largest tile."""
     cells = int(np.diff(source.edges[0]).max(initial=0)) * int(np.diff(source.edges[1]).max(initial=0))
-    if source.density is None:
-        return cells * source.dtype.itemsize
-    return int(cells * source.density * (source.dtype.itemsize + 4))
+    return int(cells * cell_bytes(source))
 
 
-def held_bytes(source: Source) -> int:
-    """The bytes of `source`'s tiles that a wrapper holds beside its own."""
+def held_bytes(source: Source, most: int = _LOADED_BYTES) -> int:
+    """The bytes of `source`'s tiles that a wrapper holds beside its own, if it loads `most` at a time."""
     tile = tile_bytes(source)
-    return max(tile, min(_BATCH_BYTES, tile * (len(source.edges[0]) - 1) * (len(source.edges[1]) - 1)))
+    return max(tile, min(most, tile * (len(source.edges[0]) - 1) * (len(source.edges[1]) - 1)))

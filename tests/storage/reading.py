@@ -18,8 +18,8 @@ def read(source, reading=None, batch=5):
     source = getattr(source, "source", source)
     reading = reading or Reading()
     tiles = tiles_of(source)
-    if source.streamed:
-        keys = [source.upstream(tile) for tile in tiles]
+    if source.graph():
+        keys = [key for tile in tiles for key in source.upstream(tile)]
         reading.delivered = dict(zip(keys, dask.get(source.graph(), keys), strict=True))
     loader = source if source.in_memory else pickle.loads(pickle.dumps(source))
     rows, columns = source.edges

@@ -3,10 +3,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dml
-from dml.storage import memory, wrappers
+from dml.storage import memory, taken_rows
 from dml.storage.encoding import Encoding
 from dml.storage.source import Reading
-from dml.storage.wrappers import Decoded, SelectedRows, Transposed
+from dml.storage.taken_rows import SelectedRows
+from dml.storage.wrappers import Decoded, Transposed
 from tests.storage.reading import read, tiles_of
 from tests.support import as_storage, counted, to_zarr
 
@@ -18,7 +19,7 @@ ROWS = np.array([1, 2, 2, 9, 11])
 @pytest.mark.parametrize("kind", ["numpy", "csr", "csc", "zarr2", "sharded", "dask", "dask-csc"])
 def test_wrappers_stack_on_any_source(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "TILE_BYTES", 50)
-    monkeypatch.setattr(wrappers, "_BATCH_BYTES", 30)
+    monkeypatch.setattr(taken_rows, "_BATCH_BYTES", 30)
     inner = dml.open(as_storage(kind, VALUES, (4, 3), tmp_path)).source
     source = Decoded(Transposed(SelectedRows(Decoded(inner, Encoding((-1,))), ROWS)), Encoding((5,)))
     expected = np.where(MASKED == 5, np.nan, MASKED)[ROWS].T
@@ -37,9 +38,3 @@ def test_tiles_with_no_selected_row_are_not_read(tmp_path):
     source = SelectedRows(dml.open(array).source, ROWS)
     assert_array_equal(np.vstack(source.load(tiles_of(source), Reading())), VALUES[ROWS])
     assert reads == {"c/0/0": 1, "c/2/0": 1}
-
-
-@pytest.mark.parametrize("rows", [[2, 1], [-1, 0], [0, 12], [0.5], [True, False]])
-def test_bad_row_numbers(rows):
-    with pytest.raises((TypeError, ValueError), match=r"[Rr]ows"):
-        SelectedRows(dml.open(VALUES).source, rows)

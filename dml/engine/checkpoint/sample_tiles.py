@@ -14,7 +14,9 @@ from dml.storage.source import Source
 
 
 def digests_of_end_tiles(source: Source) -> list[str]:
-    """Reads the first tile and the last."""
+    """Reads the first tile and the last, of each source that it is made from."""
+    if source.inputs():
+        return [digest for inner in source.inputs() for digest in digests_of_end_tiles(inner)]
     ends = (
         Region(*(range(*np.unique(edges)[end]) for edges in source.edges))
         for end in (slice(2), slice(-2, None))

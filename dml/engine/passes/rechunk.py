@@ -1,7 +1,7 @@
 """Copy a source into scratch space, cut so that its row or column panels fit in memory."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.passes.runner import Runner
-from dml.engine.passes.tile_writer import TileWriter
+from dml.engine.passes.tile_writer import Grid, TileWriter
 from dml.engine.report import Reads
 from dml.engine.tasks.planner import REGION_BYTES, group_tiles
 from dml.engine.view import View
@@ -23,30 +23,29 @@ _MANY_PIECES, _SMALL_PIECE = 10_000, 200_000
 _CLIENT_ONLY = "_writer", "_budget", "_tasks", "_filled"
 
 
-class Rechunked(ScratchSource):
+def tile_cells(source: Source, budget: Budget) -> float:
+    """How many cells a task of a copy, or a tile of it, may hold."""
+    form = View(source).form
+    ample = max(REGION_BYTES, math.sqrt(form.nbytes * _PIECE_BYTES))
+    return min(ample, budget.limit / (6 * budget.threads)) / max(form.cell_bytes, 1e-3)
+
+
+def are_too_many(pieces: float, source: Source) -> bool:
+    """Whether so many files for `source` cost more than another round of copying."""
+    return pieces > _MANY_PIECES and View(source).form.nbytes / pieces < _SMALL_PIECE
+
+
+class ScratchCopy(ScratchSource):
     """Making one reads and writes nothing: `fill` does, or the tasks that `fill_lazily` adds."""
 
-    def __init__(self, source: Source, axis: int, budget: Budget) -> None:
-        form = View(source).form
-        ample = max(REGION_BYTES, math.sqrt(form.nbytes * _PIECE_BYTES))
-        cells = min(ample, budget.limit / (6 * budget.threads)) / max(form.cell_bytes, 1e-3)
-        wanted = [np.diff(cuts) > 0 for cuts in source.edges]
-        spans = group_tiles(source, wanted, None, cells, first=1 - axis)
-        edges = [np.array([0, *(span.stop for span in along)]) for along in spans]
-        lines, longest = max(int(cells / source.shape[1 - axis]), 1), max(map(len, spans[axis]))
-        pieces = len(spans[1 - axis]) * source.shape[axis] / lines
-        # Whether the panels are still too long, and a further copy must follow.
-        self.is_partial = (
-            pieces > _MANY_PIECES and form.nbytes / pieces < _SMALL_PIECE and longest > 16 * lines
-        )
-        lines = math.isqrt(lines * longest) if self.is_partial else lines
-        starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
-        edges[axis] = np.unique(np.concatenate(starts))
-        super().__init__(ScratchFolder(settings.scratch()), source, (edges[0], edges[1]))
+    def __init__(self, source: Source, edges: Grid, budget: Budget) -> None:
+        super().__init__(ScratchFolder(settings.scratch()), source, edges)
+        # Scratch space need not be shared with a cluster that never saw the data.
+        self.in_memory = source.in_memory
         self._writer = TileWriter(source, self.edges, SaveTile(self.folder), self.is_remote)
         self._budget = budget
         self._tasks: Mapping[Any, Any] = {}
-        self._filled: Hashable | None = None
+        self._filled: list[Hashable] = []
         self.memory = self._writer.threads(budget) * self._writer.task_bytes()
 
     def fill(self, runner: Runner, label: str) -> Reads:
@@ -60,18 +59,36 @@ class Rechunked(ScratchSource):
 
     def fill_lazily(self) -> None:
         self.folder.create()
-        graph, self._filled = self._writer.as_pass(self._budget).graph()
+        graph, filled = self._writer.as_pass(self._budget).graph()
         graph.renew_workspaces_each_run()
-        self._tasks = graph.tasks
+        self._tasks, self._filled = graph.tasks, [filled]
 
     def graph(self) -> Mapping[Any, Any]:
         return self._tasks
 
-    def upstream(self, tile: Tile) -> Hashable | None:
+    def upstream(self, tile: Tile) -> Sequence[Hashable]:
         return self._filled
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _CLIENT_ONLY}
+
+
+class Rechunked(ScratchCopy):
+    """A copy whose panels along `axis` fit in memory, unless it `is_partial`."""
+
+    def __init__(self, source: Source, axis: int, budget: Budget) -> None:
+        cells = tile_cells(source, budget)
+        wanted = [np.diff(cuts) > 0 for cuts in source.edges]
+        spans = group_tiles(source, wanted, None, cells, first=1 - axis)
+        edges = [np.array([0, *(span.stop for span in along)]) for along in spans]
+        lines, longest = max(int(cells / source.shape[1 - axis]), 1), max(map(len, spans[axis]))
+        pieces = len(spans[1 - axis]) * source.shape[axis] / lines
+        # Whether the panels are still too long, and a further copy must follow.
+        self.is_partial = are_too_many(pieces, source) and longest > 16 * lines
+        lines = math.isqrt(lines * longest) if self.is_partial else lines
+        starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
+        edges[axis] = np.unique(np.concatenate(starts))
+        super().__init__(source, (edges[0], edges[1]), budget)
 
 
 def rechunk(source: Source, axis: int, budget: Budget) -> list[Rechunked]:

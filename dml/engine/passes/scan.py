@@ -27,7 +27,8 @@ class Scanner:
         while self.staging.unfilled:
             copy = self.staging.unfilled.pop(0)
             log.info(
-                "%s: the panels that it needs do not fit, so it copies the matrix to scratch", self.label
+                "%s: the chunks do not suit the order that it reads in, so it copies them to scratch",
+                self.label,
             )
             self.meter.reads += copy.fill(self.runner, f"{self.label}: rechunking")
 

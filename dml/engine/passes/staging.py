@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.passes.rechunk import Rechunked, rechunk
-from dml.engine.passes.to_dask import to_dask
+from dml.engine.passes.preparing import Preparer
+from dml.engine.passes.rechunk import Rechunked, ScratchCopy, rechunk
+from dml.engine.passes.to_dask import through_dask
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
 from dml.engine.tasks.planner import PassPlan, plan_pass
 from dml.engine.view import View
-from dml.storage.dask_array import DaskSource
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
 
@@ -21,11 +21,14 @@ class Staging:
 
     budget: Budget
     # Scratch copies that were planned but are not written yet.
-    unfilled: list[Rechunked] = field(default_factory=list)
+    unfilled: list[ScratchCopy] = field(default_factory=list)
     _copies: dict[tuple[Source, int], list[Rechunked]] = field(default_factory=dict)
     # The view is kept with its source, because its signature holds only while it lives.
     _computed: dict[object, tuple[View, Source]] = field(default_factory=dict)
     _workspaces: list[Workspace] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.prepared = Preparer(self.budget, self.unfilled.append, through_dask)
 
     def workspaces_for(self, plan: PassPlan) -> list[Workspace] | None:
         """Buffers to keep from pass to pass, where memory is too plentiful for that to matter."""
@@ -36,7 +39,7 @@ class Staging:
 
     def place(self, work: Work) -> tuple[Work, PassPlan]:
         """The same work on a source whose panels fit, and its plan if it runs alone. Reads nothing."""
-        view = work.view
+        view = View(self.prepared(work.view.source), work.view.transforms)
         if work.panels is Panels.COLUMNS and view.needs_whole_rows:
             view = View(self._computed_source(view))
         axis = work.panels.value
@@ -67,10 +70,10 @@ class Staging:
 
     def _computed_source(self, view: View) -> Source:
         if signature(view) not in self._computed:
-            self._computed[signature(view)] = view, DaskSource(to_dask(view), view)
+            self._computed[signature(view)] = view, through_dask(view)
         return self._computed[signature(view)][1]
 
     def close(self) -> None:
         self._workspaces.clear()
-        for copy in chain.from_iterable(self._copies.values()):
+        for copy in chain(self.prepared.copies, *self._copies.values()):
             copy.folder.remove()

@@ -14,7 +14,8 @@ import scipy.sparse
 from dml.engine.budget import Budget, MemoryLimitError, cluster_for
 from dml.engine.cluster.worker_checks import WorkerCheck
 from dml.engine.collect import Collect, Fill
-from dml.engine.passes.rechunk import Rechunked, rechunk
+from dml.engine.passes.preparing import Preparer
+from dml.engine.passes.rechunk import Rechunked, ScratchCopy, rechunk
 from dml.engine.reduction import Panels, Work
 from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.graph import Graph
@@ -26,6 +27,7 @@ from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block, NonFiniteError
 from dml.storage.dask_array import DaskSource
 from dml.storage.region import Region
+from dml.storage.source import Source
 from dml.storage.workspace import Workspace
 
 _LARGEST_CHUNK = 8 * REGION_BYTES
@@ -84,13 +86,19 @@ def to_dask(view: View, names: Array | None = None, prefix: str = "dml-view-") -
     if client := cluster_for(view.source):
         WorkerCheck(client, view.source)()
         names = names if view.source.shape[1] <= _MOST_NAMES_SENT else None
-    view = replace(view, source=view.source.in_panels(0)) if view.needs_whole_rows else view
+    source = Preparer(budget, ScratchCopy.fill_lazily, through_dask)(view.source)
+    view = replace(view, source=source.in_panels(0) if view.needs_whole_rows else source)
     head, after = view.split_for_tiles()
     if not head.needs_whole_rows:
         head, after = view, ()
     if view.needs_whole_rows:
         return _by_rows(view, head, after, budget, names, prefix)
     return _by_tiles(view, budget, names, prefix)
+
+
+def through_dask(view: View) -> Source:
+    """The values of a view as a source whose tiles are Dask tasks."""
+    return DaskSource(to_dask(view), view)
 
 
 def _by_tiles(view: View, budget: Budget, names: Array | None, prefix: str) -> da.Array:

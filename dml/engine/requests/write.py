@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
+from dml.engine.passes.runner import Runner
+from dml.engine.passes.staging import Staging
 from dml.engine.passes.tile_writer import Grid, TileWriter
+from dml.engine.passes.to_dask import through_dask
 from dml.engine.tasks.execute import execute
 from dml.engine.tasks.planner import REGION_BYTES
+from dml.engine.view import View
 from dml.storage.block import Block
 from dml.storage.dask_array import DaskSource
 from dml.storage.source import Source
@@ -22,9 +27,12 @@ def for_each_tile(
 
     `waits` says that the action waits for a network.
     """
-    source = _plain_source(matrix)
-    writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
-    execute(*writer.as_pass(Budget.of(source)).graph(), label)
+    with closing(Staging(Budget.of(matrix.source))) as staging:
+        source = _plain_source(matrix, staging)
+        for copy in staging.unfilled:
+            copy.fill(Runner(), f"{label}: rechunking")
+        writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
+        execute(*writer.as_pass(Budget.of(source)).graph(), label)
 
 
 def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:
@@ -34,7 +42,7 @@ def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:
 
 def natural_chunks(matrix: Matrix) -> tuple[int, int]:
     """A regular chunk shape of a few megabytes that follows the matrix's own tiles."""
-    source = _plain_source(matrix)
+    source = _plain_source(matrix, Staging(Budget.of(matrix.source)))
     cells = max(min(REGION_BYTES, Budget.of(source).limit // 32) // matrix.dtype.itemsize, 1)
     shape = [int(np.diff(edges).max()) for edges in source.edges]
     while shape[0] * shape[1] > cells:
@@ -50,5 +58,10 @@ def _smaller_part(length: int) -> int:
     return next((length // parts for parts in (2, 3, 5, 7) if length % parts == 0), math.ceil(length / 2))
 
 
-def _plain_source(matrix: Matrix) -> Source:
-    return DaskSource(matrix.to_dask()) if matrix.transforms else matrix.source
+def _plain_source(matrix: Matrix, staging: Staging) -> Source:
+    if matrix.transforms:
+        return DaskSource(matrix.to_dask())
+    source = staging.prepared(matrix.source)
+    read = math.prod(source.lines_read(axis).sum() for axis in (0, 1))
+    # A task would hold all the blocks behind one chunk of a thin selection.
+    return through_dask(View(source)) if source.streamed and read > 2 * math.prod(source.shape) else source

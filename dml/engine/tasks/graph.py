@@ -33,6 +33,7 @@ class Graph:
         self.source, self.workspaces = source, Workspaces(threads, lent)
         self.tasks_at_once = threads * (READERS_AHEAD if reads_ahead else 1)
         self.tasks: dict[Any, Any] = dict(source.graph())
+        self._has_upstream = bool(self.tasks)
         # The tasks that read the source.
         self.readers: list[Hashable] = []
         self._token = uuid4().hex
@@ -53,8 +54,8 @@ class Graph:
     def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:
         """Add `method(job, workspaces, regions, delivered)`."""
         tiles = (tile for region in regions for tile in tiles_in(self.source, region))
-        keys = {self.source.upstream(tile): None for tile in tiles} if self.source.graph() else {}
-        inputs: list[Any] = [upstream for upstream in keys if upstream is not None]
+        keys = (key for tile in tiles for key in self.source.upstream(tile))
+        inputs: list[Any] = list(dict.fromkeys(keys)) if self._has_upstream else []
         key = key or self._key("read")
         refs = map(TaskRef, (self._job, self._workspaces, *inputs))
         self.tasks[key] = Task(key, _Reader(method, regions, inputs), *refs)

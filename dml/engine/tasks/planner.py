@@ -72,14 +72,16 @@ def plan_pass(works: Sequence[Work], budget: Budget) -> PassPlan:
         line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
         slab_lines = int(np.clip(slab_bytes / squeeze // line, 1, extent[axis]))
         loaded = extent[0] * extent[1] * cell_bytes
-        ahead = _ahead_bytes(source, loaded, squeeze)
-        counts = _task_counts(source, len(regions), loaded, sum(states), threads)
+        read = _most_read(source, 0, spans[0]) * _most_read(source, 1, spans[1]) * cell_bytes
+        ahead = _ahead_bytes(source, read, squeeze)
+        counts = _task_counts(source, len(regions), read, sum(states), threads)
         if keeps_tasks and counts[0] > 8 * budget.threads:
             counts = counts[:1] if squeeze <= 8 else []
         for tasks in counts:
             busy = min(threads, tasks)
             # Dask may load the next tiles of a streamed source while a task works on these.
-            each = (1 + source.streamed) * loaded + source.load_overhead + slab_lines * line + max(states)
+            tiles = 2 * read if source.streamed else loaded
+            each = tiles + source.load_overhead + slab_lines * line + max(states)
             started = min(tasks, busy * (READERS_AHEAD if ahead else 1))
             waiting = min(tasks + (tasks > 1), started + math.ceil(math.log2(tasks)) + 1)
             if budget.on_cluster and tasks > 8 * threads and waiting * sum(states) > budget.limit / 4:
@@ -184,24 +186,37 @@ def group_tiles(
     """
     spans: list[list[range]] = [[], []]
     first = first if whole_axis is None else whole_axis
+    lines = [source.lines_read(axis) for axis in (0, 1)]
     if whole_axis is None:
         spans[first] = _spans(
-            source.edges[first], wanted[first], cells / np.diff(source.edges[1 - first]).max()
+            source.edges[first], lines[first], wanted[first], cells / lines[1 - first].max()
         )
     else:
         spans[first] = [range(source.shape[first])]
-    spans[1 - first] = _spans(source.edges[1 - first], wanted[1 - first], cells / max(map(len, spans[first])))
+    length = cells / _most_read(source, first, spans[first])
+    spans[1 - first] = _spans(source.edges[1 - first], lines[1 - first], wanted[1 - first], length)
     return spans
 
 
-def _spans(edges: Array, wanted: Array, length: float) -> list[range]:
+def _spans(edges: Array, lines: Array, wanted: Array, length: float) -> list[range]:
     spans: list[range] = []
-    for start, stop in zip(edges[:-1][wanted].tolist(), edges[1:][wanted].tolist(), strict=True):
-        if spans and spans[-1].stop == start and stop - spans[-1].start <= length:
-            spans[-1] = range(spans[-1].start, stop)
+    total = 0
+    for start, stop, read in zip(
+        *(part[wanted].tolist() for part in (edges[:-1], edges[1:], lines)), strict=True
+    ):
+        if spans and spans[-1].stop == start and total + read <= length:
+            spans[-1], total = range(spans[-1].start, stop), total + read
         elif stop > start:
             spans.append(range(start, stop))
+            total = read
     return spans
+
+
+def _most_read(source: Source, axis: int, spans: list[range]) -> float:
+    """The most lines that are read for one of those spans of whole tiles."""
+    before = np.append(0, source.lines_read(axis).cumsum())
+    tiles = np.searchsorted(source.edges[axis], [(span.start, span.stop) for span in spans])
+    return float(np.diff(before[tiles]).max())
 
 
 def even_parts(span: range, longest: int) -> list[range]:

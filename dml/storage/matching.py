@@ -1,5 +1,6 @@
-"""Match two lists of row names."""
+"""Match two lists of names."""
 
+from collections.abc import Iterable
 from unicodedata import normalize
 
 import numpy as np
@@ -11,7 +12,9 @@ from dml.storage.files.tables import listing
 ABSENT = -1
 
 
-def positions(names: Array, known: Array, place: str, *, are_ids: bool = False) -> Array | None:
+def positions(
+    names: Array, known: Array, place: str, *, are_ids: bool = False, unit: str = "row"
+) -> Array | None:
     """Where each of `names` stands among `known`, which may hold more. None if they go by position.
 
     pandas and AnnData number rows that have no names, so 0, 1, 2, ... count as names only with `are_ids`.
@@ -27,15 +30,25 @@ def positions(names: Array, known: Array, place: str, *, are_ids: bool = False) 
             return None
         if not are_ids and (is_numbered(names) or len(names) == len(known)):
             raise ValueError(
-                f"The rows of X are {listing(names)}, and {place} has {listing(known)}. Numbers from 0 may "
-                "be no names, so the rows could match by name or by position. Put both in the same order "
-                "with the same names, or title a table's column or a pandas index 'id' to match by it."
+                f"The {unit}s of X are {listing(names)}, and {place} has {listing(known)}. Numbers from 0 "
+                f"may be no names, so the {unit}s could match by name or by position. Put both in the same "
+                "order with the same names, or title a table's column or a pandas index 'id' to match by it."
             )
-    rows: dict[str, int] = {}
-    repeated = {name for row, name in enumerate(known) if rows.setdefault(name, row) != row}
-    if twice := sorted(repeated.intersection(names)):
-        raise ValueError(f"Rows are matched by name, but {place} repeats {listing(twice)}.")
-    return np.array([rows.get(name, ABSENT) for name in names])
+    places, repeated = _places(names, known)
+    if repeated:
+        raise ValueError(f"{unit.title()}s are matched by name, but {place} repeats {listing(repeated)}.")
+    return places
+
+
+def places_of(names: Array, known: Array) -> tuple[Array, list[str]]:
+    """Where each of `names` first stands among `known`, or `ABSENT`, and those that stand there twice."""
+    return _places(list(map(comparable, names)), list(map(comparable, known)))
+
+
+def _places(names: Iterable[str], known: Iterable[str]) -> tuple[Array, list[str]]:
+    first: dict[str, int] = {}
+    repeated = {name for place, name in enumerate(known) if first.setdefault(name, place) != place}
+    return np.array([first.get(name, ABSENT) for name in names]), sorted(repeated.intersection(names))
 
 
 def is_numbered(names: Array) -> bool:
