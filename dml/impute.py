@@ -134,7 +134,7 @@ class SimpleImputer(SimpleTransformer):
     def _view(self, X: Matrix) -> Matrix:
         marked, filling = self._marked(X), self._filling(X.dtype)
         if self.indicator_ is None:
-            return select_columns(marked.then(filling), self._kept())
+            return select_columns(marked.then(filling).with_facts(X.facts), self._kept())
         return marked.then(
             FillAndFlag(filling, self._kept(), self.indicator_.features_), self._output_names(X)
         )

@@ -13,6 +13,7 @@ from dml.engine.passes.results import NAMED, note_names
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
+from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.names import LazyNames, Names
 from dml.storage.selecting import take
 from dml.storage.source import Source
@@ -35,10 +36,12 @@ class Matrix:
         *,
         feature_names: Names = None,
         row_names: Names = None,
+        facts: Facts = NO_FACTS,
         view_of: "Matrix | None" = None,
     ) -> None:
         self.source, self.transforms, self.view = source, transforms, View(source, transforms)
         self.lazy_feature_names, self.lazy_row_names = LazyNames.of(feature_names), LazyNames.of(row_names)
+        self.facts = facts
         # The matrix that this is a view of, which may know the source's names.
         self._view_of = view_of
 
@@ -71,6 +74,7 @@ class Matrix:
             if feature_names is None
             else feature_names,
             row_names=self.lazy_row_names,
+            facts=transform.facts(self.facts),
             view_of=self,
         )
 
@@ -97,7 +101,8 @@ class Matrix:
         for axis, positions in enumerate((rows, columns)):
             if positions is not None:
                 source, names[axis] = take(source, positions, axis), names[axis].taken(positions)
-        return Matrix(source, row_names=names[0], feature_names=names[1])
+        facts = self.facts if columns is None else self.facts.of_columns(columns)
+        return Matrix(source, row_names=names[0], feature_names=names[1], facts=facts)
 
     # Python would otherwise iterate through `__getitem__`, and each row would cost a chunk.
     __iter__ = None
@@ -132,6 +137,11 @@ class Matrix:
         if feature_names is not None:
             named.lazy_feature_names = LazyNames.of(feature_names)
         return named
+
+    def with_facts(self, facts: Facts) -> "Matrix":
+        known = copy(self)
+        known.facts = facts
+        return known
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError("A dml.Matrix is not loaded whole by accident; call .to_dask().compute() to load it")

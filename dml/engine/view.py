@@ -12,6 +12,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
+from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.source import Source
 
 
@@ -66,6 +67,10 @@ class Transform(ABC):
     def names(self, names: Array | None) -> Array | None:
         """The output's column names."""
         return names if self.reach is Reach.TILE else None
+
+    def facts(self, facts: Facts) -> Facts:
+        """What holds of the output, given what holds of the input."""
+        return NO_FACTS
 
     def column_edges(self, edges: Array) -> Array:
         """Where the input's column edges fall in the output of a tile-local transform."""

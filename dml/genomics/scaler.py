@@ -26,19 +26,21 @@ class GenotypeScaler(WeightedTransformer):
 
     Parameters
     ----------
-    ploidy : int
+    ploidy : int, optional
+        By default that of the store, or 2 if it gives none.
     min_frequency : float
         Also leave out variants whose rarer allele has a frequency below this.
 
     Attributes
     ----------
+    ploidy_ : int
     frequencies_ : ndarray of shape (n_features,)
         NaN for variants with no calls.
     support_ : bool ndarray of shape (n_features,)
         The variants that are kept.
     """
 
-    def __init__(self, *, ploidy: int = 2, min_frequency: float = 0.0) -> None:
+    def __init__(self, *, ploidy: int | None = None, min_frequency: float = 0.0) -> None:
         self.ploidy = ploidy
         self.min_frequency = min_frequency
 
@@ -46,17 +48,18 @@ class GenotypeScaler(WeightedTransformer):
         return one_pass("moments", X, ObservedMoments())
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        check_number(self.ploidy, "ploidy", least=1, integer=True)
+        ploidy = (X.facts.ploidy or 2) if self.ploidy is None else self.ploidy
+        check_number(ploidy, "ploidy", least=1, integer=True)
         check_number(self.min_frequency, "min_frequency", most=0.5)
         seen = yield from ask(X, ObservedMoments(sample))
-        for column in np.flatnonzero((seen.low < 0) | (seen.high > self.ploidy))[:1]:
+        for column in np.flatnonzero((seen.low < 0) | (seen.high > ploidy))[:1]:
             cause = "Negative values in data" if seen.low[column] < 0 else "Values too large"
             raise ValueError(
                 f"{cause}: column {column:,} runs from {seen.low[column]:g} to {seen.high[column]:g}, "
-                f"but dosages lie between 0 and ploidy={self.ploidy}. If a number marks missing calls, "
+                f"but dosages lie between 0 and ploidy={ploidy}. If a number marks missing calls, "
                 "pass it to dml.open as missing_value"
             )
-        self.frequencies_ = seen.mean / self.ploidy
+        self.ploidy_, self.frequencies_ = ploidy, seen.mean / ploidy
         rarer = np.minimum(self.frequencies_, 1 - self.frequencies_)
         self.support_ = (seen.high > seen.low) & (rarer >= self.min_frequency)
         if not self.support_.any():
@@ -67,10 +70,15 @@ class GenotypeScaler(WeightedTransformer):
         return Fitted("moments")
 
     def _view(self, X: Matrix) -> Matrix:
+        ploidy = self.ploidy or self.ploidy_
+        if self.ploidy is None and X.facts.ploidy not in (None, ploidy):
+            raise ValueError(
+                f"X has ploidy {X.facts.ploidy}, but GenotypeScaler was fitted to ploidy {ploidy}"
+            )
         p, dtype = self.frequencies_[self.support_], result_dtype(X.dtype)
-        mean, deviation = self.ploidy * p, np.sqrt(self.ploidy * p * (1 - p))
+        mean, deviation = ploidy * p, np.sqrt(ploidy * p * (1 - p))
         kept = select_columns(X, np.flatnonzero(self.support_))
-        return kept.then(StandardDosages(mean, 1 / deviation, self.ploidy, dtype))
+        return kept.then(StandardDosages(mean, 1 / deviation, ploidy, dtype))
 
     def _names_out(self, names: Array) -> Array:
         return names[self.support_]

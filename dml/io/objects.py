@@ -23,8 +23,8 @@ from dml.storage.tiles import frame_values
 
 def open_object(data: Any, rows: int | str | None) -> Opened:
     if isinstance(data, Matrix):
-        source = as_source(data.view)
-        return Opened(source, data.lazy_row_names, data.lazy_feature_names).with_rows(row_axis(rows, 2))
+        opened = Opened(as_source(data.view), data.lazy_row_names, data.lazy_feature_names, facts=data.facts)
+        return opened.with_rows(row_axis(rows, 2))
     if is_instance(data, "xarray", "DataArray"):
         return _open_xarray(data, rows)
     if is_instance(data := as_pandas(data), "pandas", "DataFrame", "Series"):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dml.storage.encoding import Encoding
+from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.names import Names
 from dml.storage.source import Source
 from dml.storage.wrappers import Decoded, Transposed
@@ -15,9 +16,12 @@ class Opened(NamedTuple):
     feature_names: Names = None
     # Gives a DataArray with the coordinates, if the data has labelled dimensions.
     labelled: Callable[[], Any] | None = None
+    facts: Facts = NO_FACTS
 
     def transposed(self) -> "Opened":
-        return Opened(Transposed(self.source), self.feature_names, self.row_names)
+        return Opened(
+            Transposed(self.source), self.feature_names, self.row_names, facts=self.facts.transposed()
+        )
 
     def with_rows(self, axis: int) -> "Opened":
         return self.transposed() if axis else self

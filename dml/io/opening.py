@@ -13,6 +13,7 @@ from dml.io.objects import open_object
 from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
 from dml.storage.checks import check_not_empty, is_instance
 from dml.storage.encoding import Encoding, markers
+from dml.storage.facts import Facts
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.names import given_names
@@ -113,7 +114,7 @@ def open(
     matrix = (
         Field(opened.source, opened.labelled, **names) if opened.labelled else Matrix(opened.source, **names)
     )
-    return _renamed(matrix, row_names, feature_names)
+    return _renamed(matrix.with_facts(opened.facts), row_names, feature_names)
 
 
 def _renamed(matrix: Matrix, row_names: Any, feature_names: Any) -> Matrix:
@@ -132,4 +133,5 @@ def _anndata_matrix(data: Any, layer: str | None) -> Matrix:
     if layer is not None and layer not in data.layers:
         raise ValueError(f"The AnnData has no layer {layer!r}. It has: {list(data.layers)}.")
     values = data.X if layer is None else data.layers[layer]
-    return open(values, row_names=data.obs_names, feature_names=data.var_names)
+    matrix = open(values, row_names=data.obs_names, feature_names=data.var_names)
+    return matrix.with_facts(Facts(is_logged=layer is None and "log1p" in data.uns))

@@ -17,8 +17,9 @@ from dml.io.objects import open_array_like
 from dml.io.opened import Opened
 from dml.storage.checks import is_instance, row_axis
 from dml.storage.conventions.anndata import anndata_names, is_coded_column, read_column
+from dml.storage.conventions.facts import stored_facts
 from dml.storage.conventions.find_matrix import find_matrix
-from dml.storage.conventions.vcf import dosage_source, is_genotypes, vcf_names
+from dml.storage.conventions.vcf import MARKERS, dosage_source, is_call_field, is_genotypes, vcf_names
 from dml.storage.conventions.xarray import dimension_names, label_loaders
 from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
@@ -26,7 +27,7 @@ from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names, flattened_names
 from dml.storage.zarr.array import written_by_dml, zarr_source
-from dml.storage.zarr.location import ZarrPath, locate
+from dml.storage.zarr.location import Node, ZarrPath, locate
 from dml.storage.zarr.sparse import SparseSource
 
 
@@ -45,6 +46,21 @@ def open_zarr(
 ) -> Opened:
     node = source if isinstance(source, zarr.Array | zarr.Group) else None
     place, found = find_matrix(locate(source, storage_options), member, node)
+    opened, facts = _open_found(place, found, rows, missing, absent_chunks), stored_facts(place, found)
+    if rows is not None and facts.alleles.exist and _has_variants_in_rows(place, found, rows):
+        facts = facts.transposed()
+    return opened._replace(facts=facts)
+
+
+def _has_variants_in_rows(place: ZarrPath, array: Any, rows: int | str) -> bool:
+    if is_genotypes(place, array):
+        return row_axis(rows, 2, ("samples", "variants")) == 1
+    return row_axis(rows, array.ndim, dimension_names(array)) != int(is_call_field(place, array))
+
+
+def _open_found(
+    place: ZarrPath, found: Node, rows: int | str | None, missing: tuple[float, ...], absent_chunks: str
+) -> Opened:
     if is_coded_column(found):
         opened = open_array_like(read_column(place, found), rows)
     elif isinstance(found, zarr.Group):
@@ -53,6 +69,8 @@ def open_zarr(
         dosages = dosage_source(place, found, absent_chunks)
         opened = Opened(dosages, *vcf_names(place, dosages.shape))
         return opened.with_rows(row_axis(rows, 2, ("samples", "variants"))).decoded(Encoding(missing))
+    elif is_call_field(place, found):
+        return _open_call_field(place, found, rows, missing, absent_chunks)
     else:
         opened = _open_stored_array(place, found, rows, missing, absent_chunks)
         if names := anndata_names(place, found.shape):
@@ -61,6 +79,21 @@ def open_zarr(
     shape = opened.source.shape[: opened.source.stored_ndim]
     opened = Opened(opened.source, *anndata_names(place, shape) or ())
     return opened.with_rows(row_axis(rows, len(shape))).decoded(Encoding(missing))
+
+
+def _open_call_field(
+    place: ZarrPath, array: "zarr.Array[Any]", rows: int | str | None, missing: tuple[float, ...], absent: str
+) -> Opened:
+    """By default samples by variants, with a column for each value where a call has several."""
+    dimensions = ["variants", "samples", *(name or "value" for name in dimension_names(array)[2:])]
+    axis = 1 if rows is None else row_axis(rows, array.ndim, dimensions)
+    loaders = [*vcf_names(place, (array.shape[1], array.shape[0]))[::-1], *[None] * (array.ndim - 2)]
+    axes = list(zip(dimensions, array.shape, loaders, strict=True))
+    row_names, markers = axes.pop(axis)[2], MARKERS if array.dtype.kind == "i" else ()
+    named = [side for side in axes if side[1] > 1 or side[2]]
+    return Opened(
+        zarr_source(place, array, axis, missing + markers, absent), row_names, flattened_names(named)
+    )
 
 
 def _open_stored_array(

@@ -7,6 +7,7 @@ import numpy as np
 from dml.engine.view import Form, Transform
 from dml.numerics.arrays import FLOAT64
 from dml.storage.block import Block
+from dml.storage.facts import Facts
 from dml.transforms.rescale import NormaliseRows
 
 # A whole number above the first is a raw count. The exponential of the second can barely be squared.
@@ -41,6 +42,9 @@ class LogCounts(NormaliseRows):
         values *= self.total
         np.log1p(values, out=values)
         return shares
+
+    def facts(self, facts: Facts) -> Facts:
+        return Facts(is_logged=True)
 
 
 @dataclass(frozen=True)

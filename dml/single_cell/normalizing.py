@@ -18,7 +18,8 @@ class LogNormalizer(StatelessTransformer):
     """Scale each cell's counts to a total of `target_sum`, and take `log1p`.
 
     It is scanpy's `normalize_total` and `log1p`. Sparse input stays sparse, cells with no counts stay zero,
-    and negative values are refused. `fit` reads nothing, and `transform` reads whole rows.
+    and negative values are refused. So is the `X` of an AnnData that has `uns/log1p`. `fit` reads nothing,
+    and `transform` reads whole rows.
 
     Parameters
     ----------
@@ -37,6 +38,12 @@ class LogNormalizer(StatelessTransformer):
 
     def _view(self, X: Matrix) -> Matrix:
         check_number(self.target_sum, "target_sum", strict=True)
+        if X.facts.is_logged:
+            raise ValueError(
+                "X already holds logarithms: it has uns/log1p, or comes from a LogNormalizer. Leave out "
+                "LogNormalizer (--log-normalize), or choose the layer of counts with array (--array). If X "
+                "has been set back to counts, delete uns/log1p."
+            )
         return X.then(LogCounts("l1", float(self.target_sum)))
 
     def __sklearn_tags__(self) -> Tags:

@@ -121,5 +121,6 @@ def flattened_names(axes: Sequence[tuple[Any, int, Callable[[], Array] | None]])
 
 
 def _combinations(axes: Sequence[tuple[Any, int, Callable[[], Array] | None]]) -> Array:
-    parts = [[f"{name}={label}" for label in (load() if load else range(n))] for name, n, load in axes]
+    loaded = [(name, n, load() if load else None) for name, n, load in axes]
+    parts = [[f"{name}={label}" for label in (range(n) if got is None else got)] for name, n, got in loaded]
     return np.array([", ".join(cell) for cell in itertools.product(*parts)], dtype=object)

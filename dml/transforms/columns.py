@@ -9,6 +9,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
+from dml.storage.facts import Facts
 
 
 def select_columns(X: Matrix, columns: ArrayLike) -> Matrix:
@@ -40,6 +41,9 @@ class SelectColumns(Transform):
     def names(self, names: Array | None) -> Array | None:
         return None if names is None else names[self.columns]
 
+    def facts(self, facts: Facts) -> Facts:
+        return facts.of_columns(self.columns)
+
     def column_edges(self, edges: Array) -> Array:
         return np.searchsorted(self.columns, edges)
 
@@ -65,6 +69,9 @@ class ArrangeColumns(Transform):
 
     def names(self, names: Array | None) -> Array | None:
         return None if names is None else names[self.order]
+
+    def facts(self, facts: Facts) -> Facts:
+        return facts.of_columns(self.order)
 
     def columns_needed(self, outputs: Array | None) -> Array:
         return np.unique(self.order if outputs is None else self.order[outputs])

@@ -17,6 +17,7 @@ from dml.linear_model import OrthogonalMatchingPursuit, OrthogonalMatchingPursui
 from dml.model_selection import cross_val_score
 from dml.pipeline import make_pipeline
 from tests.support import counted, to_zarr
+from tests.support.genotypes import write_vcz
 
 HEADER = """##fileformat=VCFv4.2
 ##contig=<ID=chr1>
@@ -113,3 +114,42 @@ def test_hapmap_gives_the_published_variances(test_data, tmp_path):
     assert_allclose(
         100 * model[-1].explained_variance_ratio_, [12.23, 5.84, 1.01, 0.95, 0.84, 0.74], atol=0.005
     )
+
+
+@pytest.mark.parametrize("ploidy", [1, 4])
+def test_ploidy_comes_from_the_store(tmp_path, ploidy):
+    calls = np.random.default_rng(0).random((6, 50, ploidy)) < 0.4
+    store = write_vcz(tmp_path / "a.vcz", calls)
+    p, dosages = calls.mean(axis=(1, 2)), calls.sum(axis=2).T
+    for model in (GenotypeScaler(), make_pipeline(SimpleImputer(), GenotypeScaler())):
+        assert_allclose(
+            model.fit_transform(store), (dosages - ploidy * p) / np.sqrt(ploidy * p * (1 - p)), atol=1e-5
+        )
+    assert_allclose(GenotypeScaler(ploidy=8).fit(store).frequencies_, p * ploidy / 8)
+    with pytest.raises(ValueError, match=f"X has ploidy {ploidy}, but GenotypeScaler was fitted to ploidy 2"):
+        GenotypeScaler().fit(np.eye(6)).transform(store)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fields_of_calls_have_samples_in_rows(tmp_path):
+    import bio2zarr.vcf
+
+    fields = [("DS", "A", "Float"), ("DP", "1", "Integer"), ("AD", "R", "Integer")]
+    declared = "".join(f'##FORMAT=<ID={n},Number={c},Type={t},Description="x">\n' for n, c, t in fields)
+    rows = ["5 rs1 0/0:0.25:9:9,0 0/1:1:7:3,4 1/1:.:.:.", "6 . 0/1:0.5:2:1,1 0/0:0:0:0,0 1/1:2:8:0,8"]
+    lines = ["chr1 {} {} A C . . . GT:DS:DP:AD {} {} {}\n".format(*row.split()) for row in rows]
+    text = HEADER.replace("#CHROM", declared + "#CHROM") + "".join(lines)
+    (tmp_path / "x.vcf").write_text(text.replace(" ", "\t"))
+    bio2zarr.vcf.convert([tmp_path / "x.vcf"], store := tmp_path / "x.vcz", worker_processes=0)
+    expected = {
+        "call_DS": [[0.25, 0.5], [1, 0], [np.nan, 2]],
+        "call_DP": [[9, 2], [7, 0], [np.nan, 8]],
+        "call_AD": [[9, 0, 1, 1], [3, 4, 0, 0], [np.nan, np.nan, 0, 8]],
+    }
+    for field, values in expected.items():
+        X = dml.open(store, array=field)
+        assert_array_equal(X.to_dask().compute(), values)
+        assert X.row_names.tolist() == ["s0", "s1", "s2"]
+        assert X.feature_names[-1] == ("variants=chr1:6, alleles=1" if field == "call_AD" else "chr1:6")
+        assert (X.facts.ploidy, X.facts.alleles.exist) == ((2, True) if field == "call_DS" else (None, False))
+    assert dml.open(store, array="call_DS", rows="variants").row_names.tolist() == ["rs1", "chr1:6"]

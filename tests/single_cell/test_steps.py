@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dml
 from dml.decomposition import PCA
 from dml.pipeline import make_pipeline
 from dml.single_cell import HighlyVariableGenes, LogNormalizer, SelectGenes, add_pca
@@ -79,3 +80,27 @@ def test_variable_genes_need_logarithms_and_must_vary():
     )
     with pytest.raises(ValueError, match="Put LogNormalizer"):
         HighlyVariableGenes(5).fit(100 * VALUES)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [sp.csr_matrix, np.asarray])
+def test_logarithms_are_not_logged_again(tmp_path, kind):
+    import scanpy
+
+    raw = kind(np.random.default_rng(0).poisson(2, (20, 6)).astype("f4"))
+    data = anndata.AnnData(raw.copy(), layers={"counts": raw})
+    scanpy.pp.normalize_total(data, target_sum=1e4)
+    scanpy.pp.log1p(data)
+    data.write_h5ad(tmp_path / "cells.h5ad")
+    data.write_zarr(tmp_path / "cells.zarr")
+    model = LogNormalizer().fit(raw)
+    for source in (data, tmp_path / "cells.h5ad", tmp_path / "cells.zarr"):
+        for use in (
+            LogNormalizer().fit,
+            model.transform,
+            make_pipeline(SelectGenes([0, 2]), LogNormalizer()).fit,
+        ):
+            with pytest.raises(ValueError, match="already holds logarithms"):
+                use(source)
+        logs = dml.open(model.transform(dml.open(source, array="counts"))).to_dask().compute()
+        assert abs(logs - data.X).max() < 1e-5

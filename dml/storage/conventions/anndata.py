@@ -66,6 +66,14 @@ def anndata_names(place: ZarrPath, shape: tuple[int, ...]) -> list[Callable[[], 
     ]
 
 
+def is_logged(place: ZarrPath) -> bool:
+    """Whether `place` is the `X` of a store that has been through scanpy's `log1p`."""
+    found = enclosing_anndata(place)
+    if found is None or str(found[0].child("X")) != str(place):
+        return False
+    return found[0].child("uns/log1p").node_if_allowed() is not None
+
+
 def read_index(table: ZarrPath, length: int | None = None) -> Array:
     """The names of the rows of `obs` or `var`."""
     place = _index_place(table)

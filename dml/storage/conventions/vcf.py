@@ -1,5 +1,6 @@
 """VCF Zarr: genotype calls as dosages, with the names of samples and variants."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,17 +11,35 @@ import zarr
 from dml.numerics.arrays import FLOAT32, Array, Values
 from dml.numerics.dosages import count_alternates
 from dml.storage.conventions.anndata import read_column
-from dml.storage.names import as_names
+from dml.storage.conventions.xarray import dimension_names
+from dml.storage.facts import NO_FACTS, Facts
+from dml.storage.names import LazyNames, as_names
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.wrappers import Transposed, Wrapper, held_bytes
 from dml.storage.zarr.array import ZarrSource
 from dml.storage.zarr.location import Node, ZarrPath
 
 GENOTYPES = "call_genotype"
+# In a field of integers: missing, and padding. Those of floats are NaN.
+MARKERS = -1, -2
 
 
 def is_genotypes(place: ZarrPath, node: Node | None) -> bool:
     return isinstance(node, zarr.Array) and node.ndim == 3 and str(place).endswith(GENOTYPES)
+
+
+def is_call_field(place: ZarrPath, array: "zarr.Array[Any]") -> bool:
+    """Whether it holds a value, or several, for each variant and sample."""
+    if array.ndim < 2 or not _name(place).startswith("call_"):
+        return False
+    dimensions = dimension_names(array)
+    if any(dimensions):
+        return dimensions[:2] == ["variants", "samples"]
+    return (root := place.parent()) is not None and root.child(GENOTYPES).node_if_allowed() is not None
+
+
+def _name(place: ZarrPath) -> str:
+    return str(place).replace("\\", "/").rpartition("/")[2]
 
 
 class _Dosages(Wrapper):
@@ -59,9 +78,38 @@ def dosage_source(place: ZarrPath, array: "zarr.Array[Any]", absent_chunks: str)
 
 
 def vcf_names(place: ZarrPath, shape: tuple[int, int]) -> list[Callable[[], Any]]:
-    """Loaders of the names of the samples and of the variants, for the genotypes at `place`."""
+    """Loaders of the names of the samples and of the variants, for the field at `place`."""
     root = place.parent() or place
     return [partial(_sample_names, root, shape[0]), partial(_variant_names, root, shape[1])]
+
+
+def vcf_facts(place: ZarrPath, array: "zarr.Array[Any]") -> Facts:
+    """Those of the field at `place`, if it gives a dosage for each variant."""
+    root = place.parent() or place
+    if is_genotypes(place, array):
+        calls: Node | None = array
+    elif _name(place) == "call_DS" and array.shape[2:] in ((), (1,)):
+        calls = root.child(GENOTYPES).node()
+    else:
+        return NO_FACTS
+    # Imputation programs that write no calls are for diploids.
+    ploidy = calls.shape[-1] if isinstance(calls, zarr.Array) else 2
+    return Facts(ploidy=ploidy, alleles=LazyNames(partial(_alleles, root, array.shape[0])))
+
+
+def _alleles(root: ZarrPath, length: int) -> Array | None:
+    if (stored := _field(root, "variant_allele")) is None:
+        return None
+    if stored.ndim != 2 or len(stored) != length:
+        raise ValueError(
+            f"{root}/variant_allele has shape {stored.shape}, but there are {length:,} variants."
+        )
+    texts, *others = map(as_names, stored.T)
+    for alleles in others:
+        given = (alleles != "") & (alleles != ".")
+        texts[given] += "," + alleles[given]
+    # Few of them differ, so sharing them saves most of their memory.
+    return np.array([sys.intern("" if text == "." else text) for text in texts], object)
 
 
 def _sample_names(root: ZarrPath, length: int) -> Array | None:
@@ -90,5 +138,5 @@ def _field(root: ZarrPath, name: str, length: int | None = None) -> Array | None
     if not isinstance(node := place.node(), zarr.Array):
         return None
     if length is not None and node.shape != (length,):
-        raise ValueError(f"{place} has shape {node.shape}, but {GENOTYPES} needs ({length},).")
+        raise ValueError(f"{place} has shape {node.shape}, but the calls need ({length},).")
     return read_column(place, node)

@@ -14,7 +14,8 @@ from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_h
 from dml.storage.files.tables import TableOptions
 from dml.storage.files.tenx import count_groups, write_h5_counts
 from dml.storage.fs.extras import require
-from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, write_column
+from dml.storage.names import abridged
+from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, encoded, write_column
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import TEXT, create_array, describe_group, is_plain
@@ -91,7 +92,8 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
                 raise FileNotFoundError(f"{node.file.filename}: the link {name!r} in {node.name} is broken.")
             _copy(member, draft / name, limit, pool)
         return
-    if attributes.get("encoding-type") == "null":
+    if node.shape is None or attributes.get("encoding-type") == "null":
+        attributes |= encoded("null", "0.1.0")
         # anndata stores None in Zarr as a scalar whose value it ignores.
         create_array(draft, (), np.dtype(bool), (), attributes=attributes).put([], np.array(False))
         return
@@ -101,7 +103,7 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
         _copy_records(node, draft)
         return
     is_text = node.dtype.kind in "OS"
-    if node.shape is None or not _is_storable(node.dtype):
+    if not _is_storable(node.dtype):
         warnings.warn(f"{node.name} is left out: Zarr v3 has no type for {node.dtype}.", stacklevel=2)
         return
     dtype, values = (TEXT, node.asstr("utf-8")) if is_text else (node.dtype.newbyteorder("="), node)
@@ -121,16 +123,23 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
 
 
 def _is_storable(dtype: np.dtype) -> bool:
-    return dtype.kind in "OS" or is_plain(dtype)
+    return dtype.kind in "OS" or is_plain(dtype) or dtype in (np.complex64, np.complex128)
 
 
 def _copy_records(node: Any, draft: Draft) -> None:
     """Zarr v3 has no records, so their fields become the columns of a data frame."""
-    fields = list(node.dtype.names)
-    if any("/" in field or field in (*_RESERVED, ".", "_index") for field in fields):
-        warnings.warn(f"{node.name} is left out: Zarr does not allow the names of its fields.", stacklevel=2)
-        return
-    describe_frame(draft, fields)
+    titles = {field: _allowed(field) for field in node.dtype.names}
+    if renamed := [f"{field!r} is now {title!r}" for field, title in titles.items() if field != title]:
+        warnings.warn(f"In {node.name}, {abridged(renamed, 3)}: Zarr does not allow the name.", stacklevel=2)
+    describe_frame(draft, list(titles.values()))
     records = node[()]
-    for name, values in {"_index": np.arange(len(node)), **{key: records[key] for key in fields}}.items():
-        write_column(draft / name, values)
+    write_column(draft / "_index", np.arange(len(node)))
+    for field, title in titles.items():
+        write_column(draft / title, records[field])
+
+
+def _allowed(name: str) -> str:
+    """Escaped as in a URL, where it has to be."""
+    return (
+        f"%{ord(name[0]):02X}{name[1:]}" if name in (*_RESERVED, ".", "_index") else name.replace("/", "%2F")
+    )

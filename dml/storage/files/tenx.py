@@ -162,6 +162,9 @@ def names_beside(matrix: DataFile, shape: tuple[int, int]) -> tuple[Features, Ar
     barcodes = _columns(_beside(matrix, ("barcodes",)), matrix, shape[1], "columns")
     titles = [*_TEXT_COLUMNS, *(f"column_{n + 1}" for n in range(len(_TEXT_COLUMNS), len(features)))]
     columns = dict(zip(titles if len(features) > 1 else ["name"], features, strict=False))
+    for row, kind in enumerate(columns.get("feature_types", ())):
+        if kind.lower().split() == _GENES.lower().split():
+            columns["feature_types"][row] = _GENES
     return Features(columns.pop("name", None), columns), barcodes[0] if barcodes else None
 
 

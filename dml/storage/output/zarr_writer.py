@@ -79,7 +79,7 @@ def create_array(
         "data_type": "string" if is_text else dtype.name,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": "" if is_text else dtype.type(0).item(),
+        "fill_value": "" if is_text else [0.0, 0.0] if dtype.kind == "c" else dtype.type(0).item(),
         "codecs": [
             {"name": "vlen-utf8", "configuration": {}}
             if is_text

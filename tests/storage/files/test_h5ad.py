@@ -42,14 +42,16 @@ def test_anndata_reads_back_all_of_it(kind, read):
 
 def test_none_and_record_arrays_in_uns_are_kept():
     # As scanpy's log1p and rank_genes_groups leave them.
-    ranked = np.rec.fromarrays([np.array(["CD4", "Zoë"], object), [2.5, 1.0]], names=["T cells", "0"])
-    uns = {"log1p": {"base": None}, "ranked": ranked}
+    ranked = np.rec.fromarrays([np.array(["CD4", "Zoë"], object), [2.5, 1.0]], names=["CD4+/CD25 T", "0"])
+    uns = {"log1p": {"base": None}, "ranked": ranked, "none": None, "roots": np.array([1j, 2])}
     obs, var = (pd.DataFrame(index=pd.Index(names, object)) for names in NAMES)
     anndata.AnnData(COUNTS, obs, var, uns).write_h5ad("a.h5ad")
-    dml.convert("a.h5ad", "a.zarr")
+    with pytest.warns(UserWarning, match="CD25 T' is now"):
+        dml.convert("a.h5ad", "a.zarr")
     copy = anndata.read_zarr("a.zarr").uns
+    assert (copy["none"], copy["roots"].tolist()) == (None, [1j, 2])
     assert copy["log1p"] == {"base": None}
-    assert copy["ranked"].to_dict("list") == {"T cells": ["CD4", "Zoë"], "0": [2.5, 1.0]}
+    assert copy["ranked"].to_dict("list") == {"CD4+%2FCD25 T": ["CD4", "Zoë"], "0": [2.5, 1.0]}
 
 
 def test_counts_from_10x_genomics_have_cells_as_rows():

@@ -114,6 +114,9 @@ def test_a_matrix_among_several_goes_by_its_own_path(read):
 
 def test_faults_of_a_folder_are_named():
     barcodes = Path(write_folder(is_old=True), "barcodes.tsv")
+    kinds = ["gene expression", "Gene\xa0Expression", *["Gene Expression"] * 3]
+    Path("counts/genes.tsv").write_text("".join(f"E\tG\t{kind}\n" for kind in kinds), "utf-8")
+    assert dml.open("counts").shape == (7, 5)
     barcodes.write_text("barcode\n" + barcodes.read_text())
     with pytest.raises(ValueError, match=r"barcodes.tsv has 8 lines, but .* has 7 columns"):
         dml.open("counts")
