@@ -13,6 +13,7 @@ _BUILTIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (bool, int, floa
 # The private classes that a model may hold, and their modules. Models store the bare name, so a class may
 # move, but its name and fields are part of the format.
 _RECORDS = {
+    "Distortion": "dml.random_projection._sampled_pairs",
     "KernelFunction": "dml._kernels.kernel_functions",
     "StoredRows": "dml.neighbors._search.stored_rows",
     "Tree": "dml.tree._kernels.tree",

@@ -232,6 +232,13 @@ def test_a_model_on_an_object_store(tmp_path):
     assert_same(dml.load(url), holding(GRID))
 
 
+def test_a_verified_projection_keeps_its_distortion(tmp_path):
+    X = np.random.default_rng(0).random((10, 300))
+    model = dml.random_projection.GaussianRandomProjection(200, eps=0.9, verify=True, random_state=0).fit(X)
+    assert round_trip(model, tmp_path).distortion_ == model.distortion_
+    assert catalog.name_of(type(model.distortion_)) == "record.Distortion"
+
+
 def test_only_listed_records_are_saved(tmp_path):
     with pytest.raises(TypeError, match="Fitted"):
         dml.save(holding(Fitted("tsqr")), tmp_path / "model")
