@@ -1,9 +1,11 @@
 """Refuse a cluster whose workers lack this version of dml, or do not see the client's data."""
 
+import json
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -50,13 +52,15 @@ class WorkerCheck:
             _stores[source] = sorted(filter(os.path.isabs, source.locations()))
         self._client, self._passed = client, _passed.setdefault(client, defaultdict(set))
         self._samples = {store: probe.sample(store) for store in _stores[source]}
+        # For `run_if_fit`. As text, it can be sent to a worker that lacks dml.
+        self.expected = json.dumps([dml.__version__, self._samples])
 
     def __call__(self) -> None:
         self._check_scheduler()
         workers = set(self._client.nthreads())
         self._check(workers, _VERSION, _version_problem, resolve_name, _VERSION)
         if self._samples:
-            subject = hash(repr(self._samples))
+            subject = hash(self.expected)
             self._check(workers, subject, lambda found: found, probe.difference_on_worker, self._samples)
 
     def _check_scheduler(self) -> None:
@@ -83,6 +87,24 @@ class WorkerCheck:
             if problem := problem_of(answer):
                 raise WorkerError(f"The worker at {worker} {problem}") from None
             self._passed[subject].add(worker)
+
+
+def run_if_fit(expected: str, function: Callable[..., Any], *inputs: Any) -> Any:
+    """Run a task, unless this worker would fail the `WorkerCheck` that gave `expected`.
+
+    A worker that joins takes tasks before the client has checked it, and a checkpoint would keep its results.
+    """
+    _require(expected)
+    return function(*inputs)
+
+
+@lru_cache
+def _require(expected: str) -> None:
+    version, samples = json.loads(expected)
+    if version != dml.__version__:
+        raise WorkerError(f"A worker has dml {dml.__version__}, but the client has {version}.")
+    if problem := probe.difference(samples):
+        raise WorkerError(f"A worker {problem}")
 
 
 def _version_problem(found: Any) -> str | None:

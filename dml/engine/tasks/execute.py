@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from dml.engine import settings
 from dml.engine.budget import cluster_for
-from dml.engine.cluster.worker_checks import WorkerCheck
+from dml.engine.cluster.worker_checks import WorkerCheck, run_if_fit
 from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.graph import Graph
 
@@ -68,6 +68,7 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
 def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: Any) -> Any:
     check_workers = WorkerCheck(client, graph.source)
     check_workers()
+    graph.wrap_readers(run_if_fit, check_workers.expected)
     # A future of the reader itself would pin its state in memory.
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
     tasks = graph.tasks_for_cluster()
@@ -81,6 +82,9 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
             while not has_ended:
                 with suppress(TimeoutError):
                     result.exception(_POLL_SECONDS)
+                if result.cancelled():
+                    # The scheduler may be gone, and asking it for the workers would wait for a timeout.
+                    break
                 has_ended = result.done()
                 # Also after the end: a worker that joined may have caused the error, or read other data.
                 check_workers()

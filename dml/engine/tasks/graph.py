@@ -45,6 +45,14 @@ class Graph:
         """For a graph that outlives its computation, and must not keep the buffers."""
         self.tasks[self._workspaces] = Task(self._workspaces, Workspaces, self.workspaces.count)
 
+    def wrap_readers(self, wrapper: Callable[..., Any], argument: Any) -> None:
+        """Turn each reading task, `function(*inputs)`, into `wrapper(argument, function, *inputs)`."""
+        key = self._key("argument")
+        self.tasks[key] = DataNode(key, argument)
+        for reader in self.readers:
+            task = self.tasks[reader]
+            self.tasks[reader] = Task(reader, wrapper, TaskRef(key), task.func, *task.args)
+
     def tasks_for_cluster(self) -> dict[Any, Any]:
         """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
         # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.

@@ -2,14 +2,17 @@
 
 import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
+import dask
 import numpy as np
 import pytest
 
 import dml
 from dml.decomposition import PCA
 from dml.engine.cluster import probe
+from dml.engine.cluster.worker_checks import WorkerCheck
 from dml.storage.scratch.folder import ScratchFolder
 
 
@@ -85,3 +88,17 @@ def test_a_true_copy_passes_and_other_data_of_the_same_shape_does_not(store, zip
 def test_reading_scratch_space_that_is_not_shared_says_so(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot see the scratch folder"):
         ScratchFolder(str(tmp_path)).open("0.0")
+
+
+def test_a_worker_with_other_data_adds_nothing_to_a_checkpoint_before_it_is_noticed(store, client, tmp_path):
+    """One that joins during a pass takes tasks at once, and a rerun would trust what they stored."""
+    seen_by_client = {str(store / "zarr.json"): "the digest of another file"}
+    with (
+        mock.patch.object(probe, "sample", return_value=seen_by_client),
+        mock.patch.object(WorkerCheck, "__call__"),
+        dask.config.set({"dml.checkpoint": str(tmp_path / "kept")}),
+        pytest.raises(OSError, match="sees other data"),
+    ):
+        PCA(2).fit(store)
+    (of_the_pass,) = filter(Path.is_dir, tmp_path.glob("kept/*/*"))
+    assert not list(of_the_pass.iterdir())
