@@ -1,5 +1,6 @@
 """Choose the side and the method for a spectrum, by cost, among those that fit in memory."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from dml.decomposition._svd.krylov import KrylovOptions, block_width, pilot_line
 from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
-from dml.engine.log import log_rejected, log_taken
+from dml.engine.log import log, log_rejected, log_taken
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
 from dml.numerics import costs
@@ -75,7 +76,8 @@ def choose_route(
         best = route if best is None or route.seconds < best.seconds else best
     if best is None:
         raise min(refusals, key=lambda refusal: refusal.needed)
-    _log_choice(subject, best, candidates, budget)
+    if log.isEnabledFor(logging.INFO):
+        _log_choice(subject, best, candidates, budget)
     return best
 
 

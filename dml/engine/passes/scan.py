@@ -1,5 +1,6 @@
 """The passes of one fit: each scans a source once, for every work that is asked of it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,15 +36,16 @@ class Scanner:
     def scan(self, works: Sequence[Work], plan: PassPlan) -> list[Any]:
         """The merged state of each work, not yet finished."""
         label = f"{self.label}: pass {self.meter.passes + 1}"
-        log.info(
-            "%s computes %s in %d task(s), on %d thread(s) a process, in %s of %s",
-            label,
-            ", ".join(sorted({type(work.reduction).__name__ for work in works})),
-            len(plan.runs),
-            plan.threads,
-            size(plan.memory),
-            size(self.staging.budget.limit),
-        )
+        if log.isEnabledFor(logging.INFO):
+            log.info(
+                "%s computes %s in %d task(s), on %d thread(s) a process, in %s of %s",
+                label,
+                ", ".join(sorted({type(work.reduction).__name__ for work in works})),
+                len(plan.runs),
+                plan.threads,
+                size(plan.memory),
+                size(self.staging.budget.limit),
+            )
         job = Job(works, plan.axis, plan.slab_lines, ahead=plan.ahead)
         asked = [(work.view, work.reduction, work.rows, work.columns) for work in works]
         scanning = Pass(
