@@ -81,6 +81,11 @@ def test_cells_that_a_pipeline_drops_are_blank():
     assert_allclose(maps, components(PCA(2).fit(field.fillna(field.mean("time"))), field), atol=1e-9)
 
 
+def test_maps_follow_the_grid_that_is_given():
+    pca = PCA(2).fit(ocean())
+    assert_allclose(components(pca, ocean()[:, ::-1]), components(pca, ocean())[:, ::-1])
+
+
 def test_refusals(monkeypatch):
     with pytest.raises(ValueError, match="no named dimensions"):
         latitude_weights(np.ones((3, 3)))
@@ -88,8 +93,6 @@ def test_refusals(monkeypatch):
         latitude_weights(dml.open(ocean(), rows="lat"))
     with pytest.raises(ValueError, match="must be in degrees"):
         latitude_weights(ocean(), latitude="lon")
-    with pytest.raises(ValueError, match="another order"):
-        components(PCA(2).fit(ocean()), ocean()[:, ::-1])
     monkeypatch.setitem(sys.modules, "xarray", None)
     with pytest.raises(ImportError, match="pip install xarray"):
         latitude_weights("anything")

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dml.base.columns import matched_columns, without_other_columns
 from dml.base.inputs import as_matrix, with_sample
 from dml.engine.drive import drive, in_memory
 from dml.engine.matrix import Matrix
@@ -75,27 +76,16 @@ class Estimator(BaseEstimator, ABC):
             raise
 
     def _open_like_fit(self, X: Any) -> Matrix:
-        """Open new data, which must have the columns seen by `fit`."""
+        """Open new data, as a view of the columns that `fit` saw: by name if both have names."""
         check_is_fitted(self)
-        matrix, name = self._open(X), type(self).__name__
+        matrix, name = self._open(without_other_columns(X, self)), type(self).__name__
+        matrix = matched_columns(matrix, getattr(self, "feature_names_in_", None), name)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} "
                 "features as input."
             )
-        self._check_names(matrix.feature_names if hasattr(self, "feature_names_in_") else None)
         return matrix
-
-    def _check_names(self, names: Any) -> None:
-        fitted = getattr(self, "feature_names_in_", None)
-        if names is None or fitted is None:
-            return
-        for column in np.flatnonzero(np.asarray(names, dtype=object) != fitted)[:1]:
-            cause = "are in another order than" if sorted(names) == sorted(fitted) else "differ from"
-            raise ValueError(
-                f"The feature names {cause} those seen at fit time: column {column:,} is {names[column]!r}, "
-                f"but was {fitted[column]!r}"
-            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

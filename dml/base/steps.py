@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from dml.base.inputs import as_matrix
 from dml.base.transformer import Transformer
@@ -35,14 +34,6 @@ class SimpleTransformer(Transformer):
     def _output_names(self, X: Matrix) -> Any:
         """For `Matrix.then`: the names of a view of `X`, if `X` has any."""
         return lambda: None if X.feature_names is None else self._names_out(X.feature_names)
-
-    def _open_output(self, X: Any, width: int) -> Matrix:
-        """Open the argument of `inverse_transform`."""
-        check_is_fitted(self)
-        matrix = as_matrix(X)
-        if matrix.shape[1] != width:
-            raise ValueError(f"X has {matrix.shape[1]} columns, but {type(self).__name__} gives {width}")
-        return matrix
 
 
 class WeightedTransformer(SimpleTransformer):

@@ -10,7 +10,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dml.base.columns import matched_columns
 from dml.base.estimator import Estimator, output
+from dml.base.inputs import as_matrix
 from dml.engine.budget import Budget
 from dml.engine.drive import in_memory
 from dml.engine.matrix import Matrix
@@ -61,6 +63,22 @@ class Transformer(TransformerMixin, Estimator):
     def _input_column_names(self) -> Array | None:
         """For `output`, in `inverse_transform`."""
         return getattr(self, "feature_names_in_", None)
+
+    def _open_output(self, X: Any, width: int) -> Matrix:
+        """Open the argument of `inverse_transform`. If it has the output's names, they order it."""
+        check_is_fitted(self)
+        matrix, name = as_matrix(X), type(self).__name__
+        if matrix.feature_names is not None:
+            names = self.get_feature_names_out()
+            # Other names, such as the user's own for components, say nothing of the order.
+            matrix = (
+                matrix
+                if set(names).isdisjoint(matrix.feature_names)
+                else matched_columns(matrix, names, name)
+            )
+        if matrix.shape[1] != width:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but {name} gives {width}")
+        return matrix
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns that `transform` gives."""

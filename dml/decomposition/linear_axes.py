@@ -4,10 +4,9 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import output
-from dml.base.inputs import as_matrix, as_seed
+from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.transformer import Transformer, numbered_names
 from dml.decomposition._svd.principal_axes import SOLVERS, AxesProblem
@@ -49,12 +48,7 @@ class LinearAxes(Transformer):
 
     def inverse_transform(self, X: Any) -> Any:
         """Map scores of shape (n_samples, n_components) back to the original columns, like `transform`."""
-        check_is_fitted(self)
-        scores = as_matrix(X)
-        if scores.shape[1] != len(self.components_):
-            raise ValueError(
-                f"X has {scores.shape[1]} columns, but there are {len(self.components_)} components"
-            )
+        scores = self._open_output(X, len(self.components_))
         return output(self._inverse_view(scores), columns=self._input_column_names)
 
 

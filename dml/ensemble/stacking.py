@@ -8,6 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from dml.base.columns import matched_columns
 from dml.base.delegation import Delegating, inner_has
 from dml.base.estimator import Fitted, output
 from dml.base.folds import make_folds
@@ -79,6 +80,11 @@ class _Stacking(Delegating, NamedMembers):
         if self._prefit:
             for template in self._templates():
                 check_is_fitted(template)
+                names = getattr(template, "feature_names_in_", None)
+                if matched_columns(X, names, type(template).__name__) is not X:
+                    raise ValueError(
+                        'With cv="prefit", X must have the columns of each member, in their order'
+                    )
                 adopt(template)._open_like_fit(X)
             self._keep([adopt(template) for template in self._templates()])
             asked = answerable(X, sample)

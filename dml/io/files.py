@@ -106,6 +106,11 @@ def scratch_copy(file: DataFile, options: TableOptions) -> FsPath:
     return copy.place
 
 
+def is_converted(file: DataFile) -> bool:
+    """Whether this process has opened the file with no options before."""
+    return any(copy.file.is_same(file) and copy.options == TableOptions() for copy in _copies)
+
+
 def options_if_read_from(matrix: Matrix, file: DataFile) -> TableOptions | None:
     """How `matrix` was opened, if it came from `file`."""
     places = matrix.source.locations()

@@ -122,9 +122,12 @@ def _score(scoring: Any, model: Scored, held: HeldOut, squares: Array | None) ->
         return np.mean(_OF_SQUARES[name](squares, held) if name in _OF_SQUARES else -absolute / held.weight)
     if is_classifier(last) and (name.startswith(_OF_CONFUSION) or name == "neg_log_loss"):
         return (yield from _class_score(name, last, X, held))
+    if scoring is _own_score:
+        # Of the last step: a pipeline's own `score` would come back here.
+        return (yield from _called(scoring, last, X, held))
     scorer = get_scorer(scoring)
     if not can_replay(scorer):
-        return (yield from _called(scorer, model.whole, held))
+        return (yield from _called(scorer, model.whole, held.X, held))
     response = yield from held.response(last, X, wanted_method(scorer, last))
     return replay(scorer, last, response, held.targets, held.weights)
 
@@ -165,9 +168,8 @@ class _ScorerCall:
         )
 
 
-def _called(scorer: Any, estimator: Any, held: HeldOut) -> Solver[Any]:
+def _called(scorer: Any, estimator: Any, X: Matrix, held: HeldOut) -> Solver[Any]:
     """A function of (estimator, X, y) gets the rows in memory if they fit, and otherwise a lazy view."""
-    X = held.X
     call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
     size = len(held.rows) * X.shape[1] * X.form.cell_bytes
     if isinstance(estimator, Foreign) or size < held.limit / 4:

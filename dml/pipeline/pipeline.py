@@ -9,6 +9,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from dml.base.columns import without_other_columns
 from dml.base.delegation import Delegating, inner_has
 from dml.base.estimator import Estimator, output
 from dml.base.foreign import Foreign, unwrapped
@@ -134,7 +135,8 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
 
     def _open_like_fit(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        return self._open(X)
+        # The first step that knows its columns matches them, in `_inner`.
+        return self._open(without_other_columns(X, self))
 
     def _names_out(self, names: Array) -> Array | None:
         for _, step in self._adopted():

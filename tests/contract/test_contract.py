@@ -141,10 +141,12 @@ def test_a_saved_model_gives_the_same_bits(index, tmp_path):
 
 
 @every_case
-def test_reordered_columns_are_refused(index):
+def test_new_columns_are_matched_by_name(index):
     X, y = data(CASES[index])
     frame = pd.DataFrame(X, columns=list("abcdefgh"))
     fitted = clone(CASES[index].estimator).fit(frame, y)
     assert list(fitted.feature_names_in_) == list("abcdefgh")
-    with pytest.raises(ValueError, match="another order"):
-        result(fitted, frame[list("bacdefgh")])
+    assert_agrees(index, fitted, result(fitted, frame.assign(text="word")[["text", *"hbacdefg"]]))
+    for lacking in (frame.drop(columns="c"), dml.open(frame.rename(columns={"c": "z"}))):
+        with pytest.raises(ValueError, match=r"lacks 1 of the 8 .*: 'c'"):
+            result(fitted, lacking)

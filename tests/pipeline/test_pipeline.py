@@ -4,6 +4,8 @@ import sklearn.decomposition
 import sklearn.linear_model
 import sklearn.pipeline
 import sklearn.preprocessing
+from sklearn.cluster import KMeans
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import KFold, cross_validate
 from sklearn.svm import SVC
 
@@ -95,3 +97,15 @@ def test_a_target_encoder_does_not_leak_targets_to_the_next_step(kind, tmp_path)
     expected = cross_validate(peer, codes, Y, **options)
     for key in ("train_score", "test_score"):
         np.testing.assert_allclose(found[key], expected[key])
+
+
+@pytest.mark.parametrize("last", [KMeans(2, random_state=0), GaussianMixture(random_state=0)])
+def test_another_librarys_own_score_is_that_of_the_last_step(last, tmp_path):
+    path = to_zarr(tmp_path / "x.zarr", X, (30, 6))
+    model = make_pipeline(PCA(2), last).fit(path)
+    assert model.score(path) == pytest.approx(model[-1].score(model[0].transform(X)))
+    theirs = sklearn.pipeline.make_pipeline(sklearn.decomposition.PCA(2), last)
+    expected = cross_validate(theirs, X, cv=2)["test_score"]
+    np.testing.assert_allclose(dml.model_selection.cross_val_score(model, path, cv=2), expected)
+    search = dml.model_selection.GridSearchCV(model, {"pca__n_components": [2]}, cv=2).fit(path)
+    assert search.score(path) == pytest.approx(model.score(path))
