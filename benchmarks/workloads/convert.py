@@ -1,4 +1,4 @@
-"""Conversion of tables to Zarr, beside the two things that it cannot avoid: parsing and writing."""
+"""Tables to Zarr, beside the parsing and writing that this cannot avoid; and arrays to tables."""
 
 import tempfile
 from collections.abc import Iterator
@@ -86,6 +86,28 @@ def _stream_then_write(name: str, store: Store, meter: Meter) -> Results:
         return _last_rows(f"{folder}/out.zarr")
 
 
+def _export(name: str, store: Store, meter: Meter, by_dml: bool) -> Results:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    import dml.storage.output.table_file
+    from dml import write
+
+    _finish_imports()
+    values = np.load(store.folder / "X.npy")
+    rows = [f"r{number}" for number in range(len(values))]
+    save = pyarrow.csv.write_csv if name.endswith("csv") else pyarrow.parquet.write_table
+    with tempfile.TemporaryDirectory() as folder:
+        with meter:
+            if by_dml:
+                write(values, f"{folder}/{name}", row_names=rows)
+            else:
+                columns = {f"x{number}": column for number, column in enumerate(values.T)}
+                save(pa.table({"id": rows, **columns}), f"{folder}/{name}")
+        return {"rows": dml.open(f"{folder}/{name}").to_dask()[-CHECKED_ROWS:].compute()}
+
+
 def _error(store: Store, results: Results) -> float:
     return float(np.abs(results["rows"] - np.load(store.folder / "X.npy", "r")[-CHECKED_ROWS:]).max())
 
@@ -99,6 +121,16 @@ def _benchmark(name: str, file: str, data: Dataset) -> Benchmark:
     return Benchmark(name, about.replace("-table", " table"), sides, data, _error, 0.0)
 
 
+def _export_benchmark(kind: str, data: Dataset) -> Benchmark:
+    sides = [
+        Side(name, partial(_export, f"out.{kind}", by_dml=name == "dml"), is_dml=name == "dml")
+        for name in ("dml", "pyarrow")
+    ]
+    return Benchmark(
+        f"write-{kind}", f"An array in memory as {kind}, with row names", sides, data, _error, 0.0
+    )
+
+
 _TALL = Dataset("tall-table", (300_000, 100), (None, None), _write_files)
 _WIDE = Dataset("wide-table", (1_000, 20_000), (None, None), _write_files, long_axis=1)
 
@@ -107,4 +139,6 @@ BENCHMARKS = [
     _benchmark("convert-wide", "X.csv", _WIDE),
     _benchmark("convert-parquet", "X.parquet", _TALL),
     _benchmark("convert-parquet-wide", "X.parquet", _WIDE),
+    _export_benchmark("csv", _TALL),
+    _export_benchmark("parquet", _TALL),
 ]

@@ -6,6 +6,7 @@ import click
 
 import dml
 from dml.cli.info import describe_matrix
+from dml.cli.jobs import is_table
 from dml.cli.options import input_options, overwrite_option, prints_result, run_options
 
 
@@ -38,8 +39,11 @@ def convert(source: str, output: str, opening: dict[str, Any], **options: Any) -
     """Convert a file to Zarr, or rechunk Zarr.
 
     INPUT is CSV or TSV (compressed too), Parquet, .npy, HDF5, .h5ad, Matrix Market or Zarr. Names are kept,
-    and sparse data stays sparse, in AnnData's layout.
+    and sparse data stays sparse, in AnnData's layout. An OUTPUT that ends in .parquet, .csv or .tsv becomes
+    a table.
     """
     dml.convert(source, output, **options, **opening)
+    if is_table(output):
+        return {"shape": dml.open(source, **opening).shape, "output": output}
     target = {"target": f"{output.rstrip('/')}/y"} if options["target"] else {}
     return {**describe_matrix(output, {}), **target, "output": output}

@@ -9,6 +9,7 @@ import click
 import dml
 from dml.cli.estimators import build_grid, build_model
 from dml.cli.fit import dry_run_result, model_arguments, open_data
+from dml.cli.jobs import check_output, is_table
 from dml.cli.options import dry_run_option, input_options, overwrite_option, prints_result, run_options
 from dml.cli.report import Page, report_option
 
@@ -40,6 +41,7 @@ def cv(
     model: str,
     source: str,
     target: str | None,
+    drop_unlabelled: bool,
     settings: tuple[str, ...],
     weights: str | None,
     grid: tuple[str, ...],
@@ -55,34 +57,37 @@ def cv(
     """Cross-validate any estimator, and choose its parameters.
 
     MODEL and Y are as for `dml fit`. Folds are stratified for a classifier. OUTPUT becomes a folder that
-    holds model.zarr and cv.csv.
+    holds model.zarr and cv.csv. If it ends in .parquet, .csv or .tsv, it becomes that table alone.
     """
     estimator = build_model(model, settings)
     search = dml.model_selection.GridSearchCV(
         estimator,
         build_grid(estimator, grid),
         scoring=list(scoring) if len(scoring) > 1 else next(iter(scoring), None),
-        refit=output is not None and (scoring[0] if len(scoring) > 1 else True),
+        refit=output is not None and not is_table(output) and (scoring[0] if len(scoring) > 1 else True),
         cv=_splitter(estimator, groups is not None, **splitting),
     )
 
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.results import publish_results
 
-    data = open_data(search, source, opening, target, sample_weight=weights, groups=groups)
+    data = open_data(search, source, opening, target, drop_unlabelled, sample_weight=weights, groups=groups)
     if dry_run:
-        return dry_run_result(search, data, output, overwrite)
+        check_output(output, overwrite, data.inputs)
+        return dry_run_result(search, data)
     with ExitStack() as stack:
-        publishing = output and publish_results(output, "cv", overwrite=overwrite, inputs=data.inputs)
+        publishing = output and publish_results(
+            output, "cv", overwrite=overwrite, inputs=data.inputs, main="cv.csv"
+        )
         results = stack.enter_context(publishing) if publishing else None
         search.fit(data.X, data.y, **data.vectors)
         names = list(scoring) if len(scoring) > 1 else ["score"]
         if results is not None:
-            FlatModel(search).write(results.add_store(MODEL))
+            results.add_model(search)
             results.add_table("cv.csv", _table(search.cv_results_, names, search.n_splits_))
     best = search.cv_results_[f"rank_test_{names[0]}"].argmin()
     result = {
         "shape": data.X.shape,
+        **data.facts,
         "candidates": _table(search.cv_results_, names, 0),
         "best_params": _plain(search.cv_results_["params"][best]),
         "best_score": search.cv_results_[f"mean_test_{names[0]}"][best],

@@ -50,7 +50,8 @@ def embed(
 ) -> dict[str, Any]:
     """Coordinates that keep distances: MDS or Isomap.
 
-    OUTPUT becomes a folder that holds model.zarr and scores.zarr.
+    OUTPUT becomes a folder that holds model.zarr and scores.zarr. If it ends in .parquet, .csv or .tsv, it
+    becomes a table of the scores alone.
     """
     given = {name: value for name, value in parameters.items() if value is not None}
     if "n_neighbors" in given and method != "isomap":
@@ -60,8 +61,8 @@ def embed(
     if distances and given.setdefault("metric", "precomputed") != "precomputed":
         raise click.UsageError("--metric is for features, and does not go with --distances.")
 
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.manifest import SCORES
+    from dml.io.results import publish_results
     from dml.io.writing import NamedArray
 
     model = getattr(dml.manifold, _METHODS[method])(**given, **({"metric_mds": False} if non_metric else {}))
@@ -76,13 +77,13 @@ def embed(
     if dry_run:
         check_output(output, overwrite, inputs)
         return plan_fit(model, matrix)
-    with publish_results(output, "embed", overwrite=overwrite, inputs=inputs) as results:
+    with publish_results(output, "embed", overwrite=overwrite, inputs=inputs, main=SCORES) as results:
         points = model.fit_transform(matrix)
-        FlatModel(model).write(results.add_store(MODEL))
+        results.add_model(model)
         names = matrix.row_names
         if names is None and model.metric == "precomputed":
             names = matrix.feature_names
-        NamedArray(points, output_names(model), names).write(results.add_store("scores.zarr"))
+        results.add_array(SCORES, NamedArray(points, output_names(model), names))
     found = {name.rstrip("_"): getattr(model, name) for name in _RESULTS if hasattr(model, name)}
     return {
         "model": _METHODS[method],

@@ -14,7 +14,7 @@ from dml.cli.vectors import Data, open_with_vectors, target_options
 
 
 def model_arguments(command: Command) -> Command:
-    """The command gets `model`, `source`, `target`, `settings` and `weights`."""
+    """The command gets `model`, `source`, `target`, `drop_unlabelled`, `settings` and `weights`."""
     return with_options(
         command,
         click.argument("model"),
@@ -26,18 +26,22 @@ def model_arguments(command: Command) -> Command:
 
 
 def open_data(
-    model: Any, source: str, opening: dict[str, Any], target: str | None, **paths: str | None
+    model: Any,
+    source: str,
+    opening: dict[str, Any],
+    target: str | None,
+    drop_unlabelled: bool,
+    **paths: str | None,
 ) -> Data:
     from sklearn.utils import get_tags
 
     if target is None and get_tags(model).target_tags.required:
         raise click.UsageError("Missing argument 'Y': this model learns from targets.")
-    return open_with_vectors(source, opening, target, **paths)
+    return open_with_vectors(source, opening, target, drop_unlabelled, **paths)
 
 
-def dry_run_result(model: Any, data: Data, output: str | None, overwrite: bool) -> dict[str, Any]:
-    check_output(output, overwrite, data.inputs)
-    return {"shape": data.X.shape, **asdict(dml.plan(model, data.X, data.y))}
+def dry_run_result(model: Any, data: Data) -> dict[str, Any]:
+    return {"shape": data.X.shape, **data.facts, **asdict(dml.plan(model, data.X, data.y))}
 
 
 @click.command()
@@ -51,6 +55,7 @@ def fit(
     model: str,
     source: str,
     target: str | None,
+    drop_unlabelled: bool,
     settings: tuple[str, ...],
     weights: str | None,
     opening: dict[str, Any],
@@ -67,15 +72,14 @@ def fit(
     """
     estimator = build_model(model, settings)
 
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.results import publish_results
 
-    data = open_data(estimator, source, opening, target, sample_weight=weights)
+    data = open_data(estimator, source, opening, target, drop_unlabelled, sample_weight=weights)
     if dry_run:
-        return dry_run_result(estimator, data, output, overwrite)
+        check_output(output, overwrite, data.inputs, tables=False)
+        return dry_run_result(estimator, data)
     with publish_results(output, "fit", overwrite=overwrite, inputs=data.inputs) as results:
         estimator.fit(data.X, data.y, **data.vectors)
-        FlatModel(estimator).write(results.add_store(MODEL))
-    name = type(estimator).__name__
-    result = {"model": name, "shape": data.X.shape, "report": asdict(estimator.report_), "output": output}
-    return page.written(result, estimator)
+        results.add_model(estimator)
+    result = {"model": type(estimator).__name__, "shape": data.X.shape, **data.facts}
+    return page.written({**result, "report": asdict(estimator.report_), "output": output}, estimator)

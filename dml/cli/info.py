@@ -27,8 +27,8 @@ def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
 
 
 def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
+    from dml.io.manifest import read_manifest
     from dml.io.models.save_load import model_header
-    from dml.io.results import read_manifest
     from dml.storage.fs.paths import FsPath, inside
 
     # A chained URL can only be a matrix.

@@ -19,22 +19,49 @@ def plan_fit(estimator: Any, matrix: Any) -> dict[str, Any]:
     return {"shape": matrix.shape, **asdict(dml.plan(estimator, matrix))}
 
 
-def check_output(output: str | None, overwrite: bool, inputs: Iterable[str]) -> None:
-    """Refuse in a dry run what a real run would refuse."""
+def open_for_model(path: str, model: Any, source: str, opening: dict[str, Any]) -> tuple[Any, set[str]]:
+    """`open_input`, with only the columns of a table that the model at `path` takes."""
+    from dml.base.columns import open_for
+    from dml.io.models.save_load import model_folder
+    from dml.io.writing import inputs_of
+
+    matrix = open_for(model, source, **opening)
+    return matrix, inputs_of(source, matrix) | {str(model_folder(path))}
+
+
+def is_table(output: str) -> bool:
     from dml.storage.fs.paths import FsPath
-    from dml.storage.output.targets import check_target
+    from dml.storage.output.targets import table_suffix
+
+    return table_suffix(FsPath.parse(output)) is not None
+
+
+def check_output(output: str | None, overwrite: bool, inputs: Iterable[str], tables: bool = True) -> None:
+    """Refuse in a dry run what a real run would refuse. `tables` says whether the command writes them."""
+    from dml.storage.fs.paths import FsPath
+    from dml.storage.output.targets import check_table_target, check_target
 
     if output is not None:
-        check_target(FsPath.parse(output), overwrite=overwrite, inputs=inputs)
+        check = check_table_target if tables and is_table(output) else check_target
+        check(FsPath.parse(output), overwrite=overwrite, inputs=inputs)
 
 
-def write_transformed(draft: Any, estimator: Any, matrix: Any) -> tuple[int, ...]:
-    """Write `estimator.transform(matrix)` with its row and column names, and return its shape."""
+def write_result(named: Any, output: str, overwrite: bool, dry_run: bool, inputs: set[str]) -> dict[str, Any]:
+    """Publish a `NamedArray`, and return what to print about it."""
+    from dml.storage.fs.paths import FsPath
+
+    if dry_run:
+        check_output(output, overwrite, inputs)
+        return {"output_shape": named.shape}
+    named.publish(FsPath.parse(output), overwrite, inputs)
+    return {"output_shape": named.shape, "output": output}
+
+
+def transformed(estimator: Any, matrix: Any) -> Any:
+    """A `NamedArray`. Unlike in Python, its columns have names even if those of `matrix` have none."""
     from dml.io.writing import NamedArray
 
-    named = NamedArray(estimator.transform(matrix), output_names(estimator), matrix.row_names)
-    named.write(draft)
-    return named.shape
+    return NamedArray(estimator.transform(matrix), output_names(estimator))
 
 
 def output_names(estimator: Any) -> list[str]:

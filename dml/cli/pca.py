@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from dml.cli.jobs import check_output, output_names, plan_fit, write_transformed
+from dml.cli.jobs import check_output, is_table, output_names, plan_fit, transformed
 from dml.cli.options import input_options, number, output_options, prints_result, run_options
 from dml.cli.report import Page, report_option
 from dml.cli.vectors import open_with_vectors
@@ -68,23 +68,23 @@ def pca(
 ) -> dict[str, Any]:
     """Principal components of a matrix.
 
-    OUTPUT becomes a folder that holds model.zarr, scores.zarr and variance.csv.
+    OUTPUT becomes a folder that holds model.zarr, scores.zarr and variance.csv. If it ends in .parquet,
+    .csv or .tsv, it becomes a table of the scores alone.
     """
     from dml.decomposition import PCA
 
     if color is not None and page.path is None:
         raise click.UsageError("--color goes with --report.")
-    matrix, _, colors, inputs = open_with_vectors(source, opening, None, color=color)
+    matrix, _, colors, inputs, _ = open_with_vectors(source, opening, None, color=color)
     model = workflow.model(PCA(**{name: value for name, value in parameters.items() if value is not None}))
     fit_parameters = workflow.checked_parameters(model, source, matrix, overwrite)
     if dry_run:
         check_output(output, overwrite, inputs)
         return plan_fit(model, matrix)
     result = run_pca(model, matrix, inputs, output, overwrite, workflow, **fit_parameters)
-    workflow.finish(model, source, matrix, output, overwrite)
-    return page.written(
-        {**result, "output": output}, model, scores=f"{output.rstrip('/')}/scores.zarr", **colors
-    )
+    scores = output if is_table(output) else f"{output.rstrip('/')}/scores.zarr"
+    workflow.finish(model, source, matrix, scores, overwrite)
+    return page.written({**result, "output": output}, model, scores=scores, **colors)
 
 
 def run_pca(
@@ -97,14 +97,14 @@ def run_pca(
     **fit_parameters: Any,
 ) -> dict[str, Any]:
     """Fit, and publish the model, the scores and the variances together."""
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.manifest import SCORES
+    from dml.io.results import publish_results
 
-    with publish_results(output, "pca", overwrite=overwrite, inputs=inputs) as results:
+    with publish_results(output, "pca", overwrite=overwrite, inputs=inputs, main=SCORES) as results:
         report = model.fit(matrix, **fit_parameters).report_
         variances = _variance_table(model)
-        FlatModel(model).write(results.add_store(MODEL))
-        write_transformed(results.add_store("scores.zarr"), model, matrix)
+        results.add_model(model)
+        results.add_array(SCORES, transformed(model, matrix))
         results.add_table("variance.csv", variances)
         if workflow is not None:
             workflow.add_results(results, model, matrix)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import dml
-from dml.cli.jobs import check_output, open_input
+from dml.cli.jobs import open_for_model, write_result
 from dml.cli.options import input_options, output_options, prints_result, run_options
 
 
@@ -29,25 +29,17 @@ def predict(
     """Predict with a fitted model, in one pass.
 
     MODEL is the output of `dml fit`, `dml cv` or `dml select`, or of dml.save in Python. OUTPUT becomes a
-    Zarr store with the row names of X.
+    Zarr store with the row names of X, or a table if it ends in .parquet, .csv or .tsv.
     """
-    from dml.io.models.save_load import model_folder
     from dml.io.writing import NamedArray
-    from dml.storage.output.publish import publish
 
     estimator = dml.load(model)
     name, method = type(estimator).__name__, "predict_proba" if probabilities else "predict"
     if not hasattr(estimator, method):
         hint = " Use `dml transform`." if hasattr(estimator, "transform") else ""
         raise TypeError(f"{model} holds a {name}, which has no {method}.{hint}")
-    matrix, inputs = open_input(source, opening)
-    inputs.add(str(model_folder(model)))
-    columns = list(map(str, estimator.classes_)) if probabilities else None
-    named = NamedArray(getattr(estimator, method)(matrix), columns, matrix.row_names)
-    result = {"model": name, "shape": matrix.shape, "output_shape": named.shape}
-    if dry_run:
-        check_output(output, overwrite, inputs)
-        return result
-    with publish(output, overwrite=overwrite, inputs=inputs) as draft:
-        named.write(draft)
-    return {**result, "output": output}
+    matrix, inputs = open_for_model(model, estimator, source, opening)
+    # The result of an X without names has none, but probabilities are of no use without their classes.
+    columns = estimator.classes_ if probabilities else None
+    named = NamedArray(getattr(estimator, method)(matrix), columns, title="prediction")
+    return {"model": name, "shape": matrix.shape, **write_result(named, output, overwrite, dry_run, inputs)}

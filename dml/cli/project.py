@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dml.cli.jobs import check_output, open_input, plan_fit, write_transformed
+from dml.cli.jobs import check_output, open_input, plan_fit, transformed
 from dml.cli.options import input_options, output_options, prints_result, run_options
 
 
@@ -44,11 +44,12 @@ def project(
 ) -> dict[str, Any]:
     """Random projection of a matrix.
 
-    OUTPUT becomes a folder that holds model.zarr and scores.zarr.
+    OUTPUT becomes a folder that holds model.zarr and scores.zarr. If it ends in .parquet, .csv or .tsv, it
+    becomes a table of the scores alone.
     """
     from dml import random_projection
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.manifest import SCORES
+    from dml.io.results import publish_results
 
     if parameters["n_components"] and parameters["eps"] and not parameters["verify"]:
         raise click.UsageError("With -k, --eps has no effect unless you add --verify.")
@@ -60,8 +61,9 @@ def project(
     if dry_run:
         check_output(output, overwrite, inputs)
         return plan_fit(model, matrix)
-    with publish_results(output, "project", overwrite=overwrite, inputs=inputs) as results:
-        FlatModel(model.fit(matrix)).write(results.add_store(MODEL))
-        shape = write_transformed(results.add_store("scores.zarr"), model, matrix)
+    with publish_results(output, "project", overwrite=overwrite, inputs=inputs, main=SCORES) as results:
+        results.add_model(model.fit(matrix))
+        results.add_array(SCORES, scores := transformed(model, matrix))
     checked = {"distortion": asdict(model.distortion_), "draws": model.n_draws_} if model.verify else {}
-    return {"shape": matrix.shape, "output_shape": shape, "method": method, **checked, "output": output}
+    shapes = {"shape": matrix.shape, "output_shape": scores.shape}
+    return {**shapes, "method": method, **checked, "output": output}

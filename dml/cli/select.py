@@ -54,6 +54,7 @@ _METHODS = "omp", "mp", "forward", "backward", "best"
 def select(
     source: str,
     target: str | None,
+    drop_unlabelled: bool,
     opening: dict[str, Any],
     output: str | None,
     overwrite: bool,
@@ -64,7 +65,8 @@ def select(
     """The columns of X that explain Y, ranked.
 
     Y has a number, or one of two labels, for each row of X. A Zarr array may hold several targets.
-    OUTPUT becomes a folder that holds model.zarr, selected.csv and, with --cv, cv.csv.
+    OUTPUT becomes a folder that holds model.zarr, selected.csv and, with --cv, cv.csv. If it ends in
+    .parquet, .csv or .tsv, it becomes the table of selected columns alone.
     """
     model = _estimator(**choices)
     if target is None:
@@ -72,27 +74,28 @@ def select(
 
     from sklearn.model_selection import StratifiedKFold
 
-    from dml.io.models.save_load import FlatModel
-    from dml.io.results import MODEL, publish_results
+    from dml.io.results import publish_results
 
-    matrix, y, _, inputs = open_with_vectors(source, opening, target)
+    matrix, y, _, inputs, facts = open_with_vectors(source, opening, target, drop_unlabelled)
     y, coding = _as_numbers(y)
     if coding and choices["cv"] and y.ndim == 1:
         # Rows often come sorted by class.
         model.cv = StratifiedKFold(choices["cv"])
     if dry_run:
         check_output(output, overwrite, inputs)
-        return {"shape": matrix.shape, **asdict(dml.plan(model, matrix, y))}
+        return {"shape": matrix.shape, **facts, **asdict(dml.plan(model, matrix, y))}
     with ExitStack() as stack:
-        publishing = output and publish_results(output, "select", overwrite=overwrite, inputs=inputs)
+        publishing = output and publish_results(
+            output, "select", overwrite=overwrite, inputs=inputs, main="selected.csv"
+        )
         results = stack.enter_context(publishing) if publishing else None
         tables = _tables(model.fit(matrix, y), dml.open(target).feature_names if y.ndim == 2 else None)
         if results is not None:
-            FlatModel(model).write(results.add_store(MODEL))
+            results.add_model(model)
             for name, rows in tables.items():
                 results.add_table(f"{name}.csv", rows)
     summary = {"intercept": model.intercept_, "criterion": model.criterion_, "report": asdict(model.report_)}
-    counted = {"shape": matrix.shape, "count": len(tables["selected"])}
+    counted = {"shape": matrix.shape, **facts, "count": len(tables["selected"])}
     result = {**counted, **coding, **tables, **summary, **({"output": output} if output else {})}
     return page.written(result, model)
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import dml
-from dml.cli.jobs import check_output, open_input, write_transformed
+from dml.cli.jobs import open_for_model, transformed, write_result
 from dml.cli.options import input_options, output_options, prints_result, run_options
 
 
@@ -22,21 +22,12 @@ def transform(
     """Apply a fitted model to a matrix.
 
     MODEL is the output of `dml pca`, or of dml.save in Python. OUTPUT becomes a Zarr store with row and
-    column names.
+    column names, or a table if it ends in .parquet, .csv or .tsv.
     """
-    from dml.io.models.save_load import model_folder
-    from dml.storage.output.publish import publish
-
     estimator = dml.load(model)
     name = type(estimator).__name__
     if not hasattr(estimator, "transform"):
         raise TypeError(f"{model} holds a {name}, which does not transform.")
-    matrix, inputs = open_input(source, opening)
-    inputs.add(str(model_folder(model)))
-    result = {"model": name, "shape": matrix.shape}
-    if dry_run:
-        check_output(output, overwrite, inputs)
-        return {**result, "output_shape": estimator.transform(matrix).shape}
-    with publish(output, overwrite=overwrite, inputs=inputs) as draft:
-        shape = write_transformed(draft, estimator, matrix)
-    return {**result, "output_shape": shape, "output": output}
+    matrix, inputs = open_for_model(model, estimator, source, opening)
+    written = write_result(transformed(estimator, matrix), output, overwrite, dry_run, inputs)
+    return {"model": name, "shape": matrix.shape, **written}

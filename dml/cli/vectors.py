@@ -8,6 +8,9 @@ import click
 from dml.cli.jobs import open_input
 from dml.cli.options import Command
 
+# What the command line calls an argument of `fit`.
+_OPTION_NAMES = {"sample_weight": "weights"}
+
 
 class Data(NamedTuple):
     X: Any
@@ -16,19 +19,24 @@ class Data(NamedTuple):
     vectors: dict[str, Any]
     # The stores that the output must leave alone.
     inputs: set[str]
+    # For the command's result: how each vector was matched, and how many rows were left out.
+    facts: dict[str, Any]
 
 
 def target_options(command: Command) -> Command:
-    """The command gets `target`: the path of Y, or of a column, or None."""
+    """The command gets `target`: the path of Y, or of a column, or None; and `drop_unlabelled`."""
 
     @click.argument("target", metavar="[Y]", required=False)
     @click.option(
         "--target", "column", metavar="COLUMN", help="The column to learn: of Y or, without Y, of X."
     )
+    @click.option("--drop-unlabelled", is_flag=True, help="Leave out rows whose target is absent or missing.")
     @functools.wraps(command)
     def run(target: str | None, column: str | None, **options: Any) -> Any:
         if column is not None:
             target = _column_path((target or options["source"]).rstrip("/"), column)
+        if target is None and options["drop_unlabelled"]:
+            raise click.UsageError("--drop-unlabelled needs Y or --target.")
         return command(target=target, **options)
 
     return run
@@ -43,9 +51,15 @@ def _column_path(holder: str, column: str) -> str:
     return inside(holder, column if file and file.is_table else f"obs/{column}")
 
 
-def open_with_vectors(source: str, opening: dict[str, Any], target: str | None, **paths: str | None) -> Data:
+def open_with_vectors(
+    source: str,
+    opening: dict[str, Any],
+    target: str | None,
+    drop_unlabelled: bool = False,
+    **paths: str | None,
+) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
-    from dml.base.alignment import read_vector
+    from dml.base.alignment import align
     from dml.storage.files.data_file import find_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}
@@ -57,8 +71,33 @@ def open_with_vectors(source: str, opening: dict[str, Any], target: str | None, 
             )
         opening = opening | {"drop": (*opening.get("drop", ()), *own)}
     matrix, inputs = open_input(source, opening)
-    vectors = {}
-    for name, path in given.items():
-        values = read_vector(path, name, matrix)
-        vectors[name] = values[:, 0] if values.shape[1:] == (1,) else values
-    return Data(matrix, vectors.pop("Y", None), vectors, inputs | set(given.values()))
+    aligned = {name: align(path, name, matrix) for name, path in given.items()}
+    ways = {
+        _OPTION_NAMES.get(name, name): "name" if it.by_name else "position" for name, it in aligned.items()
+    }
+    facts: dict[str, Any] = {"matched_by": ways} if ways else {}
+    kept = None
+    if drop_unlabelled:
+        kept = ~aligned["Y"].missing
+        if not kept.any():
+            raise ValueError(
+                f"None of the {len(kept):,} rows of X has a target in {aligned['Y'].vector.place}."
+            )
+        facts["unlabelled_rows_dropped"] = int((~kept).sum())
+    vectors = _completed(aligned, kept)
+    if kept is not None and not kept.all():
+        matrix, vectors = matrix[kept], {name: values[kept] for name, values in vectors.items()}
+    return Data(matrix, vectors.pop("Y", None), vectors, inputs | set(given.values()), facts)
+
+
+def _completed(aligned: dict[str, Any], kept: Any) -> dict[str, Any]:
+    """Only the `kept` rows, if that mask is given, need values, and one of weight zero needs no target."""
+
+    def values(name: str, needed: Any) -> Any:
+        found = aligned[name].complete(name, needed)
+        return found[:, 0] if found.shape[1:] == (1,) else found
+
+    vectors = {name: values(name, kept) for name in aligned if name != "Y"}
+    if kept is None and (weights := vectors.get("sample_weight")) is not None and weights.ndim == 1:
+        kept = weights != 0
+    return vectors | ({"Y": values("Y", kept)} if "Y" in aligned else {})

@@ -55,13 +55,13 @@ class Workflow:
         if self.latitude_weights:
             results.add_labelled("maps.zarr", dml.climate.components(model, matrix))
 
-    def finish(self, model: Any, source: str, matrix: Any, output: str, overwrite: bool) -> None:
-        """After `output` is published. Copying its scores spares a pass over the input."""
+    def finish(self, model: Any, source: str, matrix: Any, scores: str, overwrite: bool) -> None:
+        """After the `scores` are published. Copying them spares a pass over the input."""
         if self.add_to_input:
             from dml.pipeline.axes import input_axes
             from dml.single_cell.results import member_names, write_members
 
-            axes = input_axes(model, matrix)._replace(scores=dml.open(f"{output}/scores.zarr"))
+            axes = input_axes(model, matrix)._replace(scores=dml.open(scores))
             write_members(source, axes, member_names("pca"), overwrite)
 
 

@@ -1,7 +1,7 @@
 """`dml.convert`: a file, or Zarr in awkward chunks, as well-chunked Zarr."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -15,15 +15,14 @@ from dml.engine.requests.write import fits_tiling
 from dml.io.files import is_streamed, table_options, write_file
 from dml.io.opening import open as open_matrix
 from dml.io.writing import NamedArray, inputs_of
-from dml.numerics.arrays import Values
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
-from dml.storage.output.anndata_writing import write_sparse
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
-from dml.storage.source import Reading, Source, regular_edges
+from dml.storage.output.targets import table_suffix
+from dml.storage.source import regular_edges
 
 _TABLE_OPTIONS = vars(TableOptions())
 
@@ -47,6 +46,7 @@ def convert(
     ----------
     source : anything that `dml.open` takes
     output : path or URL
+        A name that ends in .parquet, .csv or .tsv becomes a table, as in `dml.write`.
     target : str, optional
         A table's column to store as the vector `y`, beside `X`.
     dtype : "float32" or "float64", optional
@@ -68,6 +68,12 @@ def convert(
     ):
         raise ValueError(f"chunks must be two lengths, or -1 for a whole side, not {chunks!r}.")
     place = FsPath.parse(output, output_storage_options)
+    if table_suffix(place):
+        if target is not None or chunks is not None:
+            raise ValueError(f"target and chunks apply to Zarr, and {place} would be a table.")
+        matrix = open_matrix(source, **opening)
+        NamedArray(matrix, dtype=dtype).publish(place, overwrite, inputs_of(source, matrix))
+        return
     file = find_file(source, opening.get("storage_options"))
     options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
     transpose = bool(opening.get("transpose"))
@@ -93,11 +99,10 @@ def convert(
 def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: Sequence[int] | None) -> None:
     dtype = matrix.dtype if dtype is None else dtype
     source, names = matrix.source, (matrix.row_names, matrix.feature_names)
-    if source.density is not None and not matrix.transforms and not source.streamed:
+    if matrix.form.density is not None:
         if chunks is not None:
             raise ValueError("chunks applies to dense matrices, and this one is sparse.")
-        axis = int(len(source.edges[1]) > 2)
-        write_sparse(draft, _panels(source, axis), ("csr", "csc")[axis], matrix.shape, dtype, names)
+        NamedArray(matrix, dtype=dtype).write(draft)
         return
     budget = Budget.of(source)
     if chunks is None:
@@ -120,9 +125,3 @@ def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: 
     finally:
         for pieces in copies:
             pieces.folder.remove()
-
-
-def _panels(source: Source, axis: int) -> Iterator[Values]:
-    reading = Reading()
-    for number in np.flatnonzero(np.diff(source.edges[axis])).tolist():
-        yield from source.load([(0, number) if axis else (number, 0)], reading)

@@ -111,6 +111,12 @@ def is_converted(file: DataFile) -> bool:
     return any(copy.file.is_same(file) and copy.options == TableOptions() for copy in _copies)
 
 
+def files_behind(locations: set[str]) -> set[str]:
+    """The files of which any of these stores is a copy."""
+    read = (copy for copy in _copies if any(place.startswith(str(copy.place)) for place in locations))
+    return {str(copy.file) for copy in read}
+
+
 def options_if_read_from(matrix: Matrix, file: DataFile) -> TableOptions | None:
     """How `matrix` was opened, if it came from `file`."""
     places = matrix.source.locations()

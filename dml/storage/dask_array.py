@@ -148,7 +148,7 @@ class DaskSource(Source):
 
 
 def stores_read_by(graph: Mapping[Any, Any]) -> set[str]:
-    """The absolute paths or URLs of the Zarr arrays that a Dask graph refers to."""
+    """The absolute paths or URLs of the Zarr arrays and tables that a Dask graph refers to."""
     with open(os.devnull, "wb") as sink:
         finder = _StoreFinder(sink)
         for task in graph.values():
@@ -176,6 +176,9 @@ class _StoreFinder(cloudpickle.Pickler):
             self.found |= item.locations()
         elif isinstance(item, zarr.Array | zarr.Group):
             self.found |= location_of(item)
+        elif isinstance(item, str) and item.endswith((".csv", ".tsv", ".parquet")):
+            # Dask's readers of tables keep only a path.
+            self.found.add(item)
         elif not isinstance(item, self._NOT_SEARCHED):
             return None
         return 0

@@ -34,9 +34,9 @@ def test_any_saved_transformer(run, values):
 def test_refusals(run, values):
     run("pca in.zarr -k 2 -o out")
     dml.save(dml.decomposition.PCA(2), "unfitted.zarr")
-    dml.write(values, "shuffled.zarr", feature_names=list("bacdef"))
+    dml.write(values, "other.zarr", feature_names=list("zbcdef"))
     assert "not a model" in run.error("transform in.zarr out -o scores.zarr")
     assert "not fitted" in run.error("transform unfitted.zarr in.zarr -o scores.zarr")
-    assert "order" in run.error("transform out shuffled.zarr -o scores.zarr")
+    assert "takes: 'a'" in run.error("transform out other.zarr -o scores.zarr")
     assert "the input" in run.error("transform out in.zarr -o out --overwrite")
-    assert sorted(os.listdir()) == ["in.zarr", "out", "shuffled.zarr", "unfitted.zarr"]
+    assert sorted(os.listdir()) == ["in.zarr", "other.zarr", "out", "unfitted.zarr"]

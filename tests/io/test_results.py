@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from dml.io.results import publish_results, read_manifest, table_as_csv
+from dml.io.manifest import read_manifest
+from dml.io.results import publish_results, table_as_csv
 from dml.storage.fs.paths import FsPath
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 
+import anndata
 import dask.array as da
 import dask.dataframe as dd
 import fsspec
@@ -29,6 +30,10 @@ def read(target):
 
 def stored(path, values=VALUES, **options):
     return zarr.create_array(path, data=values, **{"chunks": (5, 3), **options})
+
+
+def read_sparse(target):
+    return anndata.read_zarr(target).X.toarray()
 
 
 def assert_identical(found, expected):
@@ -63,8 +68,43 @@ def test_every_kind_of_input_is_read_back_by_zarr(tmp_path, kind, request):
     dml.write(source, tmp_path / "natural")
     request.getfixturevalue("small_chunks")
     dml.write(source, tmp_path / "ragged")
-    assert_identical(read(tmp_path / "natural"), VALUES)
-    assert_identical(read(tmp_path / "ragged"), VALUES)
+    reader = read_sparse if kind in ("csr", "csc", "sparse dask") else read
+    assert_identical(reader(tmp_path / "natural"), VALUES)
+    assert_identical(reader(tmp_path / "ragged"), VALUES)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv"])
+def test_every_kind_of_input_becomes_a_table(tmp_path, kind, name):
+    dml.write(INPUTS[kind](tmp_path / "in"), tmp_path / name, row_names=ROWS)
+    found = dml.open(tmp_path / name)
+    assert_identical(found.to_dask().compute(), VALUES)
+    assert (list(found.row_names), list(found.feature_names)) == (ROWS, [f"x{i}" for i in range(7)])
+
+
+@pytest.mark.parametrize("rows", [None, ROWS])
+def test_a_sparse_result_stays_sparse_with_the_names_that_it_had(tmp_path, rows):
+    codes = np.arange(46).reshape(23, 2) % 5
+    X = dml.open(stored(tmp_path / "in", codes, chunks=(5, 1)), row_names=rows)
+    encoder = dml.preprocessing.OneHotEncoder().fit(X)
+    dml.write(encoder.transform(X), tmp_path / "out")
+    found = dml.open(tmp_path / "out")
+    assert (found.to_dask().compute() != encoder.transform(codes)).nnz == 0
+    assert read(tmp_path / "out/X/data").tolist() == [1] * 46
+    if rows is None:
+        assert found.row_names is found.feature_names is None
+    else:
+        assert list(found.row_names) == rows
+        assert list(found.feature_names) == list(encoder.get_feature_names_out())
+    chunk = tmp_path / "out/X/data/c/0"
+    chunk.write_bytes(chunk.read_bytes()[:-1] + b"?")
+    with pytest.raises(OSError, match="checksum"):
+        dml.write(tmp_path / "out", tmp_path / "copy")
+
+
+def test_a_sparse_matrix_of_zeros(tmp_path):
+    dml.write(scipy.sparse.csr_array((3, 2)), tmp_path / "out")
+    assert dml.open(tmp_path / "out").to_dask().compute().toarray().tolist() == [[0, 0]] * 3
 
 
 @pytest.mark.parametrize("dtype", [bool, "i1", "i8", "u8", "f2", "f4"])
@@ -146,6 +186,13 @@ VECTORS = {
 def test_a_vector_stays_a_vector(tmp_path, kind, values):
     dml.write(VECTORS[kind](np.array(values), tmp_path / "in"), tmp_path / "out")
     assert read(tmp_path / "out").tolist() == values
+
+
+@pytest.mark.parametrize("kind", VECTORS)
+@pytest.mark.parametrize("values", [[3, 0, -1, 0, 2**60 + 1], ["b", "", "é", "b", "c"]], ids=["int", "str"])
+def test_a_vector_becomes_one_column(tmp_path, kind, values):
+    dml.write(VECTORS[kind](np.array(values), tmp_path / "in"), tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet").squeeze().tolist() == values
 
 
 def test_a_vector_keeps_its_row_names(tmp_path):
@@ -248,5 +295,5 @@ def test_kill_9_during_a_write(tmp_path):
 
 def test_a_name_that_promises_another_format_is_refused(tmp_path):
     with pytest.raises(ValueError, match="outputs are Zarr stores"):
-        dml.write(np.ones((2, 2)), tmp_path / "out.csv")
+        dml.write(np.ones((2, 2)), tmp_path / "out.csv.gz")
     assert not list(tmp_path.iterdir())

@@ -38,8 +38,8 @@ def are_too_many(pieces: float, source: Source) -> bool:
 class ScratchCopy(ScratchSource):
     """Making one reads and writes nothing: `fill` does, or the tasks that `fill_lazily` adds."""
 
-    def __init__(self, source: Source, edges: Grid, budget: Budget) -> None:
-        super().__init__(ScratchFolder(settings.scratch()), source, edges)
+    def __init__(self, source: Source, edges: Grid, budget: Budget, scratch: Any = None) -> None:
+        super().__init__(ScratchFolder(scratch or settings.scratch()), source, edges)
         # Scratch space need not be shared with a cluster that never saw the data.
         self.in_memory = source.in_memory
         self._writer = TileWriter(source, self.edges, SaveTile(self.folder), self.is_remote)
@@ -76,7 +76,7 @@ class ScratchCopy(ScratchSource):
 class Rechunked(ScratchCopy):
     """A copy whose panels along `axis` fit in memory, unless it `is_partial`."""
 
-    def __init__(self, source: Source, axis: int, budget: Budget) -> None:
+    def __init__(self, source: Source, axis: int, budget: Budget, scratch: Any = None) -> None:
         cells = tile_cells(source, budget)
         wanted = [np.diff(cuts) > 0 for cuts in source.edges]
         spans = group_tiles(source, wanted, None, cells, first=1 - axis)
@@ -88,12 +88,15 @@ class Rechunked(ScratchCopy):
         lines = math.isqrt(lines * longest) if self.is_partial else lines
         starts = [span.start + regular_edges(len(span), lines) for span in spans[axis]]
         edges[axis] = np.unique(np.concatenate(starts))
-        super().__init__(source, (edges[0], edges[1]), budget)
+        super().__init__(source, (edges[0], edges[1]), budget, scratch)
 
 
-def rechunk(source: Source, axis: int, budget: Budget) -> list[Rechunked]:
-    """Copies to fill in turn, each from the one before. The last has panels along `axis` that fit."""
-    copies = [Rechunked(source, axis, budget)]
+def rechunk(source: Source, axis: int, budget: Budget, scratch: Any = None) -> list[Rechunked]:
+    """Copies to fill in turn, each from the one before. The last has panels along `axis` that fit.
+
+    `scratch` is a folder for them, in place of `dml.scratch`.
+    """
+    copies = [Rechunked(source, axis, budget, scratch)]
     while copies[-1].is_partial:
-        copies.append(Rechunked(copies[-1], axis, budget))
+        copies.append(Rechunked(copies[-1], axis, budget, scratch))
     return copies

@@ -1,8 +1,8 @@
 """Visit a `Matrix` on a grid of the caller's choice, as a writer must."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 
@@ -27,12 +27,19 @@ def for_each_tile(
 
     `waits` says that the action waits for a network.
     """
+    with staged_source(matrix, label) as source:
+        writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
+        execute(*writer.as_pass(Budget.of(source)).graph(), label)
+
+
+@contextmanager
+def staged_source(matrix: Matrix, label: str) -> Iterator[Source]:
+    """The values of `matrix` as a source, with any scratch copies that it needs."""
     with closing(Staging(Budget.of(matrix.source))) as staging:
         source = _plain_source(matrix, staging)
         for copy in staging.unfilled:
             copy.fill(Runner(), f"{label}: rechunking")
-        writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
-        execute(*writer.as_pass(Budget.of(source)).graph(), label)
+        yield source
 
 
 def fits_tiling(source: Source, edges: Grid, budget: Budget) -> bool:

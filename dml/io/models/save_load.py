@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 import dml
+from dml.io.manifest import MODEL, read_manifest
 from dml.io.models.flattening import ModelFlattener
 from dml.io.models.rebuilding import ModelRebuilder
-from dml.io.results import MODEL, read_manifest
 from dml.numerics.arrays import Array
 from dml.storage.fs.paths import FsPath
 from dml.storage.output.drafts import Draft

@@ -22,6 +22,8 @@ _TABLES = {
     "obsm?/[^/]+": ("obs", None),
     "varm?/[^/]+": ("var", None),
 }
+# Marks a table whose index only counts the rows of a matrix that had no names.
+UNNAMED = "dml-unnamed"
 _COLUMN_GROUPS = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
@@ -54,14 +56,14 @@ def enclosing_anndata(place: ZarrPath) -> tuple[ZarrPath, tuple[str, str | None]
     return None
 
 
-def anndata_names(place: ZarrPath, shape: tuple[int, ...]) -> list[Callable[[], Array] | None] | None:
+def anndata_names(place: ZarrPath, shape: tuple[int, ...]) -> list[Callable[[], Array | None] | None] | None:
     """A loader of names for each axis, if `place` is a matrix or a column of an AnnData store."""
     found = enclosing_anndata(place) if len(shape) <= 2 else None
     if found is None:
         return None
     root, tables = found
     return [
-        None if table is None else partial(read_index, root.child(table), length)
+        None if table is None else partial(read_names, root.child(table), length)
         for table, length in zip(tables, shape, strict=False)
     ]
 
@@ -72,6 +74,11 @@ def is_logged(place: ZarrPath) -> bool:
     if found is None or str(found[0].child("X")) != str(place):
         return False
     return found[0].child("uns/log1p").node_if_allowed() is not None
+
+
+def read_names(table: ZarrPath, length: int | None = None) -> Array | None:
+    node = table.node()
+    return None if node is not None and node.attrs.get(UNNAMED) else read_index(table, length)
 
 
 def read_index(table: ZarrPath, length: int | None = None) -> Array:

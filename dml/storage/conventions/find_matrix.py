@@ -11,7 +11,7 @@ from dml.storage.conventions.anndata import (
     enclosing_anndata,
     is_anndata,
     is_coded_column,
-    read_index,
+    read_names,
 )
 from dml.storage.conventions.vcf import GENOTYPES
 from dml.storage.conventions.xarray import dimension_names, label_loaders
@@ -143,7 +143,7 @@ def stored_row_names(place: ZarrPath, stored: Node) -> LazyNames:
     """Those of a vector or matrix that `find_matrix` found, whether it holds numbers or text."""
     if found := enclosing_anndata(place):
         root, (table, _) = found
-        return LazyNames(partial(read_index, root.child(table)))
+        return LazyNames(partial(read_names, root.child(table)))
     if not isinstance(stored, zarr.Array) or not stored.ndim:
         return LazyNames()
     return LazyNames(label_loaders(place, stored, written_by_dml(place, stored))[0])

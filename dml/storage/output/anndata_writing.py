@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array, Values
+from dml.storage.conventions.anndata import UNNAMED
 from dml.storage.names import as_names
 from dml.storage.output.appending import Appender
 from dml.storage.output.drafts import Draft
@@ -19,8 +20,8 @@ def encoded(kind: str, version: str, **more: Any) -> dict[str, Any]:
     return {"encoding-type": kind, "encoding-version": version, **more}
 
 
-def describe_frame(draft: Draft, columns: list[str]) -> None:
-    describe_group(draft, encoded("dataframe", "0.2.0", _index="_index") | {"column-order": columns})
+def describe_frame(draft: Draft, columns: list[str], **more: Any) -> None:
+    describe_group(draft, encoded("dataframe", "0.2.0", _index="_index", **more) | {"column-order": columns})
 
 
 def write_column(draft: Draft, values: Array) -> None:
@@ -39,7 +40,10 @@ def write_sparse(
     dtype: np.dtype,
     names: Iterable[Array | None],
 ) -> None:
-    """`panels` are consecutive rows if `kind` is "csr", and columns if "csc". Absent names count from 0."""
+    """`panels` are consecutive rows if `kind` is "csr", and columns if "csc".
+
+    AnnData needs names, so absent ones count from 0, with a mark that tells dml not to take them for names.
+    """
     index_type = np.dtype(np.int32 if max(shape) < 2**31 else np.int64)
     types = {"data": dtype, "indices": index_type, "indptr": np.dtype(np.int64)}
     vectors = {name: Appender(draft / "X" / name, types[name], [CHUNK_ENTRIES]) for name in types}
@@ -58,5 +62,5 @@ def write_sparse(
             stop = min(start + CHUNK_ENTRIES, length)
             index.append(np.arange(start, stop).astype(TEXT) if labels is None else labels[start:stop])
         index.close(attributes=encoded("string-array", "0.2.0"))
-        describe_frame(draft / table, [])
+        describe_frame(draft / table, [], **({UNNAMED: True} if labels is None else {}))
     describe_group(draft, encoded("anndata", "0.1.0"))

@@ -18,6 +18,8 @@ UNFINISHED = ".dml-unfinished-"
 # The files that make a folder open as something.
 METADATA = frozenset({MANIFEST, "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"})
 
+# Names that promise a format which dml does not write.
+_UNWRITTEN = (".npy", ".h5", ".h5ad", ".nc", ".pq", ".xlsx", ".csv.gz", ".tsv.gz")
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.\w+\.partial)?")
 _WRITTEN_CHUNK = re.compile(r"/c(/\d+)+$")
 # File browsers leave these in any folder that they show.
@@ -28,16 +30,14 @@ def check_target(target: FsPath, *, overwrite: bool, inputs: Iterable[str] = ())
     """Raise unless an output can go to `target` and destroy nothing but, with `overwrite`, an earlier one."""
     if target.path.lower().endswith(".zip"):
         raise ValueError(f"Cannot write {target}: outputs are folders. Write a folder and zip it afterwards.")
-    if target.path.lower().endswith((".csv", ".tsv", ".parquet", ".npy", ".h5", ".h5ad", ".nc")):
+    if table_suffix(target):
+        raise ValueError(f"Cannot write {target}: this output is no table, so name it like out.zarr.")
+    if target.path.lower().endswith(_UNWRITTEN):
         raise ValueError(
-            f"Cannot write {target}: outputs are Zarr stores or folders, so name it like out.zarr."
+            f"Cannot write {target}: outputs are Zarr stores or tables, so name it like out.zarr, "
+            "out.parquet, out.csv or out.tsv."
         )
-    for location in inputs:
-        if overlaps(target, location):
-            raise ValueError(
-                f"Cannot write {target}: it is, holds or lies inside the input "
-                f"{without_secrets(location)}. Choose another output."
-            )
+    _check_inputs(target, inputs)
     if target.is_local and (os.path.ismount(target.path) or Path.cwd().is_relative_to(target.path)):
         raise FileExistsError(
             f"Cannot write {target}: an output takes the place of its folder, and this one is a mount point "
@@ -57,6 +57,33 @@ def check_target(target: FsPath, *, overwrite: bool, inputs: Iterable[str] = ())
         )
     if not overwrite:
         raise needs_overwrite(target)
+
+
+def table_suffix(target: FsPath) -> str | None:
+    """What makes `target` the name of a table, if it is one."""
+    return next(filter(target.path.lower().endswith, (".parquet", ".csv", ".tsv")), None)
+
+
+def check_table_target(target: FsPath, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
+    """`check_target`, for an output that is one file."""
+    _check_inputs(target, inputs)
+    check_writable(target)
+    _check_enclosing_stores(target, exists=False)
+    if not target.exists():
+        return
+    if not target.fs.isfile(target.path):
+        raise FileExistsError(f"{target} exists and is no plain file, so dml will not replace it.")
+    if not overwrite:
+        raise needs_overwrite(target)
+
+
+def _check_inputs(target: FsPath, inputs: Iterable[str]) -> None:
+    for location in inputs:
+        if overlaps(target, location):
+            raise ValueError(
+                f"Cannot write {target}: it is, holds or lies inside the input "
+                f"{without_secrets(location)}. Choose another output."
+            )
 
 
 def check_writable(target: FsPath) -> None:

@@ -33,7 +33,7 @@ class ScratchFolder:
     which is also what a pickled copy becomes: other processes must not own the folder.
     """
 
-    def __init__(self, parent: str) -> None:
+    def __init__(self, parent: str | FsPath) -> None:
         self.root = FsPath.parse(parent) / f"{_PREFIX}{uuid4().hex}"
         self._ownership = Ownership(self.root)
         weakref.finalize(self, self._ownership.drop).atexit = False
