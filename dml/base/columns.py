@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.engine.alleles import variant_keys, with_alleles
 from dml.engine.matrix import Matrix
 from dml.io.files import is_converted
 from dml.io.objects import as_pandas, is_instance
@@ -45,6 +46,25 @@ def matched_columns(X: Matrix, wanted: Array | None, owner: str) -> Matrix:
     if wanted is None or X.feature_names is None or np.array_equal(X.feature_names, wanted):
         return X
     return select_columns(X, column_positions(X.feature_names, wanted, owner))
+
+
+def model_columns(X: Matrix, model: Any) -> Array | None:
+    """Where the columns that `model` takes stand in `X`; None if either side has no names."""
+    if (wanted := getattr(model, "feature_names_in_", None)) is None or X.feature_names is None:
+        return None
+    keys = variant_keys(X, wanted, getattr(model, "alleles_in_", None))
+    return column_positions(*keys, type(model).__name__)
+
+
+def matched_to(X: Matrix, model: Any) -> Matrix:
+    """A view of the columns that `model` takes, in their order, and for genotypes with its alleles."""
+    columns = model_columns(X, model)
+    if columns is not None and not np.array_equal(columns, np.arange(X.shape[1])):
+        X = select_columns(X, columns)
+    alleles = getattr(model, "alleles_in_", None)
+    # The caller refuses another number of columns.
+    fits = alleles is not None and len(alleles) == X.shape[1]
+    return with_alleles(X, alleles, f"the fit of {type(model).__name__}") if fits else X
 
 
 def without_other_columns(source: Any, model: Any, **opening: Any) -> Any:

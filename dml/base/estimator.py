@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.columns import matched_columns, without_other_columns
+from dml.base.columns import matched_to, without_other_columns
 from dml.base.inputs import as_matrix, with_sample
 from dml.engine.drive import drive, in_memory
 from dml.engine.matrix import Matrix
@@ -52,9 +52,10 @@ class Estimator(BaseEstimator, ABC):
     def _fitting(self, X: Matrix, y: Any, sample: Sample, meter: Meter, **options: Any) -> Solver[Self]:
         fitted = yield from self._solve(X, y, sample, **options)
         self.n_features_in_ = X.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if X.feature_names is not None:
-            self.feature_names_in_ = X.feature_names
+        for name, known in ("feature_names_in_", X.feature_names), ("alleles_in_", X.facts.alleles()):
+            self.__dict__.pop(name, None)
+            if known is not None:
+                setattr(self, name, known)
         self.report_ = meter.report(*fitted)
         return self
 
@@ -79,7 +80,7 @@ class Estimator(BaseEstimator, ABC):
         """Open new data, as a view of the columns that `fit` saw: by name if both have names."""
         check_is_fitted(self)
         matrix, name = self._open(without_other_columns(X, self)), type(self).__name__
-        matrix = matched_columns(matrix, getattr(self, "feature_names_in_", None), name)
+        matrix = matched_to(matrix, self)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {name} is expecting {self.n_features_in_} "

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.columns import matched_columns
+from dml.base.columns import matched_to
 from dml.base.delegation import Delegating, inner_has
 from dml.base.estimator import Fitted, output
 from dml.base.folds import make_folds
@@ -80,10 +80,9 @@ class _Stacking(Delegating, NamedMembers):
         if self._prefit:
             for template in self._templates():
                 check_is_fitted(template)
-                names = getattr(template, "feature_names_in_", None)
-                if matched_columns(X, names, type(template).__name__) is not X:
+                if matched_to(X, template) is not X:
                     raise ValueError(
-                        'With cv="prefit", X must have the columns of each member, in their order'
+                        'With cv="prefit", X must have the columns and alleles of each member, in their order'
                     )
                 adopt(template)._open_like_fit(X)
             self._keep([adopt(template) for template in self._templates()])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.columns import column_positions
+from dml.base.columns import model_columns
 from dml.base.inputs import as_matrix
 from dml.base.transformer import numbered_names
 from dml.decomposition import PCA
@@ -31,12 +31,9 @@ def input_axes(model: Any, X: Any) -> InputAxes:
     check_is_fitted(pca)
     model, matrix = adopt(model), as_matrix(X)
     scores = model._view(model._open_like_fit(matrix))
-    fitted = getattr(model, "feature_names_in_", None)
     # Steps keep the names of the columns that they keep, so names trace each column back.
     names = numbered_names("x", matrix.shape[1])
-    taken = names
-    if fitted is not None and matrix.feature_names is not None:
-        taken = names[column_positions(matrix.feature_names, fitted, type(model).__name__)]
+    taken = names if (columns := model_columns(matrix, model)) is None else names[columns]
     kept = model[:-1]._names_out(taken) if isinstance(model, Pipeline) and len(steps) > 1 else taken
     places = {name: place for place, name in enumerate(names)}
     if kept is None or any(name not in places for name in kept):

@@ -58,7 +58,7 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
 
     Attributes
     ----------
-    named_steps, classes_, n_features_in_, feature_names_in_
+    named_steps, classes_, n_features_in_, feature_names_in_, alleles_in_
     report_ : dml.Report
         Of all the steps together.
     """
@@ -103,6 +103,11 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The last step's score, in one pass."""
         return score_of(None, self, self._open_like_fit(X), y, sample_weight)["score"]
+
+    @property
+    def alleles_in_(self) -> Array:
+        """Those of the first step, if it was fitted to genotypes."""
+        return self._adopted()[0][1].alleles_in_
 
     def _own_scoring(self) -> Any:
         return resolved(None, self._last())

@@ -61,7 +61,7 @@ class _Dosages(Wrapper):
         outs = np.split(reading.workspace.array("dosages", (int(ends[-1]),), FLOAT32), ends[:-1])
         # One tile at a time, so that the calls of a whole panel are never held beside its dosages.
         for tile, out in zip(tiles, outs, strict=True):
-            (alleles,) = self._load_inner([tile], reading)
+            (alleles,) = self.inner.load([tile], reading)
             count_alternates(np.require(alleles, requirements=["C", "A", "W"]).ravel(), self._ploidy, out)
         return [out.reshape(heights[i], widths[j]) for (i, j), out in zip(tiles, outs, strict=True)]
 
