@@ -61,7 +61,8 @@ def transformed(estimator: Any, matrix: Any) -> Any:
     """A `NamedArray`. Unlike in Python, its columns have names even if those of `matrix` have none."""
     from dml.io.writing import NamedArray
 
-    return NamedArray(estimator.transform(matrix), output_names(estimator))
+    # After `set_output`, the result is a frame in memory, which lacks the row names.
+    return NamedArray(estimator.transform(matrix), output_names(estimator), matrix.row_names)
 
 
 def output_names(estimator: Any) -> list[str]:

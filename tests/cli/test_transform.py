@@ -31,6 +31,18 @@ def test_any_saved_transformer(run, values):
     assert_allclose(xr.open_zarr("scores.zarr").X, values @ model.components_.T)
 
 
+def test_a_model_that_gives_frames_keeps_the_row_names(run, values):
+    dml.save(dml.preprocessing.StandardScaler().set_output(transform="pandas").fit("in.zarr"), "model.zarr")
+    run("transform model.zarr in.zarr -o scaled.zarr")
+    assert list(dml.open("scaled.zarr").row_names) == list(dml.open("in.zarr").row_names)
+
+
+def test_a_sparse_result_stays_sparse(run, values):
+    run("fit OneHotEncoder in.zarr --set sparse_output=true -o model")
+    run("transform model in.zarr -o coded.zarr")
+    assert dml.open("coded.zarr").to_dask().compute().nnz == values.size
+
+
 def test_refusals(run, values):
     run("pca in.zarr -k 2 -o out")
     dml.save(dml.decomposition.PCA(2), "unfitted.zarr")

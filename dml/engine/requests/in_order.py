@@ -1,6 +1,7 @@
 """Bring a `Matrix` to this process a panel at a time and in order, for a writer that can only append."""
 
 import json
+import math
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from dml.engine import settings
 from dml.engine.budget import Budget, active_cluster
 from dml.engine.matrix import Matrix
-from dml.engine.passes.rechunk import rechunk
+from dml.engine.passes.rechunk import ScratchCopy, rechunk
 from dml.engine.passes.runner import Runner
 from dml.engine.requests.write import staged_source
 from dml.engine.tasks.planner import REGION_BYTES
@@ -37,12 +38,20 @@ def panels_in_order(matrix: Matrix, axis: int, shared: FsPath) -> Generator[Valu
     with ExitStack() as stack:
         source = stack.enter_context(staged_source(matrix, "write")).in_panels(axis)
         budget, room = Budget.of(source), Budget.here().limit // 2
+        scratch = _scratch(shared, budget.on_cluster)
+
+        def filled(copy: ScratchCopy) -> ScratchCopy:
+            stack.callback(copy.folder.remove)
+            copy.fill(Runner(), "write")
+            return copy
+
+        if source.streamed and source.density is not None:
+            # Until its blocks are computed, their size is a guess, by which none may be joined.
+            source = filled(ScratchCopy(source, source.edges, budget, scratch))
+            source.density = _density_of_files(source)
         if source.streamed or (not source.in_memory and _panel_bytes(source, axis) > room):
             smaller = replace(budget, limit=min(budget.limit, 2 * room))
-            for copy in rechunk(source, axis, smaller, _scratch(shared, budget.on_cluster)):
-                stack.callback(copy.folder.remove)
-                copy.fill(Runner(), "write")
-            source = copy
+            *_, source = map(filled, rechunk(source, axis, smaller, scratch))
         tiles = max(min(room, REGION_BYTES) // _panel_bytes(source, axis), 1)
         cuts = np.unique([*source.edges[axis][::tiles], source.shape[axis]]).tolist()
         whole, reading = Region(*map(range, source.shape)), Reading()
@@ -84,6 +93,11 @@ def _plain_label(label: Any) -> Any:
 def _scratch(shared: FsPath, on_cluster: bool) -> str | FsPath:
     """The default scratch space is this machine's own, which workers may not see."""
     return shared if on_cluster and not dask.config.get("dml.scratch", None) else settings.scratch()
+
+
+def _density_of_files(copy: ScratchCopy) -> float:
+    _, size = copy.folder.contents() or (0, 0)
+    return min(size / (math.prod(copy.shape) * (copy.dtype.itemsize + 4)), 1)
 
 
 def _panel_bytes(source: Source, axis: int) -> int:

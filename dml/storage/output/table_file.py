@@ -30,7 +30,7 @@ _SLAB_VALUES = 32_000
 _VALUE_BYTES = {"parquet": 16, "text": 80}
 _TEXT_BYTES = 200
 # Parquet keeps a description of every column of every row group until the file ends.
-_DESCRIPTION_BYTES = 1_500
+_DESCRIPTION_BYTES = 1_200
 
 
 @dataclass(frozen=True)
