@@ -1,6 +1,7 @@
 """`dml.convert`: a file, or Zarr in awkward chunks, as well-chunked Zarr."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -12,17 +13,22 @@ from dml.engine.matrix import Matrix
 from dml.engine.passes.rechunk import rechunk
 from dml.engine.passes.runner import Runner
 from dml.engine.requests.write import fits_tiling
-from dml.io.files import is_streamed, table_options, write_file
+from dml.io.files import is_streamed, scratch_copy, table_options, write_file
 from dml.io.opening import open as open_matrix
+from dml.io.stores import is_zarr
 from dml.io.writing import NamedArray, inputs_of
+from dml.storage.conventions.facts import ALLELES
+from dml.storage.conventions.find_matrix import other_members
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
+from dml.storage.names import abridged
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.output.targets import table_suffix
 from dml.storage.source import regular_edges
+from dml.storage.zarr.location import locate
 
 _TABLE_OPTIONS = vars(TableOptions())
 
@@ -71,7 +77,7 @@ def convert(
     if table_suffix(place):
         if target is not None or chunks is not None:
             raise ValueError(f"target and chunks apply to Zarr, and {place} would be a table.")
-        matrix = open_matrix(source, **opening)
+        matrix = _opened(source, opening)
         NamedArray(matrix, dtype=dtype).publish(place, overwrite, inputs_of(source, matrix))
         return
     file = find_file(source, opening.get("storage_options"))
@@ -89,11 +95,34 @@ def convert(
             if direct:
                 write_file(file, draft, options, target, dtype, transpose)
             else:
-                _write_matrix(open_matrix(source, **opening), draft, dtype, chunks)
+                _write_matrix(_opened(source, opening), draft, dtype, chunks)
         return
-    matrix = open_matrix(source, **opening)
+    matrix = _opened(source, opening)
     with publish(place, overwrite=overwrite, inputs=inputs_of(source, matrix)) as draft:
         _write_matrix(matrix, draft, dtype, chunks)
+
+
+def _opened(source: Any, opening: dict[str, Any]) -> Matrix:
+    """The one matrix that is copied, with a warning if `source` holds more and the caller has not chosen."""
+    matrix, keys = open_matrix(source, **opening), opening.get("storage_options")
+    file = find_file(source, keys)
+    if opening.get("array") or not is_zarr(source):
+        return matrix
+    if file is None:
+        others = other_members(locate(source, keys))
+    elif is_streamed(file) and not file.is_table and not file.member:
+        options = TableOptions.of({name: opening[name] for name in _TABLE_OPTIONS if name in opening})
+        others = other_members(locate(scratch_copy(file, options)))
+    else:
+        return matrix
+    kept = (ALLELES, "variant_allele") if matrix.facts.alleles.exist else ()
+    if others := [name for name in others if name not in kept]:
+        warnings.warn(
+            f"Only one matrix and its names are copied, without {abridged(others, 12)}. Name the matrix with "
+            "array (--array) if that is all you need.",
+            stacklevel=3,
+        )
+    return matrix
 
 
 def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: Sequence[int] | None) -> None:
@@ -121,7 +150,7 @@ def _write_matrix(matrix: Matrix, draft: Draft, dtype: np.dtype | None, chunks: 
     try:
         for pieces in copies:
             pieces.fill(Runner(), "rechunk")
-        NamedArray(Matrix(pieces), *names[::-1], dtype=dtype, chunks=steps).write(draft)
+        NamedArray(Matrix(pieces, facts=matrix.facts), *names[::-1], dtype=dtype, chunks=steps).write(draft)
     finally:
         for pieces in copies:
             pieces.folder.remove()

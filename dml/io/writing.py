@@ -1,6 +1,7 @@
 """Writing a matrix or a vector, with its names, as Zarr or as a table."""
 
 import os
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -22,9 +23,10 @@ from dml.io.objects import is_instance
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
+from dml.storage.conventions.facts import ALLELES, fact_attributes
 from dml.storage.fs.paths import FsPath
 from dml.storage.names import as_names, given_names
-from dml.storage.output.anndata_writing import write_sparse
+from dml.storage.output.anndata_writing import mark_logged, write_sparse
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.output.single_file import CONTENT, publish_table
@@ -140,10 +142,14 @@ class NamedArray:
         if self._matrix.form.density is not None and len(self.shape) == 2:
             self._write_sparse(draft)
             return
-        place, dimensions = (draft / "X" if self._names else draft), DIMENSIONS[: len(self.shape)]
+        facts = self._matrix.facts
+        is_group = bool(self._names) or facts.alleles() is not None
+        place, dimensions = (draft / "X" if is_group else draft), DIMENSIONS[: len(self.shape)]
         if self._labels is None:
             chunks = self._chunks or natural_chunks(self._matrix)
-            writer = create_array(place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions)
+            writer = create_array(
+                place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions, fact_attributes(facts)
+            )
             is_remote = not draft.folder.root.is_local
             rows, columns = map(regular_edges, self._matrix.shape, chunks)
             for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", is_remote)
@@ -152,7 +158,9 @@ class NamedArray:
             put_array(place, labels.astype(TEXT) if labels.dtype == object else labels, dimensions)
         for dimension, names in self._names.items():
             put_array(draft / dimension, np.asarray(names, TEXT), [dimension])
-        if self._names:
+        if (alleles := facts.alleles()) is not None:
+            put_array(draft / ALLELES, np.asarray(alleles, TEXT), DIMENSIONS[1:])
+        if is_group:
             create_group(draft, {"format": FORMAT, "kind": "matrix"})
 
     def _write_sparse(self, draft: Draft) -> None:
@@ -163,11 +171,19 @@ class NamedArray:
         names = map(self._names.get, DIMENSIONS)
         with closing(panels_in_order(matrix, axis, draft.folder.root)) as panels:
             write_sparse(draft, panels, ("csr", "csc")[axis], matrix.shape, self._dtype, names)
+        if matrix.facts.is_logged:
+            mark_logged(draft)
 
     def write_table(self, draft: Draft, suffix: str) -> None:
         """Into a draft of `publish_table`."""
         from dml.storage.output.table_file import TableFile
 
+        if self._matrix.facts.alleles() is not None:
+            warnings.warn(
+                "A table does not say which alleles its dosages count, so a model cannot match them to "
+                "another cohort's. Zarr keeps them.",
+                stacklevel=2,
+            )
         budget = Budget.here()
         table = TableFile(suffix, self.shape[0], self._titles(), self._names.get("row"), budget.limit // 4)
         what = f"A table of {self.shape[0]:,} x {len(table.titles):,}, unlike a Zarr store,"

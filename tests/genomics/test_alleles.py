@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import sklearn.preprocessing
+import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -97,3 +98,17 @@ def test_the_records_of_a_split_site_are_told_apart_by_alleles():
     for columns in (slice(None), [1, 5]):
         model = LinearRegression().fit(X[:, columns], Y)
         assert_allclose(model.predict(new), model.predict(X[:, columns]), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_copies_keep_alleles_and_ploidy_or_say_so():
+    haploid = CALLS[..., :1]
+    model = GenotypeScaler().fit(write_vcz("a.vcz", haploid, ALLELES))
+    dml.convert(other_cohort(haploid), "converted.zarr", chunks=(10, 2))
+    dml.write(SimpleImputer().fit_transform("converted.zarr"), "imputed.zarr")
+    assert_array_equal(values(model.transform("imputed.zarr")), values(model.transform("a.vcz")))
+    assert xarray.open_zarr("imputed.zarr").X.alleles.values.tolist()[:2] == ["g,t", "at,a"]
+    with pytest.warns(UserWarning, match="which alleles"):
+        dml.write("a.vcz", "a.csv")
+    with pytest.warns(UserWarning, match="without variant_allele"):
+        dml.convert("a.vcz", "t.zarr", transpose=True)

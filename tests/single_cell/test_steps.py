@@ -94,6 +94,11 @@ def test_logarithms_are_not_logged_again(tmp_path, kind):
     data.write_h5ad(tmp_path / "cells.h5ad")
     data.write_zarr(tmp_path / "cells.zarr")
     model = LogNormalizer().fit(raw)
+    dml.write(model.transform(dml.open(tmp_path / "cells.zarr", array="counts")), tmp_path / "logs.zarr")
+    with pytest.raises(ValueError, match="already holds logarithms"):
+        LogNormalizer().fit(tmp_path / "logs.zarr")
+    if sp.issparse(raw):
+        assert anndata.read_zarr(tmp_path / "logs.zarr").uns == data.uns
     for source in (data, tmp_path / "cells.h5ad", tmp_path / "cells.zarr"):
         for use in (
             LogNormalizer().fit,

@@ -139,6 +139,22 @@ def _child_names(place: ZarrPath) -> list[str]:
     return sorted(name for name in names if name and name != "zarr.json" and not name.startswith("."))
 
 
+def other_members(place: ZarrPath) -> list[str]:
+    """What a group holds besides the matrix that it is opened as, and that matrix's names."""
+    if not _holds_members(node := place.node_if_allowed()):
+        return []
+    matrix, stored = find_matrix(place, None, node)
+    names = {name for name in _child_names(place) if not f"{matrix}/".startswith(f"{place.child(name)}/")}
+    if not is_anndata(place, node):
+        labels = dimension_names(stored) if isinstance(stored, zarr.Array) else ()
+        return sorted(names - {*labels, "sample_id", "variant_id", "variant_id_mask", f"{GENOTYPES}_mask"})
+    others = []
+    for name in sorted(names):
+        index = getattr(place.child(name).node(), "attrs", {}).get("_index")
+        others += [f"{name}/{member}" for member in _child_names(place.child(name)) if member != index]
+    return others
+
+
 def stored_row_names(place: ZarrPath, stored: Node) -> LazyNames:
     """Those of a vector or matrix that `find_matrix` found, whether it holds numbers or text."""
     if found := enclosing_anndata(place):

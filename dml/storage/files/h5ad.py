@@ -15,7 +15,7 @@ from dml.storage.files.tables import TableOptions
 from dml.storage.files.tenx import count_groups, write_h5_counts
 from dml.storage.fs.extras import require
 from dml.storage.names import abridged
-from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, encoded, write_column
+from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, write_column, write_none
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import TEXT, create_array, describe_group, is_plain
@@ -93,9 +93,7 @@ def _copy(node: Any, draft: Draft, limit: int, pool: Executor) -> None:
             _copy(member, draft / name, limit, pool)
         return
     if node.shape is None or attributes.get("encoding-type") == "null":
-        attributes |= encoded("null", "0.1.0")
-        # anndata stores None in Zarr as a scalar whose value it ignores.
-        create_array(draft, (), np.dtype(bool), (), attributes=attributes).put([], np.array(False))
+        write_none(draft)
         return
     check_sources(node)
     fields = node.dtype.names or ()

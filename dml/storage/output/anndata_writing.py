@@ -10,7 +10,7 @@ from dml.storage.conventions.anndata import UNNAMED
 from dml.storage.names import as_names
 from dml.storage.output.appending import Appender
 from dml.storage.output.drafts import Draft
-from dml.storage.output.zarr_writer import TEXT, describe_group
+from dml.storage.output.zarr_writer import TEXT, create_array, describe_group
 
 CHUNK_ENTRIES = 1 << 19
 
@@ -30,6 +30,18 @@ def write_column(draft: Draft, values: Array) -> None:
     column = Appender(draft, TEXT if is_text else values.dtype.newbyteorder("="))
     column.append(as_names(values) if is_text else values)
     column.close(attributes=encoded("string-array" if is_text else "array", "0.2.0"))
+
+
+def write_none(draft: Draft) -> None:
+    """anndata stores None in Zarr as a scalar whose value it ignores."""
+    create_array(draft, (), np.dtype(bool), (), attributes=encoded("null", "0.1.0")).put([], np.array(False))
+
+
+def mark_logged(draft: Draft) -> None:
+    """As scanpy's `log1p` does."""
+    write_none(draft / "uns/log1p/base")
+    for name in ("uns/log1p", "uns"):
+        describe_group(draft / name, encoded("dict", "0.1.0"))
 
 
 def write_sparse(

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import anndata
 import dask
 import h5py
@@ -99,3 +101,16 @@ def test_files_from_before_anndata_08(version, read):
     assert names == [NAMES[0], ["CD4", "LTB", "B2M", "FTL"]]
     dml.convert("old.h5ad", "new.zarr")
     assert list(anndata.read_zarr("new.zarr").obs["type"]) == list("BTBTTB")
+
+
+def test_a_copy_of_one_matrix_lists_what_stays_behind():
+    data = anndata.AnnData(COUNTS, {"depth": range(6)}, layers={"twice": 2 * COUNTS})
+    data.write_h5ad("a.h5ad")
+    data.write_zarr("a.zarr")
+    for source in ("a.h5ad", "a.zarr"):
+        with pytest.warns(UserWarning, match=r"without layers/twice, obs/depth\. "):
+            dml.convert(source, "b.zarr", dtype="float64", overwrite=True)
+    Path("t.csv").write_text("id,a,b\nu,1,2\nv,3,4\n")
+    dml.convert("t.csv", "t.zarr", target="b")
+    with pytest.warns(UserWarning, match=r"without y\. "):
+        dml.convert("t.zarr", "u.zarr")
