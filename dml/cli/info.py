@@ -1,7 +1,7 @@
 """`dml info`"""
 
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import click
@@ -10,6 +10,7 @@ import dml
 from dml.cli.options import input_options, prints_result
 
 _NAMES_SHOWN = 5
+_COLUMNS_SHOWN = 20
 _LARGEST_TABLE_READ = 32_000_000
 
 
@@ -21,7 +22,8 @@ def info(path: str, opening: dict[str, Any]) -> dict[str, Any]:
     """Describe a matrix, a model or an output folder.
 
     Zarr, .npy and plain HDF5 are described from their metadata. So is a table of over 32 MB, from its
-    first lines, without counting its rows. Other files are read whole.
+    first lines, without counting its rows. Other files are read whole. For a table that is no matrix
+    as it stands, the result says what has to be settled.
     """
     return _describe(path, opening)
 
@@ -40,34 +42,77 @@ def _describe(path: str, opening: dict[str, Any]) -> dict[str, Any]:
             return {"kind": "output", **manifest, **members}
         if model_header(folder):
             return _model(path)
-    return _large_table(path, opening) or describe_matrix(path, opening)
+    return _table(path, opening) or describe_matrix(path, opening)
 
 
-def _large_table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
-    """Opening a table converts all of it, which is too much to pay for a look."""
+def _table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
     from dml.storage.files.data_file import find_file
-    from dml.storage.files.tables import TableOptions, open_table
+    from dml.storage.files.tables import Question, TableOptions, open_table
 
-    file = find_file(path)
+    file = find_file(path, format=opening.get("format"))
     if file is None or not file.is_table or file.member:
-        return None
-    entry = file.fs.info(file.path)
-    if (file.fs.du(file.path) if entry["type"] == "directory" else entry["size"] or 0) <= _LARGEST_TABLE_READ:
         return None
     names = {option.name for option in fields(TableOptions)}
     options = TableOptions.of({name: value for name, value in opening.items() if name in names})
-    table = open_table(file, options)
-    roles, order = table.roles(options), -1 if opening.get("transpose") else 1
+    questions = []
+    while True:
+        try:
+            table = open_table(file, options)
+            break
+        except Question as question:
+            assumed = ", ".join(f"{name}={value!r}" for name, value in question.answer.items())
+            questions.append(f"{question} This description assumes {assumed}.")
+            options = replace(options, **question.answer)
+    found, roles = {"kind": "table", "rows": "not counted"}, None
+    try:
+        roles = table.roles(options)
+        found |= _outline(table, roles, bool(opening.get("transpose")))
+    except Question as question:
+        questions.append(str(question))
+    entry = file.fs.info(file.path)
+    size = file.fs.du(file.path) if entry["type"] == "directory" else entry["size"] or 0
+    # Opening a table converts all of it, which for a large one is too much to pay for a look.
+    if size <= _LARGEST_TABLE_READ:
+        try:
+            if questions:
+                batches = table.batches([], [table.leading()], _LARGEST_TABLE_READ, 1)
+                found[("rows", "features")[roles is not None and "transpose" in opening]] = sum(
+                    len(batch.values) for batch in batches
+                )
+            else:
+                found = describe_matrix(path, opening)
+        except ValueError as error:
+            questions.append(str(error))
+    return found | _columns(table, roles) | ({"to_settle": " ".join(questions)} if questions else {})
+
+
+def _outline(table: Any, roles: Any, transpose: bool) -> dict[str, Any]:
+    order = -1 if transpose else 1
     down = None if roles.names is None else table.sample(roles.names)
     across = [table.columns[column] for column in roles.features]
     rows, features = (down, across)[::order]
     return {
-        "kind": "table",
         **dict(zip(("rows", "features")[::order], ("not counted", len(across)), strict=True)),
         "dtype": str(table.dtype(roles.features)),
         "first_rows": _first(rows),
         "first_features": _first(features),
     }
+
+
+def _columns(table: Any, roles: Any) -> dict[str, Any]:
+    """Of a wide table, the first columns and the first that hold text."""
+    columns = [column for column in range(len(table.columns)) if column not in table.empty]
+    text = [column for column in columns if table.is_text[column]]
+    kinds = dict.fromkeys(text, "text") | ({roles.names: "row names"} if roles else {})
+    shown = [
+        {
+            "column": table.columns[column],
+            "holds": kinds.get(column, "numbers"),
+            "first_cells": ", ".join(cell[:20] for cell in table.sample(column)[:3]),
+        }
+        for column in sorted({*columns[:_COLUMNS_SHOWN], *text[:_COLUMNS_SHOWN]})
+    ]
+    return {"columns": len(columns), "text_columns": len(text), "first_columns": shown}
 
 
 def describe_matrix(path: str, opening: dict[str, Any]) -> dict[str, Any]:

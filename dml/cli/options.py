@@ -19,7 +19,18 @@ _SETTINGS = ("memory_limit", "scratch", "checkpoint")
 _PLACE_OPTIONS = ("scheduler", "cluster", "workers", "worker_cores", "worker_memory", "cluster_option")
 # The starts of the cluster options that add up when repeated.
 _LIST_OPTIONS = ("job_extra_", "job_directives_", "job_script_", "worker_extra_")
-_TABLE_OPTIONS = ("name_column", "drop", "header", "separator", "decimal", "encoding")
+_TABLE_OPTIONS = (
+    "name_column",
+    "drop",
+    "header",
+    "separator",
+    "decimal",
+    "encoding",
+    "skip_lines",
+    "comment",
+    "empty_rows",
+    "format",
+)
 _TENX_OPTIONS = ("feature_types", "genome")
 
 
@@ -69,6 +80,14 @@ def input_options(command: Command) -> Command:
         ),
         click.option("--decimal", type=click.Choice([".", ","]), help="A text table's decimal mark."),
         click.option("--encoding", metavar="NAME", help="Of a text table, such as cp1252. [default: UTF-8]"),
+        click.option("--skip-lines", metavar="COUNT", type=click.IntRange(0), help="At a text table's top."),
+        click.option("--comment", metavar="TEXT", help="Skip a text table's lines that start with this."),
+        click.option(
+            "--empty-rows",
+            type=click.Choice(["skip", "missing"]),
+            help="Whether a text table's empty row is a gap or a sample.",
+        ),
+        click.option("--format", metavar="SUFFIX", help="Such as csv or parquet, if the name does not say."),
         click.option(
             "--feature-type",
             "feature_types",

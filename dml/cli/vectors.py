@@ -34,7 +34,8 @@ def target_options(command: Command) -> Command:
     @functools.wraps(command)
     def run(target: str | None, column: str | None, **options: Any) -> Any:
         if column is not None:
-            target = _column_path((target or options["source"]).rstrip("/"), column)
+            format = None if target else options.get("format") or options.get("opening", {}).get("format")
+            target = _column_path((target or options["source"]).rstrip("/"), column, format)
         if target is None and options["drop_unlabelled"]:
             raise click.UsageError("--drop-unlabelled needs Y or --target.")
         return command(target=target, **options)
@@ -42,12 +43,12 @@ def target_options(command: Command) -> Command:
     return run
 
 
-def _column_path(holder: str, column: str) -> str:
+def _column_path(holder: str, column: str, format: str | None) -> str:
     """In a table, or in AnnData's `obs`."""
     from dml.storage.files.data_file import find_file
     from dml.storage.fs.paths import inside
 
-    file = find_file(holder)
+    file = find_file(holder, format=format)
     return inside(holder, column if file and file.is_table else f"obs/{column}")
 
 
@@ -63,7 +64,11 @@ def open_with_vectors(
     from dml.storage.files.data_file import find_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}
-    table, files = find_file(source), map(find_file, given.values())
+    format = opening.get("format")
+    table = find_file(source, format=format)
+    files = (
+        find_file(path, format=format if path.startswith(f"{source}/") else None) for path in given.values()
+    )
     if table and table.is_table and (own := [f.member for f in files if f and f.member and f.is_same(table)]):
         if opening.get("transpose"):
             raise click.UsageError(

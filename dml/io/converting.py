@@ -80,7 +80,7 @@ def convert(
         matrix = _opened(source, opening)
         NamedArray(matrix, dtype=dtype).publish(place, overwrite, inputs_of(source, matrix))
         return
-    file = find_file(source, opening.get("storage_options"))
+    file = find_file(source, opening.get("storage_options"), opening.get("format"))
     options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
     transpose = bool(opening.get("transpose"))
     direct = not chunks and set(opening) <= {*_TABLE_OPTIONS, "transpose", "storage_options"}

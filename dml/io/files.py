@@ -1,5 +1,6 @@
 """Files that cannot be read by tile: streamed to Zarr, for `dml.convert` or in scratch space."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from tqdm.auto import tqdm
 from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
-from dml.storage.files.data_file import DataFile
+from dml.storage.files.data_file import DataFile, find_file
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
 from dml.storage.files.tables import TableOptions, open_table
 from dml.storage.fs.paths import FsPath
@@ -44,7 +45,7 @@ def table_options(given: dict[str, Any], file: DataFile | None) -> TableOptions:
     others = replace(options, feature_types=(), genome=None)
     if others != options and not (file and file.format != "h5ad" and not file.is_table and is_streamed(file)):
         raise ValueError("feature_types and genome apply only to counts from 10x Genomics.")
-    if others != TableOptions() and not (file and file.is_table):
+    if others != TableOptions(format=options.format if file else None) and not (file and file.is_table):
         raise ValueError(f"{', '.join(given)}: only a CSV, TSV or Parquet table takes this.")
     return options
 
@@ -119,7 +120,19 @@ def files_behind(locations: set[str]) -> set[str]:
 
 def options_if_read_from(matrix: Matrix, file: DataFile) -> TableOptions | None:
     """How `matrix` was opened, if it came from `file`."""
-    places = matrix.source.locations()
-    ours = (copy for copy in _copies if copy.file.is_same(file))
-    read = (copy for copy in ours if any(place.startswith(str(copy.place)) for place in places))
-    return next((copy.options for copy in read), None)
+    return next((copy.options for copy in _copies_read(matrix) if copy.file.is_same(file)), None)
+
+
+def find_vector_file(path: Any, matrix: Matrix | None) -> DataFile | None:
+    """A path into the file that `matrix` came from has the format that was given for that."""
+    for copy in _copies_read(matrix) if matrix is not None else ():
+        with suppress(FileNotFoundError):
+            file = find_file(path, format=copy.options.format) if copy.options.format else None
+            if file and file.is_same(copy.file):
+                return file
+    return find_file(path)
+
+
+def _copies_read(matrix: Matrix) -> list[_Copy]:
+    places = matrix.source.locations() if _copies else ()
+    return [copy for copy in _copies if any(place.startswith(str(copy.place)) for place in places)]

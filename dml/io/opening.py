@@ -64,13 +64,22 @@ def open(
     storage_options : dict, optional
         Passed to fsspec for a URL.
     name_column : str or False, optional
-        A table's column of row names, or False for none. By default, one that plainly holds names.
+        A table's column of row names, or False for none. By default, one that plainly holds names;
+        a column of numbers that may be identifiers is an error that asks for this option.
     drop : str or list of str, optional
         A table's columns to leave out, by name or by a pattern such as "call*".
     keep : list of str, optional
         The only columns of a table to read as features, in the file's order. Names that it lacks are ignored.
     header, separator, decimal, encoding : optional
         For a text table. The first three are found from its first lines, and the encoding is UTF-8.
+    skip_lines : int
+        How many lines to leave out at the top of a text table.
+    comment : str, optional
+        Leave out the lines that start with this. By default, those that start with "#" and are no rows.
+    empty_rows : {"skip", "missing"}, optional
+        Whether a row of empty cells is a gap or a sample. Needed only where rows have no names.
+    format : str, optional
+        The suffix that the file should have, such as "csv", "tsv", "txt" or "parquet".
     feature_types : str or list of str, optional
         For counts from 10x Genomics, such as "Antibody Capture", or "all". By default, the genes.
     genome : str, optional
@@ -80,7 +89,7 @@ def open(
         raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
     missing = markers(missing_value)
     source = open_netcdf(source) if is_netcdf(source) else source
-    file = find_file(source, storage_options)
+    file = find_file(source, storage_options, table.get("format"))
     options = table_options(table, file) if table else TableOptions()
     if file is not None and is_streamed(file):
         opened = open_zarr(scratch_copy(file, options), array or file.member, rows, missing, "auto", None)

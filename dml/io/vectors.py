@@ -15,7 +15,7 @@ import zarr
 from dml.engine.drive import in_memory
 from dml.engine.keys import Keys
 from dml.engine.matrix import Matrix
-from dml.io.files import is_streamed, scratch_copy
+from dml.io.files import find_vector_file, is_streamed, scratch_copy
 from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.io.table_vectors import table_column
@@ -24,7 +24,6 @@ from dml.storage.checks import is_instance
 from dml.storage.conventions.anndata import enclosing_anndata, is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.files.arrays import map_npy
-from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.names import LazyNames
 from dml.storage.zarr.location import locate
@@ -46,12 +45,12 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
     """
     if isinstance(values, str) and X is not None:
         values = _obs_column(X, values)
-    file = find_file(values) if isinstance(values, str | os.PathLike) else None
+    file = find_vector_file(values, X) if isinstance(values, str | os.PathLike) else None
     if file is None:
         is_stored = isinstance(values, str | os.PathLike | zarr.Array | zarr.Group)
         return _stored(values, name) if is_stored else _of_object(as_pandas(values), name)
     if file.is_table:
-        column = table_column(file, X, rows)
+        column = table_column(file, X, rows, is_weight="weight" in name)
         keys = column.place, LazyNames(column.names), column.are_ids
         return Vector(*keys, load=lambda: column.values, length=len(column.values))
     if is_streamed(file):

@@ -55,3 +55,10 @@ def test_golub_from_its_files_to_gene_names(test_data):
     centred = X - X.mean()
     coef = orthogonal_mp(centred / np.linalg.norm(centred, axis=0), y - y.mean(), n_nonzero_coefs=5)
     assert {row["name"] for row in selected} == set(X.columns[coef != 0])
+
+
+def test_a_table_of_another_suffix_gives_its_own_target(run):
+    Path("t.data").write_text("5 5 5\na,y\n1,2\n; note\n2,4\n,\n5,10\n")
+    options = "--format csv --skip-lines 1 --comment ; --empty-rows skip"
+    run(f"fit LinearRegression t.data --target y -o m {options}")
+    assert dml.load("m").coef_ == pytest.approx([2])

@@ -1,4 +1,5 @@
 import importlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -51,3 +52,20 @@ def test_a_model_and_an_output_folder(run, values):
 def test_an_unfitted_model(run):
     dml.save(dml.decomposition.PCA(tol=np.nan), "model.zarr")
     assert run.json("info model.zarr")["fitted"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "holds", "question"),
+    [
+        ("id,sex,a\np,f,1\nq,f,2\nr,m,3\n", ["text", "text", "numbers"], "the column 'sex'"),
+        ("key,a\n7001,1\n7005,2\n7003,3\n", ["numbers", "numbers"], "identifiers or data"),
+        ("2001,2002\n0.5,1.5\n0.5,2.5\n0.5,3.5\n", ["numbers", "numbers"], "assumes header=True"),
+        ("kind\nu\nu\nu\n", ["text"], "the column 'kind'"),
+    ],
+)
+def test_a_table_that_is_no_matrix_yet(run, text, holds, question):
+    Path("t.csv").write_text(text)
+    found = run.json("info t.csv")
+    assert (found["rows"], found["columns"]) == (3, len(holds))
+    assert question in found["to_settle"]
+    assert [column["holds"] for column in found["first_columns"]] == holds

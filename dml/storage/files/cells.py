@@ -12,17 +12,30 @@ from dml.storage.fs.extras import require
 
 pa, pc = (require(module, "Reading a table") for module in ("pyarrow", "pyarrow.compute"))
 
+# Parsers forget quotes, so a quoted NA gets this invisible mark first. It is a label, as for North America.
+QUOTED = "\u2060"
 MISSING_LABELS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
-MISSING = [*MISSING_LABELS, "na", "NAN", "Null", "None", "none", ".", "-", "?", r"\N"]
+MISSING = [*MISSING_LABELS, f"NA{QUOTED}", "na", "NAN", "Null", "None", "none", ".", "-", "?", r"\N"]
+# Numbers as spreadsheets show them: in groups of thousands, or with a fraction and a currency or per cent.
+_FORMATTED = r"-?[$€£¥]?\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?|-?([$€£¥]\d+[.,]\d+|\d+[.,]\d+.?[%€])"
 _FLAGS = {"1": ["TRUE", "True", "true"], "0": ["FALSE", "False", "false"]}
 
 
+def _arrow(cells: Any) -> Any:
+    """Cells are an Arrow array, a list, or a NumPy array of any shape."""
+    if isinstance(cells, list | np.ndarray):
+        return pa.array(cells if isinstance(cells, list) else cells.ravel(), pa.large_string())
+    return cells
+
+
 def is_in(cells: Any, words: list[str]) -> Array:
-    return pc.is_in(cells, pa.array(words, cells.type)).to_numpy(zero_copy_only=False)
+    found = pc.is_in(_arrow(cells), _arrow(words))
+    return found.to_numpy(zero_copy_only=False).reshape(getattr(cells, "shape", -1))
 
 
 def matches(cells: Any, pattern: str) -> Array:
-    return pc.match_substring_regex(cells, f"^(?i:{pattern})$").to_numpy(zero_copy_only=False)
+    found = pc.match_substring_regex(_arrow(cells), f"^(?i:{pattern})$")
+    return found.to_numpy(zero_copy_only=False).reshape(getattr(cells, "shape", -1))
 
 
 def is_number(cells: Any, decimals: str = ".,") -> Array:
@@ -33,6 +46,7 @@ def is_number(cells: Any, decimals: str = ".,") -> Array:
 
 def to_numbers(cells: Any, decimal: str) -> Array:
     """float64, with NaN for missing cells. Raises `BadCell` for the first that is neither."""
+    cells = _arrow(cells)
     # The cheaper ways go first. They would misread a point that separates thousands.
     cheaper: list[Any] = [None, _without_missing] if decimal == "." else []
     for prepare in (*cheaper, partial(_tidied, decimal=decimal)):
@@ -67,12 +81,20 @@ def _tidied(cells: Any, decimal: str) -> Any:
     return cells
 
 
+def unescaped(cells: Any) -> Any:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    if not pc.any(pc.starts_with(cells := _arrow(cells), "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"^'('*[ \n]*[-=+@\t\r])", r"\1")
+
+
 def to_names(cells: Any) -> Array:
     """Any Arrow column as an object array of str."""
-    return pc.fill_null(pc.cast(cells, pa.large_string()), "").to_numpy(zero_copy_only=False)
+    cells = pc.fill_null(pc.cast(cells, pa.large_string()), "")
+    return pc.replace_substring(cells, QUOTED, "").to_numpy(zero_copy_only=False)
 
 
-def to_target(cells: Any, decimal: str, where: str) -> Array:
+def to_target(cells: Any, decimal: str, no_label: list[str], where: str) -> Array:
     """Numbers if all cells are, and otherwise labels, of which the missing ones are None."""
     if pa.types.is_dictionary(cells.type):
         cells = pc.cast(cells, cells.type.value_type)
@@ -81,25 +103,29 @@ def to_target(cells: Any, decimal: str, where: str) -> Array:
     cells = pc.fill_null(pc.cast(cells, pa.large_string()), "")
     numeric = is_number(cells, decimal)
     if not (numeric | is_in(cells, MISSING)).all() or not numeric.any():
-        if (numeric & matches(cells, r".*\d[.,]\d.*")).sum() > len(cells) / 2:
-            row = int(np.argmin(numeric | is_in(cells, MISSING)))
+        formatted = matches(cells, _FORMATTED) & ~numeric
+        fractions = (numeric & matches(cells, r".*\d[.,]\d.*")) | formatted
+        known = numeric | is_in(cells, MISSING)
+        if 2 * fractions.sum() > len(cells) or (formatted.any() and (known | formatted).all()):
+            row = int(np.argmin(known))
             raise ValueError(
-                f"{where} holds numbers, but {cells[row].as_py()!r} in row {row + 1:,} of its data."
+                f"{where} holds numbers, but {cells[row].as_py()!r} in row {row + 1:,} of its data. Save "
+                "plain numbers, without units or thousands separators."
             )
-        return _labels(cells, where)
+        return _labels(cells, no_label, where)
     if matches(cells, r"-?\d{1,18}").all():
         return pc.cast(cells, pa.int64()).to_numpy()
     return to_numbers(cells, decimal)
 
 
-def _labels(cells: Any, where: str) -> Array:
+def _labels(cells: Any, no_label: list[str], where: str) -> Array:
     """Labels are equal however their accents are encoded. Labels that look like typos get a warning."""
     distinct = pc.unique(cells)
-    labels = np.array([normalize("NFC", label) for label in distinct.to_pylist()], object)
+    labels = np.array([normalize("NFC", label) for label in to_names(distinct)], object)
     seen: dict[str, str] = {}
     for label in labels:
         if (twin := seen.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)) != label:
             warnings.warn(f"{where} has {twin!r} and {label!r}, which count as two labels.", stacklevel=2)
             break
-    labels[is_in(distinct, MISSING_LABELS)] = None
+    labels[is_in(distinct, no_label)] = None
     return labels[pc.index_in(cells, distinct).to_numpy()]

@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,12 @@ from dml.storage.fs.paths import FsPath, path_text, split_query
 from dml.storage.fs.redaction import without_secrets
 from dml.storage.fs.remote import connect
 from dml.storage.zarr.fingerprints import listed_stamp, local_stamp
+from dml.storage.zarr.url_store import NODE_FILES
 
+PLINK_SUFFIXES = ".pheno", ".phen", ".phe", ".covar", ".cov", ".psam", ".eigenvec"
+DELTA_LOG = "_delta_log"
 _FORMATS = {
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "text"),
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", *PLINK_SUFFIXES], "text"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], "hdf5"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "workbook"),
@@ -28,6 +31,9 @@ _FORMATS = {
     ".mtx": "mtx",
     ".npy": "npy",
 }
+_NAMED = [suffix[1:] for suffix, kind in _FORMATS.items() if kind != "workbook"]
+# Others open these.
+_NOT_FILES = ".zarr", ".vcz", ".zip", ".nc", ".nc4"
 _COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
 # In a folder from 10x Genomics. GEO puts a prefix before the names of all three files.
 MATRIX_NAME = re.compile(r"(.*)matrix\.mtx(\.(gz|bgz|bz2|xz|zip|zst))?")
@@ -41,6 +47,8 @@ class DataFile(FsPath):
     format: str
     compression: str | None = None
     member: str | None = None
+    # What told the format, such as ".tsv".
+    suffix: str = ""
 
     @property
     def is_table(self) -> bool:
@@ -98,28 +106,90 @@ class DataFile(FsPath):
         return archive.open(names[0])
 
 
-def find_file(source: Any, storage_options: Mapping[str, Any] | None = None) -> DataFile | None:
-    """The file that a path or URL names or leads into; None for Zarr and for anything that is no path."""
+def find_file(
+    source: Any, storage_options: Mapping[str, Any] | None = None, format: str | None = None
+) -> DataFile | None:
+    """The file that a path or URL names or leads into; None for Zarr and for anything that is no path.
+
+    `format` is a suffix without its dot, to use in place of the file's own.
+    """
+    if format is not None and format not in _NAMED:
+        raise ValueError(f"format must be one of {', '.join(_NAMED)}, not {format!r}.")
     if not isinstance(source, str | os.PathLike):
         return None
     text = path_text(source)
     is_url = "://" in text
     path, query = split_query(text)
     parts = (path if is_url else path.replace(os.sep, "/")).split("/")
-    for end in range(3 if is_url else 0, len(parts)):
-        stem, suffix = os.path.splitext(parts[end].lower())
-        compression = _COMPRESSIONS.get(suffix)
-        kind = _FORMATS.get(os.path.splitext(stem)[1] if compression else suffix)
-        if kind is None:
-            continue
-        options = storage_options or getattr(source, "storage_options", {})
+    options = storage_options or getattr(source, "storage_options", {})
+
+    def file_at(end: int, suffix: str) -> DataFile:
         fs, found = connect("/".join(parts[: end + 1]) + query, options, is_folder=False)
-        file = DataFile(fs, found, kind, compression, "/".join(parts[end + 1 :]) or None)
-        if fs.isfile(found) or (kind == "parquet" and _is_parquet_folder(file)):
+        compression = _COMPRESSIONS.get(os.path.splitext(parts[end].lower())[1])
+        return DataFile(fs, found, _FORMATS[suffix], compression, "/".join(parts[end + 1 :]) or None, suffix)
+
+    ends = [end for end in range(2 if is_url else 0, len(parts)) if parts[end]]
+    if format is not None:
+        for file in (file_at(end, f".{format}") for end in reversed(ends)):
+            if file.fs.isfile(file.path) or (
+                format in ("parquet", "pq") and _holds_parquet(file, named=True)
+            ):
+                return _supported(file)
+        raise FileNotFoundError(f"No such {format} file: {without_secrets(text)}")
+    for end in ends[is_url:]:
+        stem, suffix = os.path.splitext(parts[end].lower())
+        suffix = os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else suffix
+        if suffix not in _FORMATS:
+            continue
+        file = file_at(end, suffix)
+        if file.fs.isfile(file.path) or (file.format == "parquet" and _is_parquet_folder(file)):
             return _supported(file)
         if not file.exists():
             raise FileNotFoundError(f"No such file or directory: {file}")
-    return DataFile(*connect(text, {}, is_folder=True), "10x") if _is_tenx_folder(text) else None
+    if _is_tenx_folder(text):
+        return DataFile(*connect(text, {}, is_folder=True), "10x")
+    # A web server lists no folders.
+    if (
+        (text.startswith("http") and is_url)
+        or "::" in text
+        or any(p.lower().endswith(_NOT_FILES) for p in parts)
+    ):
+        return None
+    # The last part may be a column.
+    for file in (file_at(end, ".parquet") for end in ends[:-3:-1]):
+        if file.is_local and os.path.isfile(file.path):
+            return _refuse_unknown(file)
+        with suppress(PermissionError):
+            if file.fs.isdir(file.path):
+                return file if _holds_parquet(file) else None
+    return None
+
+
+def _refuse_unknown(file: DataFile) -> Any:
+    if file.name in NODE_FILES or zipfile.is_zipfile(file.path):
+        return None
+    raise ValueError(
+        f"{file} is not a Zarr store, and its name shows no other format. dml reads NetCDF (nc), folders of "
+        f"Parquet or from 10x Genomics, and files that end in {', '.join(_NAMED)}. If it is one of the last, "
+        "say which with format (--format); skip_lines and comment leave out lines of text."
+    )
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a name in a Parquet folder is a marker or a note. A partition may start with _."""
+    return name.startswith((".", "README")) or (name.startswith("_") and "=" not in name)
+
+
+def _holds_parquet(folder: DataFile, named: bool = False) -> bool:
+    """A folder that a column follows may just hold a mistyped name, so it must hold nothing else."""
+    # A Zarr array may have millions of files to list.
+    if not folder.fs.isdir(folder.path) or any(folder.fs.isfile((folder / n).path) for n in NODE_FILES):
+        return False
+    names = [name for name in folder.names() if name == DELTA_LOG or not is_hidden(name)]
+    parts = [name for name in names if re.fullmatch(rf"(?i).*\.(parquet|pq)|[^=]+=.*|{DELTA_LOG}", name)]
+    if folder.member is None:
+        return named or bool(parts)
+    return bool(parts) and parts == names
 
 
 def _is_tenx_folder(path: str) -> bool:

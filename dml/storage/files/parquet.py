@@ -1,15 +1,17 @@
-"""Read a Parquet file, or a folder of parts, some columns at a time."""
+"""Read a Parquet file, or a folder of parts and partitions, some columns at a time."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 
-from dml.numerics.arrays import FLOAT64, exact_dtype
+from dml.numerics.arrays import FLOAT64, Array, exact_dtype
+from dml.storage.files.cells import to_target
 from dml.storage.files.data_file import DataFile
-from dml.storage.files.tables import Batch, Table
+from dml.storage.files.parquet_parts import list_parts, partition_columns
+from dml.storage.files.tables import SAMPLE_ROWS, Batch, Question, Table, TableOptions, listing
 from dml.storage.fs.extras import require
 
 pa, pq = (require(module, "Reading Parquet") for module in ("pyarrow", "pyarrow.parquet"))
@@ -18,31 +20,82 @@ _BATCH_BYTES = 16_000_000
 # An open column holds a page and a dictionary of about 1 MB each, packed and unpacked.
 _COLUMN_BYTES = 4_000_000
 _BUFFER_BYTES = 65_536
+_DASK_INDEX = "__null_dask_index__"
+# Parquet has nulls, so the text NA is a label. These are what pandas makes of a null that is cast to text.
+_NO_LABEL = ["", "nan", "NaN", "<NA>"]
 
 
 class ParquetTable(Table):
-    def __init__(self, file: DataFile) -> None:
-        self.file, self._parts = file, _parts(file)
+    def __init__(self, file: DataFile, options: TableOptions) -> None:
+        self.file, self._parts = file, list_parts(file)
         # Opening costs some time for every column, so the last part stays open.
         self._last: tuple[str, Any] | None = None
-        self._group_rows = 1
-        with self._explaining():
-            self._schema = self._open(self._parts[0]).schema_arrow
-            for path in self._parts:
+        self._group_rows, self._samples = 1, dict[int, list[str]]()
+        schema, lengths, indexes = None, [], []
+        for path in self._parts:
+            with self._explaining(path):
                 part = self._open(path)
-                if path != self._parts[0] and not part.schema_arrow.equals(self._schema):
-                    raise ValueError(f"The parts of {file} differ in their columns, from {path} on.")
-                self._group_rows = max(self._group_rows, _longest_group(part.metadata))
-        self.columns, self._types = self._schema.names, self._schema.types
-        if len(set(self.columns)) < len(self.columns):
-            raise ValueError(f"{file} has columns of the same name, which Parquet readers cannot tell apart.")
+            own = part.schema_arrow
+            schema = self._merged(schema, own, path)
+            indexes.append((own.pandas_metadata or {}).get("index_columns", []))
+            lengths.append(part.metadata.num_rows)
+            self._group_rows = max(self._group_rows, _longest_group(part.metadata))
+        assert schema is not None
+        types = dict(zip(schema.names, schema.types, strict=True))
+        # Dask numbers the rows of each part anew. Under the same title, it stores text that is real names.
+        if _DASK_INDEX in types and pa.types.is_integer(types[_DASK_INDEX]):
+            del types[_DASK_INDEX]
+        self._stored = schema.names[:1]
+        partitions = partition_columns(file, self._parts)
+        self._partitions = {name: cells for name, cells in partitions.items() if name not in types}
+        types |= {name: cells.type for name, cells in self._partitions.items()}
+        index = [name for name in indexes[0] if isinstance(name, str) and name in types]
+        self._ranges = self._range_index(indexes, lengths, types, options)
+        for title in self._ranges:
+            self.keys, index, types[title] = frozenset([len(types)]), [title], pa.int64()
+        self.columns, self._types = list(types), list(types.values())
         numeric = {kind.id for kind in _distinct(self._types) if _is_number(kind)}
         self.is_text = np.array([kind.id not in numeric for kind in self._types])
-        index = (self._schema.pandas_metadata or {}).get("index_columns", [])
-        if len(index) == 1 and index[0] in self.columns:
+        if len(index) == 1:
             self.index = self.columns.index(index[0])
         else:
-            self.levels = frozenset(column for column, name in enumerate(self.columns) if name in index)
+            self.levels = frozenset(map(self.columns.index, index))
+
+    def _merged(self, schema: Any, own: Any, path: str) -> Any:
+        """Columns are matched by name, and take a type that holds the values of every part."""
+        if len(set(own.names)) < len(own):
+            raise ValueError(f"{self.file} has columns of the same name, which readers cannot tell apart.")
+        if schema is None or own.equals(schema):
+            return own
+        where = f"The parts of {self.file} differ in their columns, from {path.rpartition('/')[2]} on"
+        if odd := sorted(set(own.names) ^ set(schema.names)):
+            raise ValueError(f"{where}: not all have {listing(odd)}.")
+        try:
+            return pa.unify_schemas([schema, own], promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise ValueError(f"{where}: {error}") from None
+
+    def _range_index(
+        self, indexes: list[Any], lengths: list[int], taken: Container[str], options: TableOptions
+    ) -> dict[str, list[range]]:
+        """The title and each part's values of a pandas RangeIndex, unless it only counts the rows."""
+        if not all(len(index) == 1 and isinstance(index[0], dict) for index in indexes):
+            return {}
+        ranges = [range(index["start"], index["stop"], index["step"]) for (index,) in indexes]
+        title = indexes[0][0]["name"]
+        starts = accumulate(lengths, initial=0)
+        counts = all(r.step == 1 and r.start in (0, start) for r, start in zip(ranges, starts, strict=False))
+        if title in taken or (title is None and counts):
+            return {}
+        if list(map(len, ranges)) == lengths:
+            return {"__index_level_0__" if title is None else str(title): ranges}
+        if title is not None and options.name_column is None:
+            raise Question(
+                f"{self.file} has lost its index {title!r}: pandas kept only its range, and the rows were "
+                "split up. Save it with index=True, or pass name_column=False (--name-column '').",
+                name_column=False,
+            )
+        return {}
 
     def _open(self, path: str) -> Any:
         if self._last is None or self._last[0] != path:
@@ -54,19 +107,25 @@ class ParquetTable(Table):
         return self._last[1]
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self, path: str) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowInvalid, OSError) as error:
-            raise OSError(f"Cannot read {self.file} as Parquet: {error}") from None
+            part = self.file / path.removeprefix(self.file.path).lstrip("/")
+            raise OSError(f"Cannot read {part} as Parquet: {error}") from None
 
     def sample(self, column: int) -> list[str]:
-        first = next(self._read([column], 400), None)
-        return [] if first is None else ["" if v is None else str(v) for v in first.column(0).to_pylist()]
+        if column not in self._samples:
+            cells = (cell for batch in self._read([column], SAMPLE_ROWS) for cell in batch[0].to_pylist())
+            self._samples[column] = ["" if cell is None else str(cell) for cell in islice(cells, SAMPLE_ROWS)]
+        return self._samples[column]
+
+    def target(self, column: int, cells: Any, is_weight: bool = False) -> Array:
+        return to_target(cells, ".", _NO_LABEL, f"The {self.place(column)}")
 
     def dtype(self, numbers: list[int]) -> np.dtype:
         kinds = _distinct(self._types[column] for column in numbers)
-        if any(map(pa.types.is_decimal, kinds)):
+        if any(pa.types.is_decimal(kind) or pa.types.is_null(kind) for kind in kinds):
             return FLOAT64
         return np.result_type(
             np.float32, *(exact_dtype(pa.array([], kind).to_numpy(False).dtype) for kind in kinds)
@@ -92,11 +151,27 @@ class ParquetTable(Table):
 
     def _read(self, columns: list[int], rows: int, threads: bool = False) -> Iterator[Any]:
         names = [self.columns[column] for column in columns]
-        with self._explaining():
-            for path in self._parts:
-                for batch in self._open(path).iter_batches(rows, columns=names, use_threads=threads):
+        stored = [name for name in names if name not in self._partitions and name not in self._ranges]
+        schema = None
+        for number, path in enumerate(self._parts):
+            with self._explaining(path):
+                start = 0
+                # Without a stored column, nothing would give the batches their lengths.
+                for batch in self._open(path).iter_batches(rows, None, stored or self._stored, threads):
+                    stop = start + len(batch)
+                    for name in self._partitions.keys() & names:
+                        batch = batch.append_column(
+                            name, pa.repeat(self._partitions[name][number], len(batch))
+                        )
+                    for name in self._ranges.keys() & names:
+                        own = self._ranges[name][number][start:stop]
+                        batch = batch.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
                     # Asked for the column "a", Arrow also returns "a.b".
-                    yield batch if batch.num_columns == len(names) else batch.select(names)
+                    batch, start = batch if batch.schema.names == names else batch.select(names), stop
+                    if len(self._parts) > 1:
+                        schema = schema or pa.schema([(self.columns[c], self._types[c]) for c in columns])
+                        batch = batch if batch.schema.equals(schema) else batch.cast(schema, safe=False)
+                    yield batch
 
 
 def _distinct(types: Iterable[Any]) -> list[Any]:
@@ -106,18 +181,8 @@ def _distinct(types: Iterable[Any]) -> list[Any]:
 
 def _is_number(kind: Any) -> bool:
     tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(kind) for test in tests)
+    return pa.types.is_null(kind) or any(test(kind) for test in tests)
 
 
 def _longest_group(metadata: Any) -> int:
     return max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0)
-
-
-def _parts(file: DataFile) -> list[str]:
-    """In the order of the numbers in their names, so that part.10 follows part.9."""
-    if not file.fs.isdir(file.path):
-        return [file.path]
-    paths = [path for path in file.fs.ls(file.path, detail=False) if path.rpartition("/")[2][:1] not in "._"]
-    if not paths or not all(map(file.fs.isfile, paths)):
-        raise ValueError(f"{file} must hold Parquet files, and no folders: partitions are not read.")
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.files.cells import pa, to_names, to_target
+from dml.storage.files.cells import pa, to_names
 from dml.storage.files.tables import Roles, Table
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft
@@ -57,8 +57,8 @@ def write_table(
     if table.has_header:
         put_array(draft / across, np.array([table.columns[column] for column in features], TEXT), [across])
     if roles.target is not None:
-        where = f"The column {table.columns[roles.target]!r} of {table.file}"
-        target = complete_labels(to_target(pa.chunked_array(targets), table.decimal, where), where)
+        target = table.target(roles.target, pa.chunked_array(targets))
+        target = complete_labels(target, f"The {table.place(roles.target)}")
         put_array(draft / "y", target.astype(TEXT) if target.dtype == object else target, [down])
     if is_group:
         create_group(draft, {"format": FORMAT, "kind": "matrix"})

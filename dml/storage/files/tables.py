@@ -2,11 +2,10 @@
 
 import fnmatch
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +14,28 @@ from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.files.data_file import DataFile
 from dml.storage.names import abridged
 
+SAMPLE_ROWS = 400
 _IDENTIFIER = re.compile(
-    r"|unnamed: 0|index|__index_level_\d+__|row[._ ]?names?|(.*[ _.-])?id"
-    r"|(sample|patient|subject|gene|cell|row)(id|[ _.]?(name|no|number))?",
+    r"|unnamed: 0|index|__index_level_\d+__|row[._ ]?names?|(.*[ _.-])?i?id"
+    r"|(sample|patient|subject|row)(id|[ _.]?(name|no|number))?|(gene|cell)(id|[ _.]?name)?",
     re.IGNORECASE,
 )
 _QUANTITY = re.compile(r"[(\-\u2212]?[$€£¥]?\s?-?\d[\d.,'\s]*(%|-|\)|[$€£¥]|\s[^\W\d]{1,4})?")
+_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+_CHOICES = {"decimal": (".", ","), "empty_rows": ("skip", "missing")}
+
+
+class Question(ValueError):
+    """The table could be read in several ways. `answer` holds options that choose one, if any do."""
+
+    def __init__(self, message: str, **answer: Any) -> None:
+        super().__init__(message)
+        self.answer = answer
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """As in `dml.convert`."""
+    """As in `dml.open`."""
 
     name_column: str | bool | None = None
     drop: str | Sequence[str] = ()
@@ -34,6 +44,10 @@ class TableOptions:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    skip_lines: int = 0
+    comment: str | None = None
+    empty_rows: str | None = None
+    format: str | None = None
     # For counts from 10x Genomics.
     feature_types: str | Sequence[str] = ()
     genome: str | None = None
@@ -43,8 +57,20 @@ class TableOptions:
         known = [option.name for option in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise TypeError(f"Unexpected keyword argument {unknown[0]!r}. A table's options are {known}.")
-        drop, keep = given.get("drop") or (), given.get("keep")
-        return replace(cls(**given), drop=_names(drop), keep=None if keep is None else _names(keep))
+        for name, choices in _CHOICES.items():
+            if given.get(name) not in (None, *choices):
+                raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {given[name]!r}.")
+        options = cls(**given)
+        if not isinstance(options.skip_lines, int | np.integer) or options.skip_lines < 0:
+            raise ValueError(f"skip_lines must be a number of lines, not {options.skip_lines!r}.")
+        separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
+        if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\n\r'):
+            raise ValueError(f"separator must be one character, 'tab' or 'space', not {separator!r}.")
+        keep = None if options.keep is None else _names(options.keep)
+        return replace(options, drop=_names(options.drop or ()), keep=keep, separator=separator)
+
+    def is_comment(self, line: str) -> bool:
+        return bool(self.comment and line.startswith((self.comment, f'"{self.comment}')))
 
 
 def _names(given: str | Sequence[str]) -> tuple[str, ...]:
@@ -78,7 +104,8 @@ class Table(ABC):
     index: int | None = None
     # The columns of a pandas MultiIndex.
     levels: frozenset[int] = frozenset()
-    decimal = "."
+    # Columns that identify rows, and so are never features.
+    keys: frozenset[int] = frozenset()
 
     @abstractmethod
     def sample(self, column: int) -> list[str]:
@@ -88,6 +115,13 @@ class Table(ABC):
     def batches(self, numbers: list[int], others: list[int], limit: int, threads: int) -> Iterator[Batch]:
         """All rows in order, using about `limit` bytes."""
 
+    @abstractmethod
+    def target(self, column: int, cells: Any, is_weight: bool = False) -> Array:
+        """A column's cells as numbers or, unless all are numbers, as labels. Missing labels are None."""
+
+    def place(self, column: int) -> str:
+        return f"column {self.columns[column]!r} of {self.file}"
+
     def dtype(self, numbers: list[int]) -> np.dtype:
         return FLOAT64
 
@@ -96,6 +130,7 @@ class Table(ABC):
 
     def find(self, name: str) -> int:
         found = [column for column, known in enumerate(self.columns) if known == name]
+        found = found or [c for c, known in enumerate(self.columns) if known.casefold() == name.casefold()]
         if len(found) != 1:
             problem = f"has {len(found)} columns named" if found else "has no column"
             raise ValueError(f"{self.file} {problem} {name!r}. Its columns are {listing(self.columns)}.")
@@ -109,72 +144,93 @@ class Table(ABC):
         left = [column for column in range(len(self.columns)) if column not in unused]
         kept = set(options.keep or ())
         if names is None and options.name_column is not False:
-            free = [column for column in left if self.columns[column] not in kept]
-            names = self.name_column(free)
-            free = [column for column in free if column != names]
-            left = [column for column in left if column != names]
-            # pandas and R number the rows of a table that may have names of its own.
-            numbered = names is not None and self.is_unnamed(names) and self._counts(names, 2)
-            if numbered and (own := self.name_column(free)) is not None:
-                names, left = own, [column for column in left if column != own]
-        if options.keep is not None:
+            names = self.name_column([column for column in left if self.columns[column] not in kept])
+        if options.keep is None:
+            unused = {names, *self.keys, *self.row_numbers()}
+            left = [column for column in left if column not in unused]
+        else:
             left = [column for column in left if self.columns[column] in kept]
         if levels := [self.columns[column] for column in left if column in self.levels]:
-            raise ValueError(
+            raise Question(
                 f"{self.file} has an index of several levels. Make {listing(levels)} the row names "
                 "(--name-column), or leave it out (--drop)."
             )
         if text := list(dict.fromkeys(self.columns[column] for column in left if self.is_text[column])):
             example = next((cell for cell in self.sample(self.columns.index(text[0])) if cell), "")
-            raise ValueError(
+            raise Question(
                 f"{self.file} has text such as {example!r} in the column{'s' * (len(text) > 1)} "
                 f"{listing(text)}. Make each plain numbers, the row names (--name-column) or the target "
                 "(--target), or leave it out (--drop)."
             )
         if not left:
-            raise ValueError(
+            raise Question(
                 f"{self.file} has no column of numbers left; its columns are {listing(self.columns)}."
             )
-        unsaid = names is None and options.name_column is None and not kept
-        if unsaid and self.has_header and self._counts(left[0], 10):
-            warnings.warn(
-                f"The column {self.columns[left[0]]!r} of {self.file} seems to number the rows, and is "
-                "used as a feature. If it is none, pass it as name_column (--name-column).",
-                stacklevel=2,
-            )
+        unsaid = options.name_column is None and options.keep is None
+        if unsaid and len(left) > 1 and (names is None or names in self.row_numbers()):
+            self._ask_about_identifiers(left, names)
         return Roles(left, names, chosen)
 
     def name_column(self, among: list[int]) -> int | None:
-        """The column that plainly names the rows, if there is one."""
-        if self.index in among:
-            return self.index
-        text = [column for column in among if self.is_text[column]]
-        for column in among[:1] + (text if len(text) == 1 else []):
-            if self._names_rows(column):
-                return column
-        titled = (column for column in among if _IDENTIFIER.fullmatch(self.columns[column]))
-        return next(filter(self._names_rows, titled), None)
+        """The column that plainly names the rows: the index, the leading one, or the only distinct text."""
+        numbers = self.index if self.index in among else None
+        if numbers is not None and not (numbers in self.row_numbers() and self._counts(numbers)):
+            return numbers
+        leading = self.leading()
+        if leading in among and self.is_titled(leading):
+            cells = self.filled(leading)
+            if self.is_text[leading] or (is_varied(cells) and are_whole(cells)):
+                return leading
+        text = islice((column for column in among if self.is_text[column]), 50)
+        found = list(filter(self._is_distinct_text, text))
+        return found[0] if leading in found or len(found) == 1 else numbers
 
-    def is_unnamed(self, column: int) -> bool:
-        """Whether it is an index that had no title when it was saved."""
-        titles = f"x{column}", "Unnamed: 0", "__index_level_0__"
-        return self.has_header and self.columns[column] in titles
+    def leading(self) -> int:
+        """The first column, after any spacers and row numbers. Parquet stores an index last."""
+        if self.levels:
+            return min(self.levels)
+        skipped = self.empty.union(self.row_numbers())
+        return next((column for column in range(len(self.columns)) if column not in skipped), 0)
 
-    def _names_rows(self, column: int) -> bool:
-        titled = is_identifier(self.columns[column])
-        if not (titled or self.is_text[column]):
-            return False
-        cells = [cell for cell in self.sample(column) if cell]
-        varied = is_varied(cells)
-        if not self.is_text[column]:
-            return varied and all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
+    def row_numbers(self) -> list[int]:
+        """The index, if it is whole numbers without a title, as pandas and R write them."""
+        if self.index is None:
+            return []
+        untitled = self.columns[self.index] in (f"x{self.index}", "Unnamed: 0", "__index_level_0__")
+        return [self.index] if untitled and are_whole(self.filled(self.index)) else []
+
+    def is_titled(self, column: int) -> bool:
+        return is_identifier(self.columns[column])
+
+    def filled(self, column: int) -> list[str]:
+        return [cell for cell in self.sample(column) if cell]
+
+    def _is_distinct_text(self, column: int) -> bool:
         # Amounts with units and repeated categories are not names. They are refused later, as features.
-        return titled or (varied and not any(map(_QUANTITY.fullmatch, cells)))
+        cells = self.filled(column)
+        return is_varied(cells) and not any(map(_QUANTITY.fullmatch, cells))
 
-    def _counts(self, column: int, least: int) -> bool:
-        cells = self.sample(column)
-        whole = len(cells) >= least and all(cell.isdecimal() for cell in cells)
-        return whole and all(b - a == 1 for a, b in pairwise(map(int, cells)))
+    def _counts(self, column: int) -> bool:
+        return all(b - a == 1 for a, b in pairwise(map(float, self.filled(column))))
+
+    def _ask_about_identifiers(self, features: list[int], names: int | None) -> None:
+        leading = self.leading()
+        for column in (column for column in features if column == leading or self.is_titled(column)):
+            cells, title = self.filled(column), self.columns[column]
+            if self.is_titled(column):
+                in_doubt = are_whole(cells) and (column == leading or is_varied(cells))
+            else:
+                # A few small numbers are often distinct by chance. Of a wide table, few rows are sampled.
+                in_doubt = len(cells) >= 3 and all(map(str.isdecimal, cells)) and are_distinct(cells)
+                if in_doubt and len(cells) < 10 and min(map(len, cells)) < 4:
+                    in_doubt = len(self.columns) > 1000 and self._counts(column)
+            if in_doubt:
+                other = False if names is None else self.columns[names]
+                raise Question(
+                    f"The {self.place(column)} may hold identifiers or data: it starts {listing(cells[:3])}. "
+                    f"Pass name_column={title!r} (--name-column {title!r}) if it names the rows, or "
+                    f"name_column={other!r} (--name-column {other or ''!r}) if it is a feature."
+                )
 
     def _matching(self, pattern: str) -> list[int]:
         exact = [column for column, name in enumerate(self.columns) if name == pattern]
@@ -185,6 +241,15 @@ class Table(ABC):
 
 def is_varied(cells: list[str]) -> bool:
     return 2 * len(set(cells)) > len(cells)
+
+
+def are_distinct(cells: Sequence[str] | Array) -> bool:
+    """Nearly all: real lists of identifiers repeat a few."""
+    return 10 * len(set(cells)) >= 9 * len(cells) > 0
+
+
+def are_whole(cells: Sequence[str] | Array) -> bool:
+    return len(cells) > 0 and all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
 
 
 def is_identifier(title: str) -> bool:
@@ -200,9 +265,9 @@ def open_table(file: DataFile, options: TableOptions, named: str | None = None) 
     if file.format == "text":
         from dml.storage.files.text_table import DelimitedTable
 
-        return DelimitedTable.open(file, options, named)
-    if options != TableOptions(options.name_column, options.drop, options.keep):
-        raise ValueError(f"header, separator, decimal and encoding apply to text files, not to {file}.")
+        return DelimitedTable(file, options, named)
+    if options != TableOptions(options.name_column, options.drop, options.keep, format=options.format):
+        raise ValueError(f"{file} is Parquet: of a table's options it takes name_column, drop and keep.")
     from dml.storage.files.parquet import ParquetTable
 
-    return ParquetTable(file)
+    return ParquetTable(file, options)

@@ -1,44 +1,46 @@
-"""Work out from a text table's first lines how it is laid out, and ask where they leave doubt."""
+"""Find a text table's separator, header and decimal mark in its first lines, and ask where in doubt."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.files.cells import MISSING, is_in, is_number, matches, pa, to_numbers
+from dml.storage.files import phenotypes
+from dml.storage.files.cells import MISSING, is_in, is_number, matches, to_numbers
 from dml.storage.files.data_file import DataFile
-from dml.storage.files.tables import TableOptions, is_identifier
+from dml.storage.files.tables import SAMPLE_ROWS, Question, TableOptions, is_identifier
 
 LONGEST_LINE = 50_000_000
-_SAMPLE_LINES = 400
-_SAMPLE_CHARACTERS = 200_000
-_LEAST_LONG_LINES = 4
-_SEPARATORS = "\t;|,"
-_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+# A sample of long lines ends once it has both numbers of one pair: characters, and long lines.
+_ENOUGH = (200_000, 12), (500_000, 4)
 
 
 class Record(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(cell.strip(" \t\xa0-") for cell in self.cells)
+
 
 @dataclass(frozen=True)
 class TextLayout:
     separator: str
     decimal: str
-    # The line number of the first row of data, counted from 1.
+    # The number of the first line below the header, counted from 1.
     first_line: int
     header: list[str] | None
     # The first rows of data, trimmed.
     sample: Array
     is_text: Array
-    empty: frozenset[int] = frozenset()
+    empty: frozenset[int]
+    is_plink: bool
 
 
 def read_line(stream: IO[str], file: DataFile) -> str:
@@ -49,233 +51,227 @@ def read_line(stream: IO[str], file: DataFile) -> str:
 
 
 def records(lines: Iterable[str], separator: str, first_line: int, file: DataFile) -> Iterator[Record]:
-    """The rows that hold more than spaces and dashes."""
     if separator == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line, blank = first_line, " \t\xa0-"
+    line = first_line
     try:
         for cells in reader:
-            if any(cell.strip(blank) for cell in cells):
-                yield Record(line, cells)
+            yield Record(line, cells)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f"{file}, line {line:,}: a quote is misplaced or not closed ({error}).") from None
 
 
 def find_layout(file: DataFile, options: TableOptions, named: str | None) -> TextLayout:
-    lines = _first_lines(file, options.encoding)
-    separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
+    lines, separator = _first_lines(file, options), options.separator
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\1*\n', lines[0])):
         separator, lines[0] = separator or declared[1], "\n"
-    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\n\r'):
-        raise ValueError(f"separator must be one character, 'tab' or 'space', not {separator!r}.")
-    separator = separator or _likeliest_separator(lines)
-    rows = [Record(n, [cell.strip() for cell in cells]) for n, cells in records(lines, separator, 1, file)]
-    rows, width, titles = _from_the_header(rows, separator, file)
-    first = rows[0]
-    below = [cells for _, cells in rows[1:] if len(cells) == width] or [_padded(first.cells, width)]
-    cells = pa.array(list(chain.from_iterable(below)), pa.large_string())
-    numeric, missing = (found.reshape(-1, width) for found in (is_number(cells), is_in(cells, MISSING)))
-    is_text = (~numeric & ~missing).sum(axis=0) > numeric.sum(axis=0)
-    sample = np.array(below, object)
+    separator = separator or _separator(lines, file.suffix)
+    every = [Record(n, list(map(str.strip, cells))) for n, cells in records(lines, separator, 1, file)]
+    rows, width = _from_the_header([row for row in every if not row.is_empty], separator, options, file)
+    (line, top), where = rows[0], f"{file}, line {rows[0].line}"
+    sample = np.array([cells for _, cells in rows[1:] if len(cells) == width] or [padded(top, width)], object)
+    numeric = is_number(sample)
+    is_text = (~numeric & ~is_in(sample, MISSING)).sum(axis=0) > numeric.sum(axis=0)
     blank = (sample == "").all(axis=0)
-    if len(first.cells) == width - 1 and not blank[-1]:
-        first = _header_without_corner(first, sample, is_text, file)
-    top = _padded(first.cells, width)
-    if len(top) > width or not blank[len(first.cells) :].all():
+    if len(top) == width - 1 and not blank[-1]:
+        _check_row_names(
+            sample[:, 0], is_text[0] or separator != "," or lines[line - 1][0] == '"', top, where
+        )
+        top = ["", *top]
+    if any(top[width:]) or not blank[len(top) :].all():
         raise ValueError(
-            f"{file}: line {first.line} has {len(first.cells):,} cells, but those below have {width:,}."
+            f"{where} has {len(top):,} cells, but those below have {width:,}. If the table starts further "
+            "down, pass skip_lines (--skip-lines) or comment (--comment)."
         )
-    has_header = options.header
+    top, has_header = padded(top, width), options.header
+    implied = None if has_header else phenotypes.implied_header(top, file.suffix)
     if has_header is None:
-        wanted = {named, options.name_column, *options.drop}.intersection(top)
-        has_header = (
-            bool(wanted)
-            or (len(rows) == 1 and all(is_text))
-            or _is_header(top, sample, is_text, f"{file}, line {first.line}")
-        )
-    skipped = [row for row in titles[-1:] if len(row.cells) == width > 1 and row.cells[0][:1] != "#"]
-    if skipped and not has_header:
-        raise ValueError(f"{file}, line {skipped[0].line}: is this a title or data? Remove it or fill it in.")
-    if has_header and len(rows) == 1:
-        raise ValueError(f"{file} has a header on line {first.line}, and no rows below it.")
+        wanted = {named, options.name_column, *options.drop} & {*top} or {*(options.keep or [None])} <= {*top}
+        has_header = not implied and (bool(wanted) or _is_header(top, sample, is_text, len(rows), where))
     spacers = blank & np.equal(top, "")
     if not has_header:
+        _check_no_row_above([row for row in every if row.line < line], width, options, file)
         sample = np.vstack([np.array([top], object), sample[: len(rows) - 1]])
         spacers = np.logical_and.accumulate(spacers[::-1])[::-1]
+    elif len(rows) == 1:
+        raise ValueError(f"{file} has a header on line {line}, and no rows below it.")
     return TextLayout(
         separator,
-        _decimal(options.decimal, separator, sample[:, ~is_text], file),
-        rows[int(has_header)].line,
-        top if has_header else None,
+        options.decimal or _decimal(separator, sample[:, ~is_text], file),
+        next(row.line for row in every if row.line >= line + has_header),
+        top if has_header else implied,
         sample,
         is_text,
         frozenset(np.flatnonzero(spacers).tolist()),
+        bool(implied) or (has_header and phenotypes.is_header(top, lines[line - 1])),
     )
 
 
-def _first_lines(file: DataFile, encoding: str | None) -> list[str]:
+def padded(cells: list[str], width: int) -> list[str]:
+    return cells if any(cells[width:]) else cells[:width] + [""] * (width - len(cells))
+
+
+def _first_lines(file: DataFile, options: TableOptions) -> list[str]:
+    """Lines that the options leave out are blank, so that the others keep their numbers."""
     lines: list[str] = []
-    characters = quotes = long_lines = 0
-    with file.text(encoding) as stream:
-        while len(lines) < 2 * _SAMPLE_LINES and (line := read_line(stream, file)):
+    counted = characters = quotes = long_lines = 0
+    with file.text(options.encoding) as stream:
+        while counted < 2 * SAMPLE_ROWS and (line := read_line(stream, file)):
+            if len(lines) < options.skip_lines or options.is_comment(line):
+                line = "\n"
             lines.append(line)
-            characters, quotes = characters + len(line), quotes + line.count('"')
-            long_lines += len(line) > 1000
-            enough = len(lines) >= _SAMPLE_LINES or (
-                characters > _SAMPLE_CHARACTERS and long_lines >= _LEAST_LONG_LINES
-            )
-            if enough and (quotes % 2 == 0 or characters > LONGEST_LINE):
+            if line != "\n" and (line[0] != "#" or len(lines) > 100 * SAMPLE_ROWS):
+                counted, characters, quotes = counted + 1, characters + len(line), quotes + line.count('"')
+                long_lines += len(line) > 1000
+            long = any(characters > size and long_lines >= count for size, count in _ENOUGH)
+            if characters > LONGEST_LINE or ((long or counted >= SAMPLE_ROWS) and quotes % 2 == 0):
                 break
     return lines
 
 
-def _likeliest_separator(lines: list[str]) -> str:
-    """The one that makes most of the text numbers. Spaces count only where nothing else splits the lines."""
-    filled = [line.strip("\n") for line in lines if line.strip() and line[0] != "#"]
-    tried = [line[:2000] for line in filled[:1] + filled[1:][-40:]]
+def _separator(lines: list[str], suffix: str) -> str:
+    """The one that splits the header line as it splits the lines below, or else that of the suffix."""
+    filled = [line for line in lines if line.strip()]
+    if any(phenotypes.is_header(line.split()[:2], line) and "\t" not in line for line in filled[:1]):
+        return " "
+    filled = [line for line in filled if line[0] != "#"][:50]
+    # A quoted cell may hold any separator.
+    bare = [re.sub(r'"[^"]*"', "q", line) for line in filled]
+    counts = {mark: [line.count(mark) for line in bare] for mark in "\t;|,"}
+    for start in range(max(len(bare) - 1, 1)):
+        for mark, found in counts.items():
+            below = set(found[start + 1 : start + 4] or found)
+            if len(below) == 1 and max(below) and found[start] and abs(found[start] - max(below)) <= 1:
+                return mark
+    # Uneven lines are refused later, with their numbers.
+    usual = "\t" if suffix in (".tsv", ".tab") else ","
+    for mark in usual + "\t;|,":
+        if 2 * np.count_nonzero(counts[mark]) > len(bare):
+            return mark
+    return " " if filled and _has_spaced_columns(filled, suffix) else usual
 
-    def merit(separator: str) -> tuple[float, ...]:
-        rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in tried]
-        if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
-            return ()
-        cells = [cell.strip() for row in rows for cell in row]
-        numeric = _numbers(cells)
-        if separator == " " and numeric.mean() < 0.4:
-            return ()
-        return numeric @ np.array(list(map(len, cells))), max(Counter(map(len, rows)).values())
 
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    if merits[best]:
-        return best
-    tried = [line.strip() for line in tried]
-    return " " if merit(" ") else ","
+def _has_spaced_columns(lines: list[str], suffix: str) -> bool:
+    """As against one column of labels such as "T cell"."""
+    rows = [line.split(maxsplit=20) for line in lines]
+    below = rows[len(rows) // 2 :]
+    if 2 * sum(is_number(row).sum() > 1 for row in below) > len(below):
+        return True
+    if len(rows[0]) < 2 and lines[0][0] != '"':
+        return False
+    firsts = [row[0] for row in rows[1:]]
+    keyed = len(set(firsts)) == len(firsts) or is_number(firsts).all()
+    return min(map(len, below)) > (1 if keyed else 2) and (keyed or suffix not in (".csv", ".tsv", ".tab"))
 
 
 def _from_the_header(
-    rows: list[Record], separator: str, file: DataFile
-) -> tuple[list[Record], int, list[Record]]:
-    """The rows from the header on, the usual number of cells, and the titles and comments above."""
-    plain = [row for row in rows if not row.cells[0].startswith("#")] or rows
+    rows: list[Record], separator: str, options: TableOptions, file: DataFile
+) -> tuple[list[Record], int]:
+    """The rows below any titles and comments, and their usual number of cells."""
+    marks = ("#",) if options.comment is None else ()
+    plain = [row.cells for row in rows if not row.cells[0].startswith(marks)] or [row.cells for row in rows]
     if not plain:
         raise ValueError(f"{file} is empty.")
     # Titles at the top may have any width, so only the second half of the rows is counted.
-    width = Counter(len(row.cells) for row in reversed(plain[len(plain) // 2 :])).most_common(1)[0][0]
-    usual = max(sum(map(bool, row.cells)) for row in plain if len(row.cells) == width)
-    start = 0
-    while start + 1 < len(rows):
-        line, cells = rows[start]
-        if cells[0].startswith("#"):
-            # NumPy and many tools write the header as the last comment.
+    width = Counter(map(len, reversed(plain[len(plain) // 2 :]))).most_common(1)[0][0]
+    usual = max(sum(map(bool, cells)) for cells in plain if len(cells) == width)
+    for start, (line, cells) in enumerate(rows[:-1]):
+        following = [row.cells for row in rows[start + 1 : start + 6]]
+        if cells[0].startswith(marks):
+            # NumPy, PLINK and many other tools write the header as the last comment.
             names = [cells[0].lstrip("# "), *cells[1:]][separator == " " and cells[0] == "#" :]
-            following = rows[start + 1].cells
-            if len(names) == width and all(names[1:]) and 2 * _numbers(following).sum() >= width:
-                rows[start] = Record(line, names)
-                break
-        elif not _is_title(cells, usual, rows[start + 1 :]):
-            break
-        start += 1
-    return rows[start:], width, rows[:start]
+            if len(names) == width and all(names[1:]) and _heads(names, following[0]):
+                return [Record(line, names), *rows[start + 1 :]], width
+        elif not _is_title(cells, usual, following):
+            return rows[start:], width
+    return rows[-1:], width
 
 
-def _is_title(cells: list[str], usual: int, following: list[Record]) -> bool:
+def _heads(names: list[str], below: list[str]) -> bool:
+    titled = phenotypes.is_header(names, "#") or (is_identifier(names[0]) and not is_identifier(below[0]))
+    return below[0][:1] != "#" and (titled or 2 * is_number(below).sum() >= len(names))
+
+
+def _is_title(cells: list[str], usual: int, following: list[list[str]]) -> bool:
     """Text in the first cells of an otherwise empty row, or a pair like "Date:,today" above a header."""
     filled = sum(map(bool, cells))
-    if filled > 3 or not cells[0] or _numbers(cells[:1])[0]:
+    if filled > 3 or not cells[0] or is_number(cells[:1])[0]:
         return False
     if filled >= usual:
-        return cells[0].endswith(":") and not _numbers(following[0].cells[1:]).any()
-    return filled == 1 < len(cells) or filled < usual - 1 or any(map(_all_words, islice(following, 5)))
+        return cells[0].endswith(":") and not is_number(following[0][1:]).any()
+    header_follows = any(sum(map(bool, row)) > 1 and not is_number(row).any() for row in following)
+    return filled == 1 < len(cells) or filled < usual - 1 or header_follows
 
 
-def _all_words(row: Record) -> bool:
-    return sum(map(bool, row.cells)) > 1 and not _numbers(row.cells).any()
+def _check_no_row_above(above: list[Record], width: int, options: TableOptions, file: DataFile) -> None:
+    """Without a header between them, a title looks like a row with missing values."""
+    for line, cells in above[-1:]:
+        if len(cells) == width > 1 and cells[0][:1] != "#" and options.empty_rows != "skip":
+            raise Question(
+                f"{file}, line {line}: is this a title or data? Pass skip_lines={line} (--skip-lines), or "
+                "write NA in its empty cells.",
+                skip_lines=line,
+            )
 
 
-def _numbers(cells: list[str]) -> Array:
-    return is_number(pa.array(cells, pa.large_string()))
+def _check_row_names(names: Array, is_clear: bool, top: list[str], where: str) -> None:
+    """R leaves out the title above its row names. Numbers that a decimal comma splits look the same."""
+    whole = all(map(str.isdecimal, names)) and len(set(names)) == len(names)
+    counted = whole and len(top) > 1 and (np.diff(names.astype(float)) == 1).all()
+    if not (counted or (is_clear and (whole or not is_number(names).all()))):
+        raise ValueError(
+            f"{where} has {len(top):,} cells, but the lines below it have one more. Name every column or, "
+            "if numbers have decimal commas, pass --separator ';' --decimal ','."
+        )
 
 
-def _padded(cells: list[str], width: int) -> list[str]:
-    return cells if any(cells[width:]) else cells[:width] + [""] * (width - len(cells))
-
-
-def _header_without_corner(first: Record, sample: Array, is_text: Array, file: DataFile) -> Record:
-    """R leaves out the cell above the row names."""
-    names = sample[:, 0].tolist()
-    counted = all(map(str.isdecimal, names)) and (np.diff([float(name) for name in names]) == 1).all()
-    if is_text[0] or (counted and len(first.cells) > 1):
-        return Record(first.line, ["", *first.cells])
-    raise ValueError(
-        f"{file}: line {first.line} has {len(first.cells):,} cells, but the lines below it have one more. "
-        "Name every column or, if numbers have decimal commas, pass --separator ';' --decimal ','."
-    )
-
-
-def _is_header(top: list[str], sample: Array, is_text: Array, where: str) -> bool:
-    cells = pa.array(top, pa.large_string())
-    numeric = is_number(cells)
-    words = ~numeric & ~is_in(cells, MISSING)
+def _is_header(top: list[str], sample: Array, is_text: Array, lines: int, where: str) -> bool:
+    numeric = is_number(top)
+    words = ~numeric & ~is_in(top, MISSING) & ~is_text
     repeated = (sample == np.array(top, object)).any(axis=0)
     if is_text.all():
-        return not repeated.any()
-    if (words & ~is_text).sum() >= max(int((numeric & ~is_text).sum()), 1):
-        return True
+        return lines == 1 or not repeated.any()
     names_below = is_text[0] or all(map(str.isdecimal, sample[:, 0]))
-    if len(top) > 1 and is_identifier(top[0]) and (top[0] or names_below):
+    if words.sum() >= max((numeric & ~is_text).sum(), 1) or (
+        is_identifier(top[0]) and (top[0] or names_below)
+    ):
         return True
-    categories = [
-        column for column in np.flatnonzero(is_text)[:9] if 10 * len(set(sample[:, column])) < len(sample)
-    ]
-    if len(categories) > 1 and not repeated[categories].any():
-        return True
-    in_doubt = (words & ~is_text).any() or (is_text.any() and not repeated[is_text].any())
+    in_doubt = words.any() or (is_text.any() and not repeated[is_text].any())
     if in_doubt or _like_titles(np.array(top, object)[numeric], sample[:, numeric]):
-        raise ValueError(
+        raise Question(
             f"{where}: this may be a header or the first row of data. Say which with header (--header or "
-            "--no-header)."
+            "--no-header).",
+            header=True,
         )
     return False
 
 
 def _like_titles(top: Array, below: Array) -> bool:
     """Whether numbers look like years or wavelengths: in order, or whole where the data is not."""
-    values = to_numbers(pa.array([cell.replace(",", ".") for cell in top], pa.large_string()), ".")
-    if len(values) < 2 or np.array_equal(top, below[0]):
+    if len(top) < 2 or np.array_equal(top, below[0]):
         return False
-    steps = np.diff(values)
-    one_way = (steps > 0).all() or (steps < 0).all()
-    if (
-        (one_way and len(values) >= 8)
-        or (steps == 1).all()
-        or (one_way and len(steps) > 1 and np.ptp(steps) == 0)
-    ):
+    steps = np.diff(to_numbers([cell.replace(",", ".") for cell in top], "."))
+    even = (steps == 1).all() or (len(steps) > 1 and (steps == steps[0]).all())
+    if ((steps > 0).all() or (steps < 0).all()) and (even or len(top) >= 8):
         return True
-    whole = matches(pa.array(below[:3].ravel(), pa.large_string()), r"\d+")
-    return all(map(str.isdecimal, top)) and len(set(top)) == len(top) and not whole.any()
+    return all(map(str.isdecimal, top)) and len(set(top)) == len(top) and not matches(below[:3], r"\d+").any()
 
 
-def _decimal(given: str | None, separator: str, sample: Array, file: DataFile) -> str:
-    if given is not None:
-        if given not in (".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {given!r}.")
-        return given
-    sample = sample[:, : 50_000 // len(sample)]
-    cells = pa.array(sample.ravel(), pa.large_string())
+def _decimal(separator: str, sample: Array, file: DataFile) -> str:
+    cells = sample[:, : 50_000 // len(sample)]
     grouped = {mark: matches(cells, rf"\D?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
     votes = {mark: (matches(cells, rf"\S?\d*[{mark}]\d+(e.*)?") & ~grouped[mark]).sum() for mark in ".,"}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     # A point may separate thousands in a file with semicolons, which is usual in such countries, or in a
     # column that has both 2.500 and 75.
-    bare, padded = (matches(cells, form).reshape(sample.shape) for form in (r"-?\d{1,3}", r".*\..*0"))
-    suspect = (separator == ";") | (padded & bare.any(axis=0)).ravel()
+    suspect = (separator == ";") | (matches(cells, r".*\..*0") & matches(cells, r"-?\d{1,3}").any(axis=0))
     if (doubtful := grouped[","] | (grouped["."] & suspect)).any():
-        raise ValueError(
-            f"{file}: {sample.ravel()[doubtful.argmax()]!r} may have a decimal mark or a thousands "
-            "separator. Give the mark with decimal (--decimal), or save the numbers without "
-            "thousands separators."
+        raise Question(
+            f"{file}: {cells[doubtful][0]!r} may have a decimal mark or a thousands separator. Give the "
+            "mark with decimal (--decimal), or save the numbers without thousands separators.",
+            decimal=".",
         )
     return "," if separator == ";" else "."

@@ -8,17 +8,30 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dml.numerics.arrays import Array
-from dml.storage.files.cells import MISSING, BadCell, pa, pc, to_numbers
+from dml.storage.files import phenotypes
+from dml.storage.files.cells import (
+    MISSING,
+    MISSING_LABELS,
+    QUOTED,
+    BadCell,
+    pa,
+    pc,
+    to_numbers,
+    to_target,
+    unescaped,
+)
 from dml.storage.files.data_file import DataFile
-from dml.storage.files.tables import Batch, Table, TableOptions, is_varied
-from dml.storage.files.text_layout import Record, TextLayout, find_layout, read_line, records
+from dml.storage.files.tables import Batch, Question, Table, TableOptions, is_varied
+from dml.storage.files.text_layout import Record, find_layout, padded, read_line, records
 from dml.storage.fs.extras import require
 
 arrow_csv = require("pyarrow.csv", "Reading a table")
@@ -29,23 +42,41 @@ _BYTES_PER_CHARACTER = 16
 # Arrow's reader has a fixed cost for each column of a block. With more columns, splitting lines is quicker.
 _MOST_ARROW_COLUMNS = 2_000
 _MOST_LINES_IN_A_CELL = 100
-_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+# After the spreadsheets' totals come those of HTSeq and STAR.
+_TOTAL = re.compile(
+    r"(grand |sub)?totals?:?|__(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)",
+    re.IGNORECASE,
+)
+
+
+class _Parsed(NamedTuple):
+    batch: Batch
+    # The line of the first empty row that is in doubt, and whether rows follow it in the block.
+    gap: int | None = None
+    is_followed: bool = False
 
 
 class DelimitedTable(Table):
-    def __init__(self, file: DataFile, layout: TextLayout, encoding: str | None = None) -> None:
-        self.file, self.layout, self._encoding = file, layout, encoding
-        self.is_text, self.empty, self.decimal = layout.is_text, layout.empty, layout.decimal
-        self.has_header = layout.header is not None
-        titles = layout.header or [""] * len(layout.is_text)
+    def __init__(self, file: DataFile, options: TableOptions, named: str | None) -> None:
+        layout = find_layout(file, options, named)
+        self.file, self.layout, self.options = file, layout, options
+        self.is_text, self.empty, self.has_header = layout.is_text, layout.empty, layout.header is not None
+        titles = unescaped(layout.header or [""] * len(layout.is_text)).to_pylist()
         self.columns = [title or f"x{column}" for column, title in enumerate(titles)]
-        first = next((column for column in range(len(titles)) if column not in self.empty), 0)
-        if self.has_header and not titles[first]:
-            self.index = first
+        if layout.is_plink:
+            self.index = titles.index("IID")
+            self.keys = frozenset(column for column, name in enumerate(titles) if name in phenotypes.PEDIGREE)
+        elif self.has_header and titles[self.leading()] in ("", "Unnamed: 0"):
+            self.index = self.leading()
 
-    @classmethod
-    def open(cls, file: DataFile, options: TableOptions, named: str | None) -> "DelimitedTable":
-        return cls(file, find_layout(file, options, named), options.encoding)
+    def target(self, column: int, cells: Any, is_weight: bool = False) -> Array:
+        coded = self.layout.is_plink and column not in self.keys
+        no_label = MISSING_LABELS + phenotypes.MISSING_LABELS * coded
+        values = to_target(cells, self.layout.decimal, no_label, f"The {self.place(column)}")
+        if coded and values.dtype != object:
+            return phenotypes.decoded(values, not is_weight and self.columns[column] != "SEX")
+        return values
 
     def sample(self, column: int) -> list[str]:
         return self.layout.sample[:, column].tolist()
@@ -54,19 +85,30 @@ class DelimitedTable(Table):
         parser = _Parser(self, numbers, others)
         threads = max(min(threads, limit // (_BYTES_PER_CHARACTER * _BLOCK_CHARACTERS)), 1)
         characters = min(_BLOCK_CHARACTERS, max(limit // (_BYTES_PER_CHARACTER * (threads + 1)), 1000))
-        pending: deque[Future[Batch]] = deque()
+        pending: deque[Future[_Parsed]] = deque()
+        gap = None
         with ThreadPoolExecutor(threads, "dml") as pool:
-            for block in self._blocks(characters):
-                pending.append(pool.submit(parser.parse, *block))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            blocks = self._blocks(characters, bool(others))
+            while True:
+                pending += (pool.submit(parser.parse, *b) for b in islice(blocks, threads + 1 - len(pending)))
+                if not pending:
+                    return
+                (values, cells), own_gap, is_followed = pending.popleft().result()
+                if is_followed or (gap and len(values)):
+                    raise Question(
+                        f"{self.file}, line {gap or own_gap:,}: this empty row may be a gap or a sample "
+                        "whose values are all missing. Remove it, write NA in it, or pass "
+                        "empty_rows='skip' or 'missing' (--empty-rows)."
+                    )
+                gap = gap or own_gap
+                if self.layout.is_plink:
+                    values = np.where(values == phenotypes.MISSING_NUMBER, np.nan, values)
+                yield Batch(values, list(map(unescaped, cells)))
 
-    def _blocks(self, characters: int) -> Iterator[tuple[bytes, int, int]]:
+    def _blocks(self, characters: int, marks_quotes: bool) -> Iterator[tuple[bytes, int, int]]:
         """Whole rows as UTF-8, the number of their first line, and how many lines there are."""
         line = self.layout.first_line
-        with self.file.text(self._encoding) as stream:
+        with self.file.text(self.options.encoding) as stream:
             for _ in range(line - 1):
                 read_line(stream, self.file)
             while text := stream.read(characters):
@@ -76,6 +118,8 @@ class DelimitedTable(Table):
                     parts.append(read_line(stream, self.file))
                     quotes += parts[-1].count('"')
                 block = b"".join(map(str.encode, parts))
+                if quotes and marks_quotes:
+                    block = block.replace(b'"NA"', f'"NA{QUOTED}"'.encode())
                 count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10)) + (block[-1] != 10)
                 yield block, line, count
                 line += count
@@ -87,25 +131,45 @@ class _Parser:
     numbers: list[int]
     others: list[int]
 
-    def parse(self, block: bytes, line: int, count: int) -> Batch:
-        quick = self._by_columns if self._width <= _MOST_ARROW_COLUMNS else self._by_splitting
-        try:
-            batch = quick(block)
-        except (pa.ArrowInvalid, BadCell):
-            batch = None
-        if batch is not None and len(batch.values) == count and self._is_plain(batch):
-            return batch
+    def parse(self, block: bytes, line: int, count: int) -> _Parsed:
+        options = self.table.options
+        if not (options.comment and options.comment.encode() in block):
+            quick = self._by_columns if self._width <= _MOST_ARROW_COLUMNS else self._by_splitting
+            with suppress(pa.ArrowInvalid, BadCell):
+                if (batch := quick(block)) and len(batch.values) == count and self._is_plain(batch):
+                    return _Parsed(batch)
         # In parts, because Python's strings are large.
         batches: list[Batch] = []
         rows: list[Record] = []
-        for row in records(io.StringIO(block.decode()), self.table.layout.separator, line, self.table.file):
-            if self._is_comment(row.cells):
+        gap = None
+        lines = ("--\n" if options.is_comment(text) else text for text in io.StringIO(block.decode()))
+        for row in records(lines, self.table.layout.separator, line, self.table.file):
+            if row.is_empty:
+                # A blank line, or a rule of dashes, is no row.
+                if len(row.cells) < self._width > 1 or "--" in "".join(row.cells[:1]):
+                    continue
+                if self._empty_rows != "missing":
+                    gap = gap or (None if self._empty_rows else row.line)
+                    continue
+                row = Record(row.line, [""] * self._width)
+            elif self._is_comment(row.cells):
                 continue
+            if gap:
+                return _Parsed(self._by_rows([]), gap, True)
             rows.append(row)
             if len(rows) * self._width > 100_000:
                 batches, rows = [*batches, self._by_rows(rows)], []
         values, others = zip(*batches, self._by_rows(rows), strict=True)
-        return Batch(np.concatenate(values), list(map(pa.concat_arrays, zip(*others, strict=True))))
+        others = tuple(map(pa.concat_arrays, zip(*others, strict=True)))
+        return _Parsed(Batch(np.concatenate(values), list(others)), gap)
+
+    @cached_property
+    def _empty_rows(self) -> str | None:
+        """Where samples have names, a row without one is no sample."""
+        table = self.table
+        if table.options.empty_rows or isinstance(table.options.name_column, str):
+            return table.options.empty_rows or "skip"
+        return None if table.name_column(list(range(self._width))) is None else "skip"
 
     @cached_property
     def _width(self) -> int:
@@ -118,7 +182,7 @@ class _Parser:
 
     def _is_comment(self, cells: list[str]) -> bool:
         is_row = len(cells) == self._width and (any(cells[1:]) or cells[0] in MISSING)
-        return cells[0].startswith("#") and not is_row
+        return self.table.options.comment is None and cells[0].startswith("#") and not is_row
 
     @cached_property
     def _arrow_options(self) -> tuple[Any, Any]:
@@ -157,7 +221,7 @@ class _Parser:
 
     def _is_plain(self, batch: Batch) -> bool:
         """Whether it is free of stray quotes, comments, totals and empty rows, which need `_by_rows`."""
-        odd = f'^["#]|^(?i:{_TOTAL.pattern})$'
+        odd = f'^["#]|^-+$|^(?i:{_TOTAL.pattern})$'
         if any(pc.any(pc.match_substring_regex(text, odd)).as_py() for text in batch.others):
             return False
         maybe_empty = np.isnan(batch.values[:, :1]).all(axis=1)
@@ -175,15 +239,17 @@ class _Parser:
                         f"{table.file}, line {line:,}: there are {len(cells):,} cells, where other lines "
                         f"have {width:,}. It starts {table.layout.separator.join(cells)[:40]!r}."
                     )
-                cells = cells[:width] + [""] * (width - len(cells))
+                cells = padded(list(map(str.strip, cells)), width)
             if filled := [column for column in table.empty if cells[column].strip()]:
                 raise ValueError(
                     f"{table.file}, line {line:,}: {cells[filled[0]]!r} stands in column {filled[0] + 1}, "
                     "which has no name and was empty above."
                 )
             if self._has_names and _TOTAL.fullmatch(name := cells[self.others[0]].strip()):
+                start = name if name[0].isalpha() and name[1] != "_" else name[:2]
                 raise ValueError(
-                    f"{table.file}, line {line:,}: the row {name!r} seems to sum others. Remove or rename it."
+                    f"{table.file}, line {line:,}: the row {name!r} seems to be a total. Remove or rename "
+                    f"it, or skip the lines that start like it with comment={start!r} (--comment)."
                 )
             flat += cells
         try:
@@ -198,16 +264,15 @@ class _Parser:
             "Correct it, leave the cell empty, or leave out the column (--drop).",
         )
         if re.fullmatch(r"-?\d[\d.,'\s]*", cell):
-            hint = (
-                f"The decimal mark is {self.table.decimal!r} (--decimal), and thousands may not be separated."
-            )
+            mark = self.table.layout.decimal
+            hint = f"The decimal mark is {mark!r} (--decimal), and thousands may not be separated."
         elif line == self.table.layout.first_line and self.table.has_header:
             hint += " A header has one line."
         place = f"{self.table.file}, line {line:,}, column {self.table.columns[column]!r}"
         return ValueError(f"{place}: {cell[:60]!r} is not a number. {hint}")
 
     def _from_cells(self, cells: Any) -> Batch:
-        values = to_numbers(self._take(cells, self._number_positions), self.table.decimal)
+        values = to_numbers(self._take(cells, self._number_positions), self.table.layout.decimal)
         others = [pc.utf8_trim_whitespace(self._take(cells, [column])) for column in self.others]
         return Batch(values.reshape(len(cells) // self._width, len(self.numbers)), others)
 

@@ -8,6 +8,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import dml
+from dml.base.alignment import read_vector
 
 
 def test_types_nulls_and_the_index(read):
@@ -48,3 +49,62 @@ def test_a_damaged_file_is_named():
     Path("t.parquet").write_bytes(pd.DataFrame({"a": [1]}).to_parquet()[:-9])
     with pytest.raises(OSError, match=r"t\.parquet as Parquet"):
         dml.open("t.parquet")
+
+
+@pytest.mark.parametrize("folder", ["sales", "sales.parquet", "memory://tables/sales"])
+def test_partitions_are_columns_in_a_folder_of_any_name(folder, read):
+    frame = pd.DataFrame({"a": [0.5, 1.5, 2.5], "month": [10, 9, 10], "site": ["a/b", "a/b", "c"]})
+    frame.to_parquet(folder, partition_cols=["month", "site"], existing_data_behavior="delete_matching")
+    values, *names = read(folder, drop="site", name_column=False)
+    assert (values.tolist(), names) == ([[1.5, 9], [0.5, 10], [2.5, 10]], [None, ["a", "month"]])
+    assert read_vector(f"{folder}/site", "y").tolist() == ["a/b", "a/b", "c"]
+
+
+def parts(*frames):
+    Path("t").mkdir()
+    for number, frame in enumerate(frames):
+        frame.to_parquet(f"t/{number}.parquet")
+    return "t"
+
+
+def test_parts_are_matched_by_column_name(read):
+    folder = parts(pd.DataFrame({"a": [1], "b": [2.5]}), pd.DataFrame({"b": [4.5], "a": [3.25]}))
+    assert read(folder)[0].tolist() == [[1, 2.5], [3.25, 4.5]]
+    pd.DataFrame({"a": [1], "b": [2], "c": [3]}).to_parquet("t/2.parquet")
+    with pytest.raises(ValueError, match=r"from 2\.parquet on: not all have 'c'"):
+        dml.open(folder)
+
+
+@pytest.mark.parametrize(
+    ("index", "names"),
+    [
+        (pd.RangeIndex(4, name="key"), ["0", "1", "2", "3"]),
+        (pd.RangeIndex(20, 12, -2), ["20", "18", "16", "14"]),
+        (pd.RangeIndex(4), None),
+    ],
+)
+def test_a_range_index_in_the_metadata(index, names, read):
+    frame = pd.DataFrame({"a": [0.5, 1.5, 2.5, 3.5]}, index)
+    assert read(parts(frame.iloc[:3], frame.iloc[3:]))[1:] == (names, ["a"])
+
+
+def test_a_range_index_that_partitions_have_scrambled_is_refused():
+    frame = pd.DataFrame({"a": [0.5, 1.5, 2.5], "month": [2, 1, 2]}, pd.RangeIndex(7, 10, name="key"))
+    frame.to_parquet("t", partition_cols=["month"])
+    with pytest.raises(ValueError, match="lost its index 'key'"):
+        dml.open("t")
+
+
+@pytest.mark.parametrize(("index", "names"), [([0, 1], None), (["p", "q"], ["p", "q"])])
+def test_dasks_placeholder_index(index, names, read):
+    frame = pd.DataFrame({"a": [0.5, 1.5]}, pd.Index(index, name="__null_dask_index__"))
+    frame.to_parquet("t.parquet", index=True)
+    assert read("t.parquet")[1:] == (names, ["a"])
+
+
+def test_a_delta_table_is_refused():
+    pd.DataFrame({"a": [0.5], "month": [1]}).to_parquet("t", partition_cols=["month"])
+    Path("t/_delta_log").mkdir()
+    for path in ("t", "t/month=1"):
+        with pytest.raises(ValueError, match="Delta table"):
+            dml.open(path)

@@ -115,9 +115,104 @@ def test_a_table_of_numbers_alone_keeps_its_first_row(read):
     assert names == [None, None]
 
 
-def test_a_column_that_counts_rows_is_pointed_out():
-    with pytest.warns(UserWarning, match="'n' .* seems to number the rows"):
-        dml.open(saved("n,a\n" + "".join(f"{row},0.5\n" for row in range(12))))
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [("n,a", "{n},0.5"), ("entrez,a", "{id},0.5"), ("a,id", "0.5,{id}"), ("patient,a", "{third},0.5")],
+)
+def test_a_column_that_may_be_identifiers_gets_a_question(header, line, read):
+    title = header.replace("a,", "").replace(",a", "")
+    lines = (line.format(n=n, id=7001 + n * 37 % 12, third=n // 3) for n in range(12))
+    path = saved("\n".join([header, *lines]))
+    with pytest.raises(ValueError, match=f"column '{title}'.*name_column='{title}'.*name_column=False"):
+        dml.open(path)
+    assert read(path, name_column=title)[2] == ["a"]
+    assert read(path, name_column=False)[1:] == (None, header.split(","))
+
+
+def test_a_later_column_is_not_names_by_its_title(read):
+    path = saved("dose,cell_number,area\n0.5,9100,1\n0.5,204,2\n1.5,77,2\n")
+    assert read(path)[1:] == (None, ["dose", "cell_number", "area"])
+    with pytest.raises(ValueError, match="text such as 'u' in the column 'site_id'"):
+        dml.open(saved("a,site_id\n0.5,u\n1.5,u\n"))
+
+
+def test_row_numbers_are_never_a_feature(read):
+    path = saved(",key,a\n0,5001,0.5\n1,7002,1.5\n2,6003,2.5\n")
+    with pytest.raises(ValueError, match=r"name_column='key'.*name_column='x0'"):
+        dml.open(path)
+    assert read(path, name_column="key")[1:] == (["5001", "7002", "6003"], ["a"])
+    assert read(path, name_column="x0")[1:] == (["0", "1", "2"], ["key", "a"])
+
+
+def test_keep_reads_only_those_columns(read):
+    path = saved("id,kind,b,note,a\n7,u,1,x,2\n9,u,3,x,4\n")
+    values, *names = read(path, keep=["a", "b", "absent"])
+    assert (values.tolist(), names) == ([[1, 2], [3, 4]], [["7", "9"], ["b", "a"]])
+    assert read(path, keep=["id", "a"])[1:] == (None, ["id", "a"])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "gap"), [("a,b", "1.5,2", ","), ("a", "1.5", '""'), ("a", "1.5", "")]
+)
+@pytest.mark.parametrize("above", [1, 3000])
+def test_an_empty_row_among_unnamed_rows(header, row, gap, above, read):
+    # The many gaps make a block of lines end with one.
+    path = saved("\n".join([header, *[row] * above, *[gap] * above, row, ""]))
+    with dask.config.set({"dml.memory-limit": "200kB"}):
+        with pytest.raises(ValueError, match=f"line {above + 2:,}: this empty row.*--empty-rows"):
+            dml.open(path)
+        dml.convert(saved("\n".join([header, row, *[gap] * above, ""]), "end.csv"), "end.zarr")
+    assert dml.open("end.zarr").shape[0] == 1
+    assert read(path, empty_rows="skip")[0][:, 0].tolist() == [1.5] * (above + 1)
+    assert_array_equal(read(path, empty_rows="missing")[0][:, 0], [1.5] * above + [np.nan] * above + [1.5])
+
+
+@pytest.mark.parametrize(
+    ("total", "start"), [("__no_feature", "__"), ("N_unmapped", "N_"), ("Total", "Total")]
+)
+def test_totals_are_refused_with_the_way_to_skip_them(total, start, read):
+    path = saved(f"gene\tA\np53\t1\nmyc\t2\n{total}\t900\n", "t.tsv")
+    with pytest.raises(ValueError, match=f"line 4: the row '{total}'.*comment='{start}'"):
+        dml.open(path)
+    assert read(path, comment=start)[1] == ["p53", "myc"]
+
+
+@pytest.mark.parametrize(
+    ("name", "mark", "inner"), [("t.tsv", "\t", ";"), ("t.txt", "\t", ","), ("t.csv", ",", ";")]
+)
+def test_the_header_line_decides_the_separator(name, mark, inner, read):
+    lines = [["id", "starts", "a"], *([f"g{n}", inner.join(["100"] * 9), str(n)] for n in range(4))]
+    values, *names = read(saved("\n".join(map(mark.join, lines)), name), drop="starts")
+    assert (values.ravel().tolist(), names[1]) == ([0, 1, 2, 3], ["a"])
+
+
+@pytest.mark.parametrize("text", ['"a" "b"\n"2" 5.5 2\n"5" 25 5\n', "a\tb\n2\t5.5\t2\n5\t25\t5\n"])
+def test_r_leaves_out_the_title_of_its_row_names(text, read):
+    values, *names = read(saved(text, "t.txt"))
+    assert (values.tolist(), names) == ([[5.5, 2], [25, 5]], [["2", "5"], ["a", "b"]])
+
+
+def test_other_formats_are_read_with_options(read):
+    gct = saved("#1.2\n2\t2\nName\tDescription\tA\tB\np53\tna\t1\t2\nmyc\tna\t3\t4\n", "t.gct")
+    with pytest.raises(ValueError, match=r"t\.gct .*csv, tsv.*parquet.*--format"):
+        dml.open(gct)
+    notes = '!Series_title\t"a"\t"b"\n' * 1000
+    geo = saved(f'{notes}"ID_REF"\t"A"\t"B"\n"p53"\t1\t2\n"myc"\t3\t4\n!table_end\n', "t.txt")
+    for values, *names in (read(gct, format="tsv", skip_lines=2, drop="Description"), read(geo, comment="!")):
+        assert (values.tolist(), names) == ([[1, 2], [3, 4]], [["p53", "myc"], ["A", "B"]])
+    with pytest.raises(ValueError, match="format must be one of csv"):
+        dml.open(gct, format="gct")
+
+
+def test_names_guarded_against_spreadsheets_read_back(read):
+    path = saved("id,'=a,'b\n'-1,1,2\n'@x,3,4\n't Hart,5,6\n")
+    assert read(path)[1:] == (["-1", "@x", "'t Hart"], ["=a", "'b"])
+
+
+def test_a_quoted_na_is_a_missing_number_and_a_name(read):
+    values, *names = read(saved('"id","a"\n"NA","NA"\n"b","2"\n'))
+    assert_array_equal(values, [[np.nan], [2]])
+    assert names[0] == ["NA", "b"]
 
 
 def test_compressed_files(read):
