@@ -1,7 +1,8 @@
-"""What the machine's basic operations cost. Every choice between routes is made from this table.
+"""What the machine's basic operations cost. Solvers and the planner choose their routes from it.
 
 The figures are rough, for one core of an x86 server, and only their ratios matter. They are constants and
 not measured at run time, because a plan that followed the clock would not give the same bits twice.
+Thresholds that belong to one algorithm, such as the neighbour search's, stay beside its code.
 A wrong figure makes dml choose a slower route, never a less accurate one.
 """
 

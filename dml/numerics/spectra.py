@@ -8,8 +8,12 @@ import scipy.linalg
 from dml.numerics.arrays import EPS64, Array
 from dml.numerics.krylov import PROBES, BlockKrylov
 
-# An error below this share of the largest eigenvalue is float64 rounding, which no route can remove.
-_ROUNDING_OF_LARGEST = 1e-13
+# Shares of the largest eigenvalue that float64 rounding leaves of a zero: in a Gram, and in its factor.
+_ZERO_IN_GRAM, _ZERO_IN_FACTOR = 1e-13, 1e-26
+# A direction with less than this share of the smallest column's variance has none to speak of.
+_ZERO_BESIDE_COLUMNS = 1e-6
+# Columns whose lengths differ by this factor lose digits in an ordinary SVD.
+_GRADED = 1e6
 # The order of a Gram whose full decomposition is worth avoiding, and the steps to try instead.
 _LARGE, _FEWEST_STEPS, _MOST_STEPS = 900, 6, 12
 
@@ -20,22 +24,28 @@ class Spectrum(NamedTuple):
     values: Array
     vectors: Array
     errors: Array
+    # An error up to this is what rounding leaves of a value that is zero.
+    negligible: float = 0.0
 
     def leading(self, count: int) -> "Spectrum":
-        return Spectrum(self.values[:count], self.vectors[:, :count], self.errors[:count])
+        return Spectrum(self.values[:count], self.vectors[:, :count], self.errors[:count], self.negligible)
 
-    def of_rank(self, rank: int) -> "Spectrum":
-        """The same, given that the values past `rank` are exactly zero."""
+    def of_columns(self, squares: Array, rank: int) -> "Spectrum":
+        """The same, given each column's sum of squares and that the values past `rank` are exactly zero."""
         live = np.arange(len(self.values)) < rank
-        return Spectrum(self.values * live, self.vectors, np.where(live, self.errors, 0.0))
+        # Judged by the largest value alone, one huge column would excuse any error in all the others.
+        negligible = np.clip(
+            _ZERO_BESIDE_COLUMNS * squares[squares > 0].min(initial=np.inf),
+            _ZERO_IN_FACTOR * self.values[0],
+            _ZERO_IN_GRAM * self.values[0],
+        )
+        return Spectrum(self.values * live, self.vectors, np.where(live, self.errors, 0.0), float(negligible))
 
     def relative_error(self, tol: float | None = None) -> float:
         """The largest relative error. With `tol`, values that miss it only by rounding do not count."""
         counted = self.errors > 0
         if tol is not None:
-            counted &= (self.errors <= tol * self.values) | (
-                self.errors > _ROUNDING_OF_LARGEST * self.values[0]
-            )
+            counted &= (self.errors <= tol * self.values) | (self.errors > self.negligible)
         with np.errstate(divide="ignore"):
             return float(np.max(self.errors[counted] / self.values[counted], initial=0.0))
 
@@ -94,9 +104,25 @@ def _iterated_pairs(gram: Array, count: int, rounding: float) -> tuple[Array, Ar
 def factor_spectrum(factor: Array, count: int) -> Spectrum:
     """The spectrum of `factor.T @ factor`. Singular values, not their squares, carry the rounding."""
     missing_rows = max(count - len(factor), 0)
-    _, singular, rows = np.linalg.svd(np.pad(factor, ((0, missing_rows), (0, 0))), full_matrices=False)
-    singular, error = singular[:count], 32 * EPS64 * singular[0]
-    return Spectrum(singular**2, rows[:count].T, error * (2 * singular + error))
+    factor = np.pad(factor, ((0, missing_rows), (0, 0)))
+    _, singular, rows = np.linalg.svd(factor, full_matrices=False)
+    singular, vectors, scale = singular[:count], rows[:count].T, singular[0]
+    lengths = np.linalg.norm(factor, axis=0)
+    if scale > _GRADED * max(singular[-1], lengths[lengths > 0].min(initial=scale)):
+        singular, vectors = _jacobi_pairs(factor, count)
+        # Both QR and Jacobi's method disturb each column only in proportion to its own length.
+        scale = np.minimum(scale, lengths @ np.abs(vectors))
+    error = 32 * EPS64 * scale
+    return Spectrum(singular**2, vectors, error * (2 * singular + error))
+
+
+def _jacobi_pairs(factor: Array, count: int) -> tuple[Array, Array]:
+    """Leading singular values and right vectors, as exact as if all columns had the same length."""
+    tall = np.pad(factor, ((0, max(factor.shape[1] - len(factor), 0)), (0, 0)))
+    singular, _, vectors, work, _, failure = scipy.linalg.lapack.dgejsv(tall, joba=0, jobu=3, jobr=0, jobt=0)
+    if failure:
+        raise np.linalg.LinAlgError("Jacobi's SVD did not converge")
+    return singular[:count] * (work[0] / work[1]), vectors[:, :count]
 
 
 def component_signs(components: Array) -> Array:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.steps import WeightedTransformer, check_values_at_hand, one_pass, rows_in
+from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
@@ -65,7 +66,7 @@ class SplineTransformer(WeightedTransformer):
         self.handle_missing = handle_missing
         self.sparse_output = sparse_output
 
-    def _reduction(self, sample: Sample) -> Reduction | None:
+    def _reduction(self, X: Matrix, sample: Sample) -> Reduction | None:
         """Check the parameters, and give what the knots are found from."""
         check_number(self.n_knots, "n_knots", least=2, integer=True)
         check_number(self.degree, "degree", integer=True)
@@ -74,6 +75,11 @@ class SplineTransformer(WeightedTransformer):
         check_flag(self.include_bias, "include_bias")
         check_flag(self.sparse_output, "sparse_output")
         count = self.n_knots if isinstance(self.knots, str) else len(self.knots)
+        knots = count + 2 * self.degree
+        # The knots and their copies, and a few rows of the output.
+        Budget.of(X.source).require(
+            64 * knots * X.shape[1], f"Placing {knots:,} knots in each of {X.shape[1]:,} columns"
+        )
         if self.extrapolation == "periodic" and count <= self.degree:
             raise ValueError(f"Periodic splines require degree < n_knots, not {self.degree} and {count}")
         if not isinstance(self.knots, str):
@@ -85,11 +91,11 @@ class SplineTransformer(WeightedTransformer):
         return WholeColumns(statistic, count, sample, self.handle_missing == "zeros")
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        reduction = self._reduction(ALL_ROWS)
+        reduction = self._reduction(X, ALL_ROWS)
         return super()._plan(X, y) if reduction is None else one_pass(self.knots, X, reduction)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        reduction = self._reduction(sample)
+        reduction = self._reduction(X, sample)
         if reduction is None:
             base = self._given_knots(X)
             if self.handle_missing == "error":

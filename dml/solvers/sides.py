@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.engine import settings
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.sample import ALL_ROWS, Sample
@@ -83,6 +84,8 @@ class GramSide(ABC):
         """The type to try first, for products with `width` multiplications a cell."""
         form = self.matrix.form
         large = form.shape[0] * form.shape[1] * width > _WORTH_FLOAT32
+        if forced := settings.forced_route("products", ("float32", "float64")):
+            large = forced == "float32"
         # Only centred values are small enough for float32, and sparse ones gain little from it.
         centred = form.density is None and (self.standardising.centre or self.axis == 0)
         return FLOAT32 if large and centred and exact_dtype(form.dtype) == FLOAT32 else FLOAT64

@@ -1,1 +1,1 @@
-"""Sources of tiles, blocks and on-disk layouts: the only layer that knows formats."""
+"""Sources of tiles, blocks and on-disk layouts of matrices."""

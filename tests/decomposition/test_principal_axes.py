@@ -11,15 +11,16 @@ from sklearn.exceptions import ConvergenceWarning
 from dml.decomposition import PCA, TruncatedSVD
 from dml.decomposition._svd import principal_axes
 from dml.decomposition._svd import sketched as sketched_spectrum
-from dml.solvers import sides
 from tests.support import counted, to_zarr
+from tests.support.awkward import forcing
 from tests.support.spectra import assert_right, low_rank, true_variances, with_singular_values
 
 
 @pytest.fixture(autouse=True)
 def _as_if_large(monkeypatch):
-    monkeypatch.setattr(sides, "_WORTH_FLOAT32", 0)
     monkeypatch.setattr(sketched_spectrum, "_FEWEST_COLUMNS", 128)
+    with forcing(products="float32"):
+        yield
 
 
 @pytest.mark.parametrize("solver", ["auto", "randomized"])

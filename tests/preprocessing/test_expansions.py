@@ -77,6 +77,11 @@ def test_weighted_quantile_knots_are_those_of_repeated_rows(kind, tmp_path):
     np.testing.assert_allclose(model.knots_[:, 3:-3], expected.T, atol=1e-14)
 
 
+def test_more_knots_than_memory_holds_are_refused_at_once():
+    with dask.config.set({"dml.memory-limit": "1GB"}), pytest.raises(MemoryError, match="100,000,006 knots"):
+        SplineTransformer(n_knots=10**8).fit(X)
+
+
 def test_spline_refusals_name_the_place(tmp_path):
     values = X.copy()
     values[33, 4] = 9

@@ -13,6 +13,7 @@ from dml.decomposition._svd.krylov import MOST_STEPS, krylov_spectrum
 from dml.decomposition._svd.plan import SpectrumRoute, choose_route, exact_needs, first_target
 from dml.decomposition._svd.sketched import end_windows, sketched_spectrum
 from dml.decomposition._svd.target import Solved, SpectrumTarget
+from dml.engine import settings
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
@@ -28,6 +29,8 @@ from dml.solvers.precision import Precision
 from dml.solvers.sides import FeatureSide, GramSide, RowSide
 
 SOLVERS = ("auto", "covariance_eigh", "tsqr", "full", "randomized")
+# A column with this many times the usual spread is worth naming as the cause of lost digits.
+_HUGE_COLUMN = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Axes:
     components: Array
     moments: Moments
     solver: str
-    # A bound on the relative error of each of `squares`, except those within rounding of the largest.
+    # A bound on the relative error of each of `squares`, except those that are zero but for rounding.
     error: float
     # An absolute bound on the error of each of `squares`.
     errors: Array
@@ -54,6 +57,7 @@ class AxesProblem:
     ) -> None:
         self.target, self.solver = target, "tsqr" if solver == "full" else solver
         self.standardising, self.budget = standardising, Budget.of(matrix.source)
+        self._forced = settings.forced_route("svd", ("covariance_eigh", "sketched_covariance", "randomized"))
         self.sides = [side(matrix, sample, standardising) for side in (FeatureSide, RowSide)]
         if matrix.shape[0] >= 100 * matrix.shape[1] and matrix.shape[0] > 100_000:
             # The row side is never cheaper here, and just costing it takes a vector with an entry a row.
@@ -71,17 +75,29 @@ class AxesProblem:
             solved = yield from self._decompose(route)
         error = solved.spectrum.relative_error(self.target.tol)
         if error > self.target.tol:
-            warnings.warn(
-                f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their "
-                f"size, against tol={self.target.tol:g}. "
-                "Raise dml.memory-limit or tol, or change the solver.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            self._report_miss(solved, error)
         self._require_enough(solved.moments)
         components = yield from _components(route.side, solved)
-        squares, _, errors = solved.spectrum.leading(len(components))
+        squares, _, errors, _ = solved.spectrum.leading(len(components))
         return Axes(squares, components, solved.moments, solved.solver, error, errors)
+
+    def _report_miss(self, solved: Solved, error: float) -> None:
+        """Refuse an inexact result, unless the user chose the solver that gave it."""
+        squares = self.standardising.squares(solved.moments)
+        huge = int(np.argmax(squares))
+        ratio = np.sqrt(squares[huge] / np.median(squares[squares > 0]))
+        way_out = (
+            f"Column {huge} varies {ratio:.2g} times as much as most: leave it out, or scale the columns"
+            if ratio > _HUGE_COLUMN
+            else "Raise dml.memory-limit or tol"
+        )
+        message = (
+            f"The {solved.solver} solver did not converge: variances may be off by {error:.2g} of their "
+            f"size, against tol={self.target.tol:g}. {way_out}"
+        )
+        if self.solver == "auto":
+            raise ValueError(f"{message}.")
+        warnings.warn(f"{message}, or change the solver.", ConvergenceWarning, stacklevel=3)
 
     def _require_enough(self, moments: Moments) -> None:
         """Zero weights and missing columns can leave fewer components than the shape promised."""
@@ -95,11 +111,14 @@ class AxesProblem:
             )
 
     def _route(self, target: SpectrumTarget, solver: str) -> SpectrumRoute:
+        if solver == "auto" and self._forced is not None:
+            solver = "randomized" if self._forced == "randomized" else "exact"
         return choose_route(self.sides, target, solver, self.budget)
 
     def _decompose(self, route: SpectrumRoute) -> Solver[Solved]:
         side, precisions = route.side, self._affordable(route)
-        ends = end_windows(side, self.target) if self.solver == "auto" else None
+        may_sketch = self.solver == "auto" and self._forced != "covariance_eigh"
+        ends = end_windows(side, self.target, self._forced == "sketched_covariance") if may_sketch else None
         if ends is not None and isinstance(side, FeatureSide) and self.budget.limit > 80 * side.size**2:
             return (yield from sketched_spectrum(side, self.target, ends, list(precisions)))
         return (yield from exact_spectrum(side, self.target, precisions))
@@ -130,7 +149,7 @@ class AxesProblem:
                 log_rejected("The SVD", "the result of block Krylov", reason)
                 break
             if more is None:
-                log_taken("The SVD", "the result of block Krylov", reason)
+                log_taken("The SVD", f"the result of block Krylov in {solved.dtype}", reason)
                 return route, solved
             log_rejected("The SVD", f"{target.count} components", f"they explain less than {target.share}")
             target = replace(target, count=more)

@@ -39,7 +39,9 @@ _END_ROWS_PER_COLUMN = 8
 _COLUMNS_PER_DIRECTION = 8
 
 
-def end_windows(side: GramSide, target: SpectrumTarget) -> tuple[range, range] | None:
+def end_windows(
+    side: GramSide, target: SpectrumTarget, however_narrow: bool = False
+) -> tuple[range, range] | None:
     """The first and last rows, in whole tiles, if the shape leaves enough to gain."""
     rows, columns = side.matrix.shape
     dense = side.matrix.form.density is None
@@ -47,7 +49,7 @@ def end_windows(side: GramSide, target: SpectrumTarget) -> tuple[range, range] |
         side.axis != 0
         or not dense
         or target.share is not None
-        or columns < max(_FEWEST_COLUMNS, 16 * target.count)
+        or columns < max(0 if however_narrow else _FEWEST_COLUMNS, 16 * target.count)
     ):
         return None
     source = side.matrix.source
@@ -131,6 +133,6 @@ def _solve_sketch(
     estimate, basis, across = sketch.gram(middle.total, side.standardising.multipliers(moments))
     estimate += product.values
     solved = solve_cross_product(side, target, replace(product, values=estimate), basis)
-    values, vectors, errors = solved.spectrum
+    values, vectors, errors, _ = solved.spectrum
     spectrum = solved.spectrum._replace(errors=errors + sketch_errors(values, vectors, across))
     return solved._replace(spectrum=spectrum, solver="sketched_covariance")

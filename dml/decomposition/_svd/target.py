@@ -24,7 +24,7 @@ class SpectrumTarget:
         """The wanted pairs of `spectrum`, with exact zeros where the shape of the data implies them."""
         squares = standardising.squares(moments)
         rank = min(int(np.count_nonzero(squares)), moments.rows - standardising.centre)
-        spectrum = spectrum.of_rank(rank)
+        spectrum = spectrum.of_columns(squares, rank)
         if self.share is None:
             return spectrum
         short = np.searchsorted(np.cumsum(spectrum.values), self.share * squares.sum(), side="right")

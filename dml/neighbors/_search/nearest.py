@@ -18,8 +18,16 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
+from dml.engine import settings
 from dml.neighbors._search.kd_tree import KDTree
-from dml.neighbors._search.screening import TILE_CELLS, DenseScreen, require_squares, screen_sparse, slices
+from dml.neighbors._search.screening import (
+    ROUTES,
+    TILE_CELLS,
+    DenseScreen,
+    require_squares,
+    screen_sparse,
+    slices,
+)
 from dml.neighbors._search.shortlists import VACANT, Shortlists
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense, row_major
 from dml.numerics.distances import squared_lengths
@@ -44,7 +52,9 @@ class RowSearch:
         self.sparse = scipy.sparse.issparse(reference)
         self.rows = row_major(reference)
         self.places, self.first = np.arange(reference.shape[0]) if places is None else places, first
-        self.tree = KDTree(self.rows[self.places], first + self.places) if self._suits_tree() else None
+        forced = settings.forced_route("neighbors", ROUTES)
+        by_tree = self._suits_tree() if forced is None else forced == "tree" and not self.sparse
+        self.tree = KDTree(self.rows[self.places], first + self.places) if by_tree else None
 
     def nearest(self, queries: Values, k: int) -> tuple[Array, Array]:
         """Euclidean distances in float64 and row numbers, both (n_queries, k), the nearest first."""

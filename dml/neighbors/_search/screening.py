@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dml.engine import settings
 from dml.neighbors._search.shortlists import Shortlists, admit, enqueue
 from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, exact_dtype
 from dml.numerics.distances import (
@@ -38,6 +39,7 @@ _RUN = 64
 # Leading axes are found from this many queries, if the search has this many pairs.
 _QUERIES_FOR_AXES, _PAIRS_FOR_AXES = 768, 10_000_000
 _MOST_AXES = 192
+ROUTES = ("tree", "screening", "projected screening")
 # The queries and the rows on which projections are compared, and the most tiles between comparisons.
 _TRIAL, _TILES_A_TRIAL = (64, 256), 32
 
@@ -84,7 +86,11 @@ class DenseScreen:
         self._step = int(np.clip(min(TILE_CELLS // queries.shape[1], total or _TILE[1]), _RUN, _TILE[1]))
         self._scores = np.empty(min(len(queries), _TILE[0]) * self._step)
         self._use(self._projections[0])
-        if self._projection.dtype == FLOAT32 and len(queries) * total >= _PAIRS_FOR_AXES:
+        forced = settings.forced_route("neighbors", ROUTES)
+        projects = (
+            len(queries) * total >= _PAIRS_FOR_AXES if forced is None else forced == "projected screening"
+        )
+        if self._projection.dtype == FLOAT32 and projects:
             self._projections += _leading_projections(sample - self._centre)
 
     def improve(self, rows: Array, places: Array, first: int) -> None:
