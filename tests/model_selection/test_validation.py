@@ -224,6 +224,19 @@ def test_another_librarys_folds_run_on_the_workers(regression, client, tmp_path)
         assert {model.process_ for model in fitted} <= set(client.run(os.getpid).values())
 
 
+def test_workers_pass_a_job_on_without_pickling_it_again(regression, client, tmp_path):
+    home, notes = os.getpid(), tmp_path / "pickled on a worker"
+
+    class Noting(type(where())):
+        def __getstate__(self):
+            if os.getpid() != home and not hasattr(self, "rows_"):
+                notes.touch()
+            return vars(self)
+
+    cross_validate(Noting(), *regression, cv=12)
+    assert not notes.exists()
+
+
 def test_an_estimator_that_the_workers_cannot_import_is_an_error(regression, client, monkeypatch):
     module = types.ModuleType("only_on_the_client")
     module.Tree = type("Tree", (KNeighborsRegressor,), {"__module__": module.__name__})

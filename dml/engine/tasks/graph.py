@@ -1,6 +1,7 @@
 """Build the Dask graph of one pass."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
@@ -9,6 +10,7 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dml.engine.tasks.workspaces import READERS_AHEAD, Workspaces
+from dml.numerics.arrays import Array
 from dml.storage.region import Region, tiles_in
 from dml.storage.scratch.kept_array import pickled_for_workers
 from dml.storage.source import Source
@@ -54,10 +56,15 @@ class Graph:
             self.tasks[reader] = Task(reader, wrapper, TaskRef(key), task.func, *task.args)
 
     def tasks_for_cluster(self) -> dict[Any, Any]:
-        """The job is unpickled by a task: a worker that cannot import it then fails, where it would hang."""
+        """The same tasks, with the job sealed."""
         # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.
         pickled = np.frombuffer(pickled_for_workers(self.tasks[self._job].value), np.uint8)
-        return self.tasks | {self._job: Task(self._job, cloudpickle.loads, pickled)}
+        opening = {
+            key: Task(key, _with_open_job, task.func, *task.args)
+            for key, task in self.tasks.items()
+            if isinstance(task, Task) and self._job in task.dependencies
+        }
+        return self.tasks | opening | {self._job: Task(self._job, _SealedJob, pickled)}
 
     def read(self, method: Callable[..., Any], regions: Sequence[Region], key: Any = None) -> Any:
         """Add `method(job, workspaces, regions, delivered)`."""
@@ -85,6 +92,28 @@ class Graph:
 
     def _key(self, name: str) -> tuple[str, int]:
         return f"dml-{name}-{self._token}", len(self.tasks)
+
+
+class _SealedJob:
+    """Goes from worker to worker as the client pickled it, and is unpickled by the tasks that use it.
+
+    Dask hangs if a transfer fails, as it would on a worker that cannot import the job, or when a running task
+    fills a cache in the job while it is pickled.
+    """
+
+    def __init__(self, pickled: Array) -> None:
+        self._pickled = pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SealedJob, (self._pickled,)
+
+    @cached_property
+    def job(self) -> Any:
+        return cloudpickle.loads(self._pickled)
+
+
+def _with_open_job(function: Callable[..., Any], *inputs: Any) -> Any:
+    return function(*(value.job if isinstance(value, _SealedJob) else value for value in inputs))
 
 
 class _Reader:
