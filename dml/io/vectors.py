@@ -19,7 +19,7 @@ from dml.io.files import find_vector_file, is_streamed, scratch_copy
 from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.io.table_vectors import table_column
-from dml.numerics.arrays import FLOAT64
+from dml.numerics.arrays import FLOAT64, as_dense
 from dml.storage.checks import is_instance
 from dml.storage.conventions.anndata import enclosing_anndata, is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
@@ -74,7 +74,9 @@ def _stored(values: Any, name: str) -> Vector:
 
 def _of_object(values: Any, name: str) -> Vector:
     if scipy.sparse.issparse(values) or (isinstance(values, Matrix) and values.form.density is not None):
-        raise TypeError(f"Sparse data was passed for {name}, but dense data is required")
+        if "weight" not in name:
+            raise TypeError(f"Sparse data was passed for {name}, but dense data is required")
+        values = open_matrix(values)
     return named_object(values, name)
 
 
@@ -93,7 +95,8 @@ def _length(values: Any) -> int | None:
 def _loaded(values: Any) -> Any:
     if isinstance(values, Matrix):
         is_flat = values.source.stored_ndim == 1 and values.shape[1] == 1
-        return in_memory(values)[:, 0] if is_flat else in_memory(values)
+        dense = as_dense(in_memory(values))
+        return dense[:, 0] if is_flat else dense
     if dask.is_dask_collection(values):
         (values,) = dask.compute(values)
     if is_instance(values, "pandas", "Series") and values.hasnans and np.asarray(values).dtype.kind != "f":

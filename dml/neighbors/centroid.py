@@ -127,5 +127,6 @@ class NearestCentroid(ProbabilisticClassifier):
 
     def decision_function(self, X: Any) -> Any:
         """Discriminant scores of shape (n_samples, n_classes); for two classes, their difference."""
+        decision = self._decision(self._open_like_fit(X))
         difference = (lambda scores: scores[:, 1] - scores[:, 0]) if len(self.classes_) == 2 else None
-        return output(self._decision(self._open_like_fit(X)), difference, lambda: self.classes_)
+        return output(decision, difference, lambda: self.classes_)

@@ -123,7 +123,7 @@ def test_prefit_members_refuse_other_columns(member):
     stack = StackingRegressor([("ridge", member.fit(frame, y))], cv="prefit")
     with pytest.raises(ValueError, match="order"):
         stack.fit(frame[list("edcba")], y)
-    with pytest.raises(ValueError, match=r"expecting 5|missing"):
+    with pytest.raises(ValueError, match=r"lacks 1 of the 5.*'e'"):
         stack.fit(frame[list("abcd")], y)
 
 

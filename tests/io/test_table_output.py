@@ -17,6 +17,7 @@ import dml
 from dml.linear_model import LogisticRegression
 from dml.metrics import accuracy_score
 from dml.preprocessing import StandardScaler
+from dml.storage.files.tables import Question
 from tests.support.counting import counted
 from tests.support.faults import slow
 from tests.support.storage import to_zarr
@@ -58,7 +59,11 @@ def test_names_and_every_digit_are_read_back(name, dtype):
 @pytest.mark.parametrize("rows", [[7] * 6 + [8] * 6, np.arange(12) / 4, range(12), ["a"] * 12], ids=str)
 def test_row_names_are_never_read_back_as_a_feature(name, rows):
     dml.write(VALUES, name, row_names=rows, feature_names=["id", "row_id", "x"])
-    found = dml.open(name)
+    try:
+        found = dml.open(name)
+    except Question:
+        assert not name.endswith("parquet")
+        found = dml.open(name, name_column="row_row_id")
     assert list(found.row_names) == list(map(str, rows))
     assert list(found.feature_names) == ["id", "row_id", "x"]
 
@@ -111,7 +116,7 @@ def test_one_pass_within_the_memory_limit(name, kind, tmp_path):
     # Dask itself holds the blocks that wait for the sum.
     assert kind == "lazy" or peak < 5e6 < values.nbytes
     assert list(reads.values()) == [1] * array.nchunks
-    assert_array_equal(dml.open(name).to_dask().compute(), values)
+    assert_array_equal(dml.open(name, name_column=False).to_dask().compute(), values)
     assert not list(tmp_path.glob("scratch/dml-scratch-*"))
 
 

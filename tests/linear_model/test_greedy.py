@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dml
 from dml.engine.drive import drive
-from dml.engine.passes.rechunk import Rechunked
+from dml.engine.passes.rechunk import ScratchCopy
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.linear_model import OrthogonalMatchingPursuit, OrthogonalMatchingPursuitCV
@@ -127,7 +127,7 @@ def test_any_chunking_works_under_a_small_limit_with_no_scratch_copy(
 ):
     X, y, _ = sparse_problem(*shape)
     stored = to_zarr(tmp_path / "x.zarr", X.astype("f4"), chunks, compressors=None)
-    monkeypatch.delattr(Rechunked, "fill")
+    monkeypatch.delattr(ScratchCopy, "fill")
     with dask.config.set({"dml.memory-limit": limit}):
         model = OrthogonalMatchingPursuit(n_nonzero_coefs=6)
         assert dml.plan(model, stored).memory <= dask.utils.parse_bytes(limit)

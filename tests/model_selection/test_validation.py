@@ -56,6 +56,8 @@ def test_any_splitter_gives_scikit_learns_scores_in_one_pass(regression, cv, tmp
     scoring = ["r2", "neg_mean_squared_error", "neg_root_mean_squared_error"]
     options = {"cv": cv, "groups": np.arange(150) % 7, "scoring": scoring, "return_train_score": True}
     found = cross_validate(Ridge(), stored, y, **options)
+    # Given a number of folds, scikit-learn ignores the groups.
+    options["cv"] = theirs.GroupKFold(cv) if cv == 4 else cv
     assert_same_scores(found, theirs.cross_validate(TheirRidge(), X, y, **options))
     assert set(reads.values()) == {1}
 

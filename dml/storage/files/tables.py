@@ -218,7 +218,7 @@ class Table(ABC):
         for column in (column for column in features if column == leading or self.is_titled(column)):
             cells, title = self.filled(column), self.columns[column]
             if self.is_titled(column):
-                in_doubt = are_whole(cells) and (column == leading or is_varied(cells))
+                in_doubt = column == leading or (are_whole(cells) and is_varied(cells))
             else:
                 # A few small numbers are often distinct by chance. Of a wide table, few rows are sampled.
                 in_doubt = len(cells) >= 3 and all(map(str.isdecimal, cells)) and are_distinct(cells)
