@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dml.engine.budget import MemoryLimitError
+from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
+from dml.engine.settings import forced_route
 from dml.linear_model._lasso.column_groups import ColumnGroups
 from dml.linear_model._lasso.sparse_fit import DescentSettings
 from dml.linear_model._lasso.tall import TallLasso
@@ -30,6 +31,8 @@ _MANY_SPARSE_COLUMNS = 4096
 _FEW_SPARSE_COLUMNS, _CELLS_PER_ENTRY = 1024, 2
 # Conjugate gradients are tried first only if factoring costs as much as this many of their steps.
 _FEWEST_STEPS = 30
+# What each penalty of a path holds at the least: in all, and for each coefficient that it may use.
+_MODEL_BYTES, _COEFFICIENT_BYTES = 256, 32
 
 
 class Choice(NamedTuple):
@@ -43,8 +46,11 @@ def ridge_routes(
     """From the fastest to the one that needs least memory."""
     (rows, width), density = X.shape, X.form.density
     problem = X, y, sample, centre
-    direct = TallRidge(*problem, unpenalised) if _is_tall(X) else WideRidge(*problem)
+    tall, wide = TallRidge(*problem, unpenalised), WideRidge(*problem)
     iterative = IterativeRidge(*problem, tol, max_iter)
+    if forced := forced_route("ridge", ("tall", "wide", "iterative")):
+        return [{"tall": tall, "wide": wide, "iterative": iterative}[forced]]
+    direct = tall if _is_tall(X) else wide
     if density is None:
         return [direct, iterative]
     entry = costs.MEMORY_ENTRY_COST if X.source.in_memory else costs.STORED_ENTRY_COST
@@ -63,6 +69,8 @@ def lasso_routes(
 ) -> list[Route]:
     """From the fastest to the one that needs least memory."""
     problem = X, y, sample, centre, groups, settings
+    if forced := forced_route("lasso", ("tall", "wide")):
+        return [(TallLasso if forced == "tall" else WideLasso)(*problem)]
     if _is_tall(X) and not _has_many_sparse_columns(X):
         return [TallLasso(*problem), WideLasso(*problem)]
     return [WideLasso(*problem)]
@@ -87,6 +95,9 @@ def _has_many_sparse_columns(X: Matrix) -> bool:
 
 def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
     """The first route that fits, with its folds in lockstep or else in turn. Reads nothing."""
+    X, targets = routes[0].X, routes[0].target_count
+    needed = models * (_MODEL_BYTES + _COEFFICIENT_BYTES * min(*X.shape, _FEW_COLUMNS) * targets)
+    Budget.of(X.source).require(needed, f"Holding the models of {models:,} penalties")
     counts = (1 + folds, 1) if folds else (1,)
     *preferred, last = [replace(route, fit_count=count) for route in routes for count in counts]
     for route in preferred:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.base.estimator import Fitted
 from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
@@ -35,6 +36,12 @@ class LinearRegressor(PredictsInInputPrecision, Regressor):
         # their rounding error on columns with large means.
         intercept = origin[width:] - rounded @ origin[:width]
         self.coef_, self.intercept_ = (rounded[0], intercept[0]) if y.ndim == 1 else (rounded, intercept)
+
+    def _fitted(self, solver: str, error: float | None) -> Fitted:
+        """With the solver's `error` raised by the rounding of `coef_`. An infinite one is no bound."""
+        if error is None or not np.isfinite(error):
+            return Fitted(solver)
+        return Fitted(solver, float(error) + float(np.finfo(self.coef_.dtype).eps) / 2)
 
     def _planned_targets(self, X: Matrix, y: Any) -> Array:
         return np.zeros(X.shape[0]) if y is None else self._targets(y, X)

@@ -9,9 +9,10 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
+from dml.linear_model._greedy.evidence import step_counts
 from dml.linear_model._greedy.path import Stop
 from dml.linear_model._greedy.subsets import best_subsets, path_through
-from dml.linear_model._greedy.tall import from_factor
+from dml.linear_model._greedy.tall import factored
 from dml.linear_model._shared.regression_moments import RegressionSide
 from dml.linear_model.selecting import SelectingRegressor, column_names
 from dml.numerics.arrays import Array
@@ -72,19 +73,28 @@ class BestSubsetRegression(SelectingRegressor):
 
     def _solve(self, X: Matrix, y: Array, sample: Sample, **options: Any) -> Solver[Fitted]:
         stop, side = self._subset_stop(X, sample), RegressionSide.of(X, y, sample, self.fit_intercept)
-        (factor, origin), solver, error = yield from from_factor(side, lambda *found: found)
-        found, rule = best_subsets(factor, stop), stop.criterion
-        self._warn_if_short(stop, found.chosen)
+        factor, origin, dependence, solver, error = yield from factored(side)
+        found, rule = best_subsets(factor, dependence, stop), stop.criterion
+        paths = [path_through(factor, subset, origin) for subset in found.columns]
+        counts = yield from step_counts(X, y, sample, rule, paths[1:])
+        size, values = found.chosen, None
+        if rule is not None:
+            last = None if counts is None else np.array([each[-1] for each in counts])
+            values = rule.values(found.rss, np.arange(len(paths)), last)
+            size = min(size, int(np.argmin(values)))
+        self.selected_, coef = found.columns[size], np.zeros(X.shape[1])
+        if 0 < size < found.chosen and not found.all_exact:
+            self.selected_ = best_subsets(factor, dependence, Stop(size, size)).columns[-1]
+        self._warn_if_short(stop, size)
         self.subsets_, self.residual_path_ = (found.columns, found.rss) if found.all_exact else (None, None)
-        self.criterion_, self.criterion_path_ = None if rule is None else rule.name, None
-        if rule is not None and found.all_exact:
-            self.criterion_path_ = rule.values(found.rss, np.arange(len(found.rss)))
-        self.selected_, coef = found.columns[found.chosen], np.zeros(X.shape[1])
-        self.residual_ = float(found.rss[found.chosen])
+        self.criterion_ = None if rule is None else rule.name
+        self.criterion_path_ = values if found.all_exact else None
+        path = path_through(factor, self.selected_, origin)
+        self.residual_ = float(path.last_rss)
         self.selected_names_ = column_names(X, self.selected_)
-        coef[self.selected_] = path_through(factor, self.selected_, origin).coefficients()[:, -1]
+        coef[self.selected_] = path.coefficients()[:, -1]
         self._set_coefficients(coef, origin, X, y)
-        return Fitted(solver, error)
+        return self._fitted(solver, error)
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         self._subset_stop(X, ALL_ROWS)

@@ -7,6 +7,7 @@ import numpy as np
 from dml.base.inputs import as_matrix, with_sample
 from dml.base.parameters import check_flag, check_number
 from dml.base.targets import as_numbers
+from dml.engine.budget import Budget
 from dml.engine.drive import drive
 from dml.engine.solver import Solver
 from dml.linear_model._choice import choose, lasso_routes
@@ -46,7 +47,15 @@ def enet_path(
     y, sample = with_sample(y, sample_weight, matrix)
     problem = matrix, as_numbers(y, matrix), sample, fit_intercept
     routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), settings)
-    route = choose(routes, grid_size(alphas, eps, np.array([l1_ratio]))).route
+    count, width, dtype = (
+        grid_size(alphas, eps, np.array([l1_ratio])),
+        matrix.shape[1],
+        result_dtype(matrix.dtype),
+    )
+    Budget.of(matrix.source).require(
+        width * count * dtype.itemsize, f"A path of {width:,} x {count:,} coefficients"
+    )
+    route = choose(routes, count).route
 
     def solve() -> Solver[tuple[Array, Models]]:
         yield from route.start()
@@ -56,7 +65,7 @@ def enet_path(
     grid, models = drive(solve(), matrix, label="GreedyPath", job=(problem, alphas, eps, l1_ratio, settings))
     if not models.converged:
         warn_not_converged("Some of the path")
-    coefs = np.zeros((matrix.shape[1], len(grid)), result_dtype(matrix.dtype))
+    coefs = np.zeros((width, count), dtype)
     coefs[models.columns] = models.coef[..., 0]
     return (grid, coefs, models.gaps[:, 0] / route.weight, models.iterations[:, 0])[: 3 + return_n_iter]
 

@@ -44,8 +44,7 @@ class PenalisedRegressor(LinearRegressor):
         self._set_details(models, route)
         if not models.converged:
             warn_not_converged(type(self).__name__)
-        # A lasso on dependent columns has many solutions, and so no bound.
-        return Fitted(models.solver, None if models.error == np.inf else models.error)
+        return self._fitted(models.solver, models.error)
 
     def _set_details(self, models: Models, route: Route) -> None:
         """Set the attributes that go with `coef_` and `intercept_`."""

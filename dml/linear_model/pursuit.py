@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
+from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -22,6 +23,8 @@ from dml.linear_model.selecting import SelectingRegressor, reported
 from dml.numerics.arrays import Array
 
 _STEPS_PER_COLUMN = 10
+# What a path keeps of each step, at the least.
+_STEP_BYTES = 400
 
 
 class _Pursuit(MultiOutputMixin, SelectingRegressor):
@@ -53,10 +56,10 @@ class _Pursuit(MultiOutputMixin, SelectingRegressor):
         stop, paths = problems[0].stop, [selection.path for selection in selections]
         for path in paths:
             self._check_end(path, stop)
-        self._set_paths(paths, stop, X, y)
+        yield from self._set_paths(paths, stop, X, y, sample)
         sizes = [len(columns) for columns in ([self.selected_] if y.ndim == 1 else self.selected_)]
         self.n_nonzero_coefs_ = None if self.tol is not None else self.n_nonzero_coefs or max(sizes)
-        return reported(selections)
+        return self._fitted(*reported(selections))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         return GreedyPlan.of(self._problems(X, self._planned_targets(X, y), ALL_ROWS)).summary
@@ -77,7 +80,8 @@ class OrthogonalMatchingPursuit(_Pursuit):
         Stop once the residual sum of squares is at most this. It overrides `n_nonzero_coefs`.
     criterion : {"auto", "aic", "bic", "ebic"}
         Keep the steps up to the least value. "auto" applies only if no size or `tol` is given: BIC on tall
-        data, and on wide data extended BIC within `n_samples / log(n_features)` steps.
+        data, and on wide data extended BIC within `n_samples / log(n_features)` steps. Unequal weights
+        take one more pass over the columns tried, to measure how much chance can gain under them.
     fit_intercept : bool
         If False, nothing is centred.
 
@@ -162,6 +166,8 @@ class MatchingPursuit(_Pursuit):
         stop = super()._pursuit_stop(X, sample)
         if self.max_iter is not None:
             check_number(self.max_iter, "max_iter", least=1, integer=True)
+            needed = _STEP_BYTES * int(self.max_iter)
+            Budget.of(X.source).require(needed, f"A path of max_iter={self.max_iter:,} steps")
         return replace(stop, steps=self.max_iter or max(_STEPS_PER_COLUMN * min(stop.size, X.shape[0]), 1000))
 
     def _check_end(self, path: GreedyPath, stop: Stop) -> None:

@@ -82,9 +82,9 @@ class OrthogonalMatchingPursuitCV(SelectingRegressor):
         if final.sure_steps < size:
             again = replace(problems[-1], stop=stop, exact_order=True)
             final = yield from select_tall(again, allow_float32=False)
-        self._set_paths([final.path.first(size)], stop, X, y)
+        yield from self._set_paths([final.path.first(size)], stop, X, y, sample)
         self.n_nonzero_coefs_ = len(self.selected_)
-        return reported([final])
+        return self._fitted(*reported([final]))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         return GreedyPlan.of(self._problems(X, self._planned_targets(X, y), ALL_ROWS)).summary

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Sample, are_counts
+from dml.engine.sample import Sample
+from dml.engine.solver import Solver, together
+from dml.linear_model._greedy.evidence import step_counts
 from dml.linear_model._greedy.path import Criterion, GreedyPath, Stop
 from dml.linear_model._greedy.problem import Selection
 from dml.linear_model.base import LinearRegressor
@@ -22,18 +23,14 @@ from dml.transforms.columns import select_columns
 CRITERIA = "auto", "aic", "bic", "ebic"
 
 
-def observations(sample: Sample, length: int) -> tuple[float, float]:
-    """How many observations there are, and the sum of their weights.
-
-    Whole weights act as repeated rows. Others are relative, and give Kish's effective number of rows.
-    """
+def observations(sample: Sample, length: int) -> tuple[int, float]:
+    """How many rows have a weight, and the sum of the weights."""
     weights = sample.weights(slice(0, length))
     if weights is None:
         return length, length
     if not weights.any():
         raise ValueError("No row has a weight above zero")
-    weight = float(weights.sum())
-    return weight if are_counts(weights) else weight**2 / float(weights @ weights), weight
+    return int(np.count_nonzero(weights)), float(weights.sum())
 
 
 def sparse_size(count: float, width: int) -> int:
@@ -61,16 +58,23 @@ class SelectingRegressor(LinearRegressor, Transformer):
                 return Stop(size, size)
         count, weight = observations(sample, X.shape[0])
         # Near a saturated model the likelihood grows without bound, whatever the data.
-        most = min(size or width, max(int(count) - self.fit_intercept - 1, 0))
+        most = min(size or width, max(count - self.fit_intercept - 1, 0))
         if criterion == "auto" and count > width:
-            criterion, most = "bic", min(most, max(int(count) // 2, 10))
+            criterion, most = "bic", min(most, max(count // 2, 10))
         elif criterion in ("auto", "ebic"):
             criterion, most = "ebic", most if size or count > width else min(most, sparse_size(count, width))
         return Stop(most, most, criterion=Criterion(criterion, count, weight, width, self.fit_intercept))
 
-    def _set_paths(self, paths: Sequence[GreedyPath], stop: Stop, X: Matrix, y: Array) -> None:
+    def _set_paths(
+        self, paths: Sequence[GreedyPath], stop: Stop, X: Matrix, y: Array, sample: Sample
+    ) -> Solver[None]:
         """From one path for each target, of which `stop` chooses the start."""
-        kept = [path.first(stop.chosen(path)) for path in paths]
+        rule, targets = stop.criterion, y.reshape(len(y), -1).T
+        found = yield from together(
+            step_counts(X, target, sample, rule, [path]) for target, path in zip(targets, paths, strict=True)
+        )
+        tried = [(path, counts[0] if counts else None) for path, counts in zip(paths, found, strict=True)]
+        kept = [path.first(stop.chosen(path, counts)) for path, counts in tried]
         coefficients = [path.coefficients() for path in kept]
         coef, origin = np.zeros((X.shape[1], len(kept))), np.zeros(X.shape[1] + len(kept))
         for target, (path, values) in enumerate(zip(kept, coefficients, strict=True)):
@@ -81,13 +85,16 @@ class SelectingRegressor(LinearRegressor, Transformer):
         def each(values: list[Any]) -> Any:
             return values[0] if y.ndim == 1 else values
 
-        rule = stop.criterion
         self.selected_ = each([path.columns for path in kept])
         self.selected_names_ = each([column_names(X, path.columns) for path in kept])
         self.coef_path_, self.residual_path_ = each(coefficients), each([path.rss for path in kept])
         self.n_iter_ = each([len(path) for path in kept])
         self.criterion_ = None if rule is None else rule.name
-        self.criterion_path_ = None if rule is None else each([rule.values(p.rss, p.sizes) for p in paths])
+        self.criterion_path_ = (
+            None
+            if rule is None
+            else each([rule.values(path.rss, path.sizes, counts) for path, counts in tried])
+        )
 
     def _warn_if_short(self, stop: Stop, found: int) -> None:
         if stop.criterion is None and not stop.rss and found < stop.size:
@@ -119,6 +126,7 @@ def column_names(X: Matrix, columns: Array) -> Array:
     return np.array([f"x{column}" for column in columns], dtype=object)
 
 
-def reported(selections: Sequence[Selection]) -> Fitted:
+def reported(selections: Sequence[Selection]) -> tuple[str, float | None]:
+    """The solver and the error of them all."""
     errors = [selection.error for selection in selections if selection.error is not None]
-    return Fitted(max(selection.solver for selection in selections), max(errors, default=None))
+    return max(selection.solver for selection in selections), max(errors, default=None)

@@ -6,16 +6,15 @@ import numpy as np
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice
-from dml.base.steps import rows_in
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
-from dml.linear_model._greedy.path import GreedyPath, Rule
+from dml.linear_model._greedy.path import Rule
 from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.subsets import backward_order, path_through
-from dml.linear_model._greedy.tall import from_factor
+from dml.linear_model._greedy.tall import factored
 from dml.linear_model.selecting import SelectingRegressor, observations, reported
 from dml.numerics.arrays import Array
 from dml.solvers.precision import Precision
@@ -66,7 +65,7 @@ class StepwiseRegression(SelectingRegressor):
         check_choice(self.direction, "direction", ("forward", "backward"))
         stop = self._stop(X, sample, self.n_features_to_select, "n_features_to_select", self.criterion)
         if self.direction == "backward":
-            count = max(int(observations(sample, X.shape[0])[0]), len(rows_in(X, sample)))
+            count = observations(sample, X.shape[0])[0]
             if count < X.shape[1] + self.fit_intercept:
                 raise ValueError(
                     f"Backward elimination starts from all {X.shape[1]:,} columns, which n_samples={count:,} "
@@ -78,18 +77,14 @@ class StepwiseRegression(SelectingRegressor):
         problem = self._problem(X, y, sample)
         if self.direction == "forward":
             selections = yield from GreedyPlan.of([problem]).solve([problem])
-            path, fitted = selections[0].path, reported(selections)
+            path, (solver, error) = selections[0].path, reported(selections)
         else:
             problem.side.needs(_BACKWARD_GRAMS, Precision.FLOAT64)
-
-            def eliminate(factor: Array, origin: Array) -> GreedyPath:
-                return path_through(factor, backward_order(factor)[: problem.stop.size], origin)
-
-            path, solver, error = yield from from_factor(problem.side, eliminate)
-            fitted = Fitted(solver, error)
+            factor, origin, dependence, solver, error = yield from factored(problem.side)
+            path = path_through(factor, backward_order(factor, dependence)[: problem.stop.size], origin)
         self._warn_if_short(problem.stop, len(path))
-        self._set_paths([path], problem.stop, X, y)
-        return fitted
+        yield from self._set_paths([path], problem.stop, X, y, sample)
+        return self._fitted(solver, error)
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         problem = self._problem(X, np.zeros(X.shape[0]), ALL_ROWS)

@@ -9,7 +9,8 @@ import dml
 from dml.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
 from dml.linear_model._lasso import wide as lasso_wide
 from tests.support import as_storage, counted, to_zarr
-from tests.support.regression import counts, iterate_only, regression
+from tests.support.awkward import forcing
+from tests.support.regression import counts, regression
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 EXACT = {"tol": 1e-13, "max_iter": 100_000}
@@ -89,8 +90,8 @@ def test_very_wide_data_needs_few_passes_and_no_square_array(tmp_path):
     assert search.report_.passes <= 3 * model.report_.passes
 
 
-def test_a_working_set_too_tall_to_hold_is_read_again(tmp_path, monkeypatch):
-    iterate_only(monkeypatch)
+@forcing(lasso="wide")
+def test_a_working_set_too_tall_to_hold_is_read_again(tmp_path):
     X, y = regression(8000, 20)
     with dask.config.set({"dml.memory-limit": "3MB"}):
         model = Lasso(0.1).fit(to_zarr(tmp_path / "x.zarr", X, (2000, 20), compressors=None), y)

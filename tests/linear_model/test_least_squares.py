@@ -8,7 +8,8 @@ from sklearn import linear_model as reference
 
 from dml.linear_model import LinearRegression, Ridge
 from tests.support import as_storage, to_zarr
-from tests.support.regression import counts, iterate_only, regression
+from tests.support.awkward import forcing
+from tests.support.regression import counts, regression
 
 NIST_DIGITS = {
     "Norris": 11,
@@ -118,8 +119,8 @@ def test_positive_is_non_negative_least_squares():
     np.testing.assert_allclose(model.coef_, scipy.optimize.nnls(X, y)[0], atol=1e-10)
 
 
-def test_the_iteration_also_finds_the_least_norm(monkeypatch):
-    iterate_only(monkeypatch)
+@forcing(ridge="iterative")
+def test_the_iteration_also_finds_the_least_norm():
     X, y = regression(12, 30)
     model = LinearRegression().fit(X, y)
     np.testing.assert_allclose(model.coef_, reference.LinearRegression().fit(X, y).coef_, atol=1e-9)

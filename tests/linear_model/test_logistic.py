@@ -11,11 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dml
 from dml.linear_model import LogisticRegression
-from dml.linear_model._logistic import curvature as logistic_curvature
 from dml.linear_model._logistic import fitting as logistic
 from dml.linear_model._logistic import wide as logistic_wide
 from dml.model_selection import cross_validate
 from tests.support import as_storage, counted, to_zarr
+from tests.support.awkward import forcing
 
 pytestmark = pytest.mark.filterwarnings(
     "error::sklearn.exceptions.ConvergenceWarning",
@@ -55,12 +55,10 @@ def exact(**options):
 
 
 @pytest.fixture
-def in_passes(monkeypatch):
+def in_passes():
     """Treat small data as large: iterate by passes, with sampled float32 curvature."""
-    monkeypatch.setattr(logistic, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(logistic, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(logistic_curvature, "_NEGLIGIBLE", 0)
-    monkeypatch.setattr(logistic_curvature, "_MOST_PER_UNKNOWN", 40)
+    with forcing(logistic="passes"):
+        yield
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -78,13 +76,12 @@ def test_equals_scikit_learn(classes, options):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-@pytest.mark.parametrize("structure", logistic_curvature.Structure, ids=lambda structure: structure.name)
-def test_every_curvature_reaches_the_minimum(classes, l1_ratio, structure, in_passes, monkeypatch):
-    structure = logistic_curvature.Structure(2 if classes == 2 and structure else structure)
-    monkeypatch.setattr(logistic_curvature.Costs, "structure", lambda *_: structure)
+@pytest.mark.parametrize("hessian", ["diagonal", "blocks", "full"])
+def test_every_curvature_reaches_the_minimum(classes, l1_ratio, hessian):
     X, y = data(2000, 12, classes)
     weights = np.random.default_rng(1).integers(3, size=len(y))
-    model = LogisticRegression(alpha=40, l1_ratio=l1_ratio, tol=1e-7).fit(X, y, weights)
+    with forcing(logistic="passes", hessian=hessian):
+        model = LogisticRegression(alpha=40, l1_ratio=l1_ratio, tol=1e-7).fit(X, y, weights)
     assert largest_slope(model, X, y, 40, l1_ratio, weights) < 2e-3
     assert (model.coef_ == 0).any() == (l1_ratio > 0)
 
@@ -114,7 +111,9 @@ def test_a_store_is_kept_only_if_it_fits_many_times_over(kind, l1_ratio, monkeyp
 
 
 @pytest.mark.parametrize(("shared", "solver"), [(0, "lbfgs"), (30, "row-products")])
-def test_wide_data_moves_to_row_products_only_if_iteration_is_slow(shared, solver, in_passes, monkeypatch):
+def test_wide_data_moves_to_row_products_only_if_iteration_is_slow(shared, solver, monkeypatch):
+    # The choice itself is under test, so it is its inputs that are set: large data, and a high price.
+    monkeypatch.setattr(logistic, "_SMALL_BYTES", 0)
     for module in logistic, logistic_wide:
         monkeypatch.setattr(module, "row_products_price", lambda *_: 40)
     rng = np.random.default_rng(0)
@@ -262,10 +261,11 @@ def test_bad_parameters(options, message):
 
 
 @pytest.mark.parametrize(("shape", "l1_ratio"), [((500, 9), 0), ((20, 90), 0), ((20, 90), 1)])
-def test_nan_is_refused_with_its_place(shape, l1_ratio, in_passes):
+def test_nan_is_refused_with_its_place(shape, l1_ratio):
     X, y = data(*shape)
     X[17, 8] = np.nan
-    with pytest.raises(ValueError, match="NaN at row 17, column 8"):
+    route = "passes" if shape[0] > shape[1] else "wide"
+    with forcing(logistic=route), pytest.raises(ValueError, match="NaN at row 17, column 8"):
         LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
 
 

@@ -11,17 +11,17 @@ import dml
 from dml.linear_model import Ridge, RidgeCV
 from dml.linear_model._ridge.systems import GramSystem
 from tests.support import as_storage, counted, to_zarr
-from tests.support.regression import counts, iterate_only, regression
+from tests.support.awkward import forcing
+from tests.support.regression import counts, regression
 
 ALPHAS = [0.01, 3.0, 30.0, 300.0, 1e4]
 SHAPES = {"gram": (90, 12), "dual_gram": (40, 400), "conjugate_gradient": (90, 12)}
 
 
 @pytest.fixture(params=SHAPES)
-def solver(request, monkeypatch):
-    if request.param == "conjugate_gradient":
-        iterate_only(monkeypatch)
-    return request.param
+def solver(request):
+    with forcing(ridge="iterative" if request.param == "conjugate_gradient" else None):
+        yield request.param
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -156,8 +156,8 @@ def test_positive():
     np.testing.assert_allclose(Ridge(5.0, positive=True).fit(X, y).coef_, expected.coef_, atol=1e-4)
 
 
-def test_an_unfinished_iteration_says_so(monkeypatch):
-    iterate_only(monkeypatch)
+@forcing(ridge="iterative")
+def test_an_unfinished_iteration_says_so():
     with pytest.warns(ConvergenceWarning, match="Ridge did not converge"):
         Ridge(max_iter=2).fit(*regression(50, 10))
 

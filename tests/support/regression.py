@@ -1,10 +1,6 @@
-"""Regression problems, and a way to reach each solver with a small one."""
+"""Regression problems."""
 
 import numpy as np
-
-from dml.linear_model import penalised
-from dml.linear_model._lasso.wide import WideLasso
-from dml.linear_model._ridge.iterative import IterativeRidge
 
 
 def regression(rows, columns, seed=0, targets=None):
@@ -20,13 +16,3 @@ def regression(rows, columns, seed=0, targets=None):
 def counts(rows):
     """Weights with zeros and repeats."""
     return np.random.default_rng(7).poisson(1.5, rows).astype(float)
-
-
-def iterate_only(monkeypatch):
-    """Leave only the solvers for data whose cross-products do not fit."""
-
-    def choose(routes, *arguments, original=penalised.choose):
-        assert isinstance(routes[-1], IterativeRidge | WideLasso)
-        return original(routes[-1:], *arguments)
-
-    monkeypatch.setattr(penalised, "choose", choose)

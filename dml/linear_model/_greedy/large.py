@@ -64,7 +64,7 @@ def select_large(problem: GreedyProblem, batch: int) -> Solver[Selection]:
     products = yield from ask(X, ColumnProducts(target.values, problem.sample))
     (cross,), squares = products.about(centre)
     means, path = products.moments.mean, GreedyPath(problem.rule, target.means[0], target.squares[0])
-    selector = CholeskySelector(path, cross, squares, means * centre, EPS64)
+    selector = CholeskySelector(path, problem.dependence, cross, squares, means * centre, EPS64)
     selector.advance(problem.stop)
     while selector.missing_row is not None:
         columns = np.union1d(

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -35,6 +35,14 @@ class GreedyStep(NamedTuple):
     overlaps: Array
     gain: float
     rss: float
+
+
+def triangle_of(steps: Sequence[GreedyStep]) -> Array:
+    """The triangular factor of the columns of orthogonal steps."""
+    triangle = np.zeros((len(steps),) * 2, order="F")
+    for position, step in enumerate(steps):
+        triangle[: position + 1, position] = step.overlaps
+    return triangle
 
 
 class GreedyPath:
@@ -98,10 +106,8 @@ class GreedyPath:
             for position, step in enumerate(self.steps, 1):
                 moves[rows[step.column], position] = step.gain / step.overlaps[-1]
         elif count:
-            triangle = np.zeros((count, count), order="F")
-            for position, step in enumerate(self.steps):
-                triangle[: position + 1, position] = step.overlaps
-            moves[:, 1:] = scipy.linalg.lapack.dtrtri(triangle)[0] * [step.gain for step in self.steps]
+            inverse = scipy.linalg.lapack.dtrtri(triangle_of(self.steps))[0]
+            moves[:, 1:] = inverse * [step.gain for step in self.steps]
         return np.cumsum(moves, axis=1)
 
     def intercepts(self, coefficients: Array) -> Array:
@@ -113,17 +119,22 @@ class Criterion:
     """`-2 log L` under Gaussian noise, plus a price for each coefficient, the intercept and the variance."""
 
     name: str
-    # The number of observations, and the sum of their weights.
+    # The number of rows that have a weight, and the sum of the weights.
     count: float
     weight: float
     width: int
     intercept: bool
 
-    def values(self, rss: Array, sizes: Array) -> Array:
-        """For models that start from the empty one. Exact fits are all equally exact."""
+    def values(self, rss: Array, sizes: Array, counts: Array | None = None) -> Array:
+        """For models that start from the empty one. Exact fits are all equally exact.
+
+        With `counts`, each step's gain is that of so many rows: see `evidence`.
+        """
         rss = np.maximum(rss, NEGLIGIBLE**2 * rss[0])
         with np.errstate(divide="ignore"):
             values = self.count * (np.log(2 * np.pi * rss / self.weight) + 1)
+        if counts is not None:
+            values[1:] = values[0] + np.cumsum(np.diff(values) * counts / self.count)
         values += (2 if self.name == "aic" else math.log(self.count)) * (sizes + self.intercept + 1)
         if self.name == "ebic":
             # Twice the logarithm of the number of models of that size.
@@ -151,8 +162,8 @@ class Stop:
     def admits(self, path: GreedyPath, column: int) -> bool:
         return len(path.entered) < self.size or column in path.entered
 
-    def chosen(self, path: GreedyPath) -> int:
-        """How many of the steps to keep."""
+    def chosen(self, path: GreedyPath, counts: Array | None = None) -> int:
+        """How many of the steps to keep. No `counts` make it more."""
         if self.criterion is None:
             return len(path)
-        return int(np.argmin(self.criterion.values(path.rss, path.sizes)))
+        return int(np.argmin(self.criterion.values(path.rss, path.sizes, counts)))

@@ -10,6 +10,7 @@ from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.report import Plan
+from dml.engine.settings import forced_route
 from dml.engine.solver import Solver, together
 from dml.linear_model._greedy import large as greedy_large
 from dml.linear_model._greedy import wide as greedy_wide
@@ -56,13 +57,18 @@ class GreedyPlan:
     def _of_passes(problems: Sequence[GreedyProblem]) -> "GreedyPlan":
         problem, problem_count = problems[-1], len(problems)
         rows, width = problem.X.shape
+        match forced_route("greedy", ("tall", "wide", "large")):
+            case "tall":
+                return _tall_plan(problems)
+            case "wide":
+                return _wide_plan(problem, problem_count)
+            case "large":
+                return GreedyPlan(_large_plan(problem, problem_count)[1], problem_count=problem_count)
         if rows < width:
             log_rejected(GREEDY, "gram", f"{shape_of(problem.X)} has more columns than rows")
         else:
             try:
-                samples = len({id(problem.sample) for problem in problems})
-                copies, memory = problem.side.needs(2 + _GRAMS_PER_SAMPLE * samples)
-                return GreedyPlan(Plan("gram", 1 + copies, memory))
+                return _tall_plan(problems)
             except MemoryLimitError as error:
                 log_rejected(GREEDY, "gram", error)
         try:
@@ -102,6 +108,12 @@ def _expected_steps(problem: GreedyProblem) -> int:
     stop = problem.stop
     open_ended = stop.criterion is not None or stop.rss > 0 or problem.rule is Rule.MATCHING
     return max(min(stop.steps, 2 * PATIENCE) if open_ended else stop.steps, 1)
+
+
+def _tall_plan(problems: Sequence[GreedyProblem]) -> GreedyPlan:
+    samples = len({id(problem.sample) for problem in problems})
+    copies, memory = problems[-1].side.needs(2 + _GRAMS_PER_SAMPLE * samples)
+    return GreedyPlan(Plan("gram", 1 + copies, memory))
 
 
 def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:

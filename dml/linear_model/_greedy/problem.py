@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
+from dml.linear_model._greedy.dependence import Dependence
 from dml.linear_model._greedy.path import GreedyPath, Rule, Stop
 from dml.linear_model._shared.regression_moments import RegressionSide
+from dml.linear_model._shared.stored_precision import StoredPrecision
 from dml.numerics.arrays import Array
 
 
@@ -34,6 +36,11 @@ class GreedyProblem:
     @cached_property
     def weights(self) -> Array | None:
         return self.sample.weights(slice(0, len(self.y)))
+
+    @property
+    def dependence(self) -> Dependence:
+        weight = len(self.y) if self.weights is None else float(self.weights.sum())
+        return Dependence(StoredPrecision.of(self.X), weight)
 
     @property
     def side(self) -> RegressionSide:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dml.linear_model._greedy.dependence import Dependence
 from dml.linear_model._greedy.path import NEGLIGIBLE, GreedyPath, GreedyStep, Rule, Stop
 from dml.linear_model._shared.column_scores import (
     DEPENDENT,
@@ -20,6 +21,8 @@ from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 _STRIP_CELLS = 65_536
 # Float32 correlations this close to the best are taken again in float64.
 _FLOAT32_MARGIN = 1e-6
+# If this many winners in a row add only rounding, no other column does better than chance.
+_MOST_BARRED = 64
 
 
 class _GrowingRows:
@@ -37,7 +40,10 @@ class _GrowingRows:
 
 
 class GreedySelector(ABC):
-    path: GreedyPath
+    def __init__(self, path: GreedyPath, dependence: Dependence) -> None:
+        self.path, self._dependence = path, dependence
+        # The columns that won but would add only rounding, each with the number of steps before that.
+        self.barred: dict[int, int] = {}
 
     @abstractmethod
     def best(self) -> int | None:
@@ -45,11 +51,19 @@ class GreedySelector(ABC):
 
     @abstractmethod
     def enter(self, column: int) -> bool:
-        """Take a step, unless the column adds nothing."""
+        """Take a step, or bar the column. False if it adds nothing at all."""
+
+    def ended(self, stop: Stop) -> bool:
+        return stop.reached(self.path) or list(self.barred.values()).count(len(self.path)) >= _MOST_BARRED
+
+    def _bars(self, step: GreedyStep) -> bool:
+        if barred := self._dependence.is_rounding(self.path.steps, step):
+            self.barred[step.column] = len(self.path)
+        return barred
 
     def advance(self, stop: Stop, until: float = math.inf) -> None:
         """Take steps until the path ends, or has `until` of them."""
-        while len(self.path) < until and not stop.reached(self.path):
+        while len(self.path) < until and not self.ended(stop):
             column = self.best()
             if column is None or not stop.admits(self.path, column) or not self.enter(column):
                 return
@@ -63,9 +77,11 @@ def _inverse_roots(outside: Array) -> Array:
 class QRSelector(GreedySelector):
     """Selects among candidate columns in memory, by Gram-Schmidt, which does not square the condition."""
 
-    def __init__(self, rule: Rule, y: Array, weights: Array | None = None, centre: bool = False) -> None:
+    def __init__(
+        self, rule: Rule, y: Array, dependence: Dependence, weights: Array | None = None, centre: bool = False
+    ) -> None:
         target = centred_targets(y, weights, centre)
-        self.path = GreedyPath(rule, float(target.means[0]), float(target.squares[0]))
+        super().__init__(GreedyPath(rule, float(target.means[0]), float(target.squares[0])), dependence)
         # The stored values of the columns that entered.
         self.stored: dict[int, Array] = {}
         self._weights, self._centre = weights, centre
@@ -96,6 +112,10 @@ class QRSelector(GreedySelector):
             self._outside -= np.einsum("ij,ij->i", fresh, fresh)
             self._projected = len(self.path)
             scores *= _inverse_roots(self._outside)
+        if self.barred:
+            scores[np.isin(self._columns, list(self.barred))] = -1.0
+            if scores.max() < 0:
+                return None
         if unit.dtype == FLOAT32:
             close = np.flatnonzero(scores >= scores.max() - _FLOAT32_MARGIN)
             if len(close) > 1:
@@ -121,16 +141,19 @@ class QRSelector(GreedySelector):
         gain = float(direction @ self._residual)
         if abs(gain) <= NEGLIGIBLE * math.sqrt(self.path.total) and not even_if_useless:
             return False
-        self._residual = self._residual - gain * direction
-        self._directions.put(count, direction)
-        self.stored[column] = stored.copy()
-        self.path.add(GreedyStep(column, mean, overlaps, gain, float(self._residual @ self._residual)))
+        residual = self._residual - gain * direction
+        step = GreedyStep(column, mean, overlaps, gain, float(residual @ residual))
+        if not self._bars(step):
+            self._residual, self.stored[column] = residual, stored.copy()
+            self._directions.put(count, direction)
+            self.path.add(step)
         return True
 
     def go_back(self, count: int) -> None:
         """Undo all but the first `count` steps."""
         self.path, self._unit = self.path.first(count), None
         self.stored = {column: self.stored[column] for column in self.path.entered}
+        self.barred = {column: before for column, before in self.barred.items() if before <= count}
         self._residual = self._residual_after(count)
 
     def query(self, start: int, stop: int) -> ColumnQuery:
@@ -152,7 +175,8 @@ class QRSelector(GreedySelector):
             for vector in vectors:
                 vector -= roots * (vector @ roots / (roots @ roots))
         basis = self._directions.values[: stop - 1] if forward else None
-        return ColumnQuery(vectors, self._weights, self._centre, floor=floor, basis=basis)
+        barred = np.array(list(self.barred), np.intp)
+        return ColumnQuery(vectors, self._weights, self._centre, floor=floor, ignored=barred, basis=basis)
 
     def _residual_after(self, count: int) -> Array:
         gains = np.array([step.gain for step in self.path.steps[:count]])
@@ -176,9 +200,17 @@ class QRSelector(GreedySelector):
 class CholeskySelector(GreedySelector):
     """Selects among all columns by updating a Cholesky factor. A column needs its Gram row to enter."""
 
-    def __init__(self, path: GreedyPath, cross: Array, squares: Array, means: Array, rounding: float) -> None:
+    def __init__(
+        self,
+        path: GreedyPath,
+        dependence: Dependence,
+        cross: Array,
+        squares: Array,
+        means: Array,
+        rounding: float,
+    ) -> None:
         """`path` is empty. `rounding` is the error of a product of unit-length columns."""
-        self.path = path
+        super().__init__(path, dependence)
         self.rows: Mapping[int, Array] | Array = {}
         # The column that could not enter for want of its row.
         self.missing_row: int | None = None
@@ -214,19 +246,21 @@ class CholeskySelector(GreedySelector):
             self.rows[column] * self._inverse * self._inverse[column],
             self._correlations[column] / root,
         )
-        if self.path.rule is Rule.MATCHING:
-            overlaps = np.ones(1)
-        else:
-            factor = self._factor.values[:count]
-            overlaps = np.append(factor[:, column], root)
+        matching, factor = self.path.rule is Rule.MATCHING, self._factor.values[:count]
+        overlaps = np.ones(1) if matching else np.append(factor[:, column], root)
+        rss = max(self.path.last_rss - gain**2, 0.0)
+        step = GreedyStep(column, self._means[column], overlaps * self._lengths[column], gain, rss)
+        self._eligible[column] = matching
+        if self._bars(step):
+            self.sure_steps = min(self.sure_steps, count)
+            return True
+        if not matching:
             row = (row - overlaps[:-1] @ factor) / root
             self._factor.put(count, row)
             self._outside -= row * row
-            self._eligible[column] = 0.0
         self._correlations -= gain * row
         self._size += gain**2 / outside
-        rss = max(self.path.last_rss - gain**2, 0.0)
-        self.path.add(GreedyStep(column, self._means[column], overlaps * self._lengths[column], gain, rss))
+        self.path.add(step)
         return True
 
     def _in_doubt(self, column: int, score: float) -> bool:

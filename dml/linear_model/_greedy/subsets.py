@@ -3,7 +3,7 @@
     minimise |y - X[:, S] b|**2 over b and over the sets S of k columns, for each k
 
 Both work in memory on a factor F with `F'F = [X y]'[X y]`, whose last column is the target `y`. It takes one
-pass in float64, or two if a QR factorisation is needed (see `tall.from_factor`).
+pass in float64, or two if a QR factorisation is needed (see `tall.factored`).
 
 `backward_order` serves `StepwiseRegression(direction="backward")`. It drops the least useful column at each
 step, in `O(p**3)` time in all for p columns. `best_subsets` serves `BestSubsetRegression`. It is branch and
@@ -16,9 +16,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from dml.linear_model._greedy.dependence import Dependence
 from dml.linear_model._greedy.path import NEGLIGIBLE, GreedyPath, GreedyStep, Rule, Stop
 from dml.linear_model._greedy.selectors import QRSelector
 from dml.linear_model._shared.column_scores import DEPENDENT, TIE
+from dml.linear_model._shared.stored_precision import RESOLVED
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
@@ -49,20 +51,36 @@ def path_through(factor: Array, columns: Array, origin: Array) -> GreedyPath:
     return GreedyPath(Rule.FORWARD, origin[-1], rss[0], steps)
 
 
-def _independent_columns(factor: Array) -> Array:
+def _independent_columns(factor: Array, dependence: Dependence) -> Array:
     """Each column that is not a combination of earlier ones."""
     squares = np.einsum("ij,ij->j", factor, factor)[:-1]
     columns = np.flatnonzero(squares)
-    if (np.diag(_triangle(factor, columns))[:-1] ** 2 > DEPENDENT * squares[columns]).all():
+    if (np.diag(_triangle(factor, columns))[:-1] ** 2 > RESOLVED**2 * squares[columns]).all():
         return columns
-    selector = QRSelector(Rule.ORTHOGONAL, factor[:, -1])
+    selector = QRSelector(Rule.ORTHOGONAL, factor[:, -1], dependence)
     selector.set_candidates(np.arange(len(squares)), factor[:, :-1].T)
-    return np.array([j for j in columns.tolist() if selector.enter(j, even_if_useless=True)], np.intp)
+    for column in columns.tolist():
+        selector.enter(column, even_if_useless=True)
+    return selector.path.columns
 
 
-def backward_order(factor: Array) -> Array:
+def _made_exact(unit: Array, independent: Array, dependent: Array) -> Array:
+    """Unit-length columns, with each `dependent` one replaced by the combination that it is a rounding of."""
+    unit, basis = unit.copy(), unit[:, independent]
+    inverse = np.linalg.pinv(basis)
+    for column in dependent:
+        values = unit[:, column]
+        left = np.linalg.norm(values - basis @ (inverse @ values))
+        # Columns that only fit some of the rounding stay out, or each subset would need them to see the tie.
+        parts = basis[:, np.abs(inverse @ values) > left * np.linalg.norm(inverse, axis=1)]
+        exact = parts @ np.linalg.lstsq(parts, values)[0]
+        unit[:, column] = exact if np.linalg.norm(values - exact) <= 2 * left else basis @ (inverse @ values)
+    return unit
+
+
+def backward_order(factor: Array, dependence: Dependence) -> Array:
     """The independent columns, from the last to be eliminated to the first. Of equals, the lowest stays."""
-    columns = _independent_columns(factor)
+    columns = _independent_columns(factor, dependence)
     if not len(columns):
         return columns
     triangle = _triangle(factor, columns)
@@ -95,17 +113,18 @@ class Subsets(NamedTuple):
     all_exact: bool
 
 
-def best_subsets(factor: Array, stop: Stop) -> Subsets:
+def best_subsets(factor: Array, dependence: Dependence, stop: Stop) -> Subsets:
     """The sizes end at `stop.size`, the rank, or the first exact fit. Of equal subsets, the lowest wins."""
     lengths = np.linalg.norm(factor, axis=0)
     # With the most useful columns first, the subtrees that lack them are cut at once.
-    useful = backward_order(factor)
-    order = np.append(useful, np.setdiff1d(np.flatnonzero(lengths[:-1]), useful))
+    useful = backward_order(factor, dependence)
+    dependent = np.setdiff1d(np.flatnonzero(lengths[:-1]), useful)
+    order, unit = np.append(useful, dependent), factor / np.where(lengths > 0, lengths, 1.0)
     largest = min(stop.size, len(useful)) if lengths[-1] > 0 else 0
     rss, masks = np.append(1.0, np.full(largest, np.inf)), np.zeros(largest + 1, np.int64)
     triangles = np.zeros((len(order) + 1,) * 3)
     bits, places = np.zeros(triangles.shape[:2], np.int64), np.zeros((2, len(triangles)), np.int64)
-    triangles[0] = _triangle(factor / np.where(lengths > 0, lengths, 1.0), order)
+    triangles[0] = _triangle(_made_exact(unit, useful, dependent) if len(dependent) else unit, order)
     bits[0, :-1] = 1 << order.astype(np.int64)
     ceilings, depth, batches = np.full(largest + 1, np.inf), 0 if largest else -1, 0
     while depth >= 0:

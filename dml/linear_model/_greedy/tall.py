@@ -11,9 +11,8 @@ It is chosen when n is at least p and the Gram fits (see `plan`). It takes one p
 precision. It holds about four p x p matrices, and two more for each fold.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
+from dml.linear_model._greedy.dependence import Dependence
 from dml.linear_model._greedy.path import GreedyPath
 from dml.linear_model._greedy.problem import GreedyProblem, Selection
 from dml.linear_model._greedy.selectors import CholeskySelector, QRSelector
@@ -30,8 +30,6 @@ from dml.linear_model._shared.route_log import GREEDY, log_too_coarse
 from dml.numerics.arrays import Array
 from dml.numerics.definite import cholesky
 from dml.solvers.precision import Precision, precisions_to_try
-
-Result = TypeVar("Result")
 
 # The bounds on a sum of squared residuals that are good enough. Real errors are far smaller.
 _RSS_TOLERANCES = {Precision.FLOAT32: 3e-2, Precision.FLOAT64: 1e-5, Precision.TSQR: np.inf}
@@ -63,35 +61,46 @@ def held_out_errors(path: GreedyPath, X: Matrix, y: Array, held_out: Sample) -> 
     return (yield from from_moments(RegressionSide.of(X, y, held_out), score, EXACT_PRECISIONS))[0]
 
 
-def from_factor(
-    side: RegressionSide, solve: Callable[[Array, Array], Result]
-) -> Solver[tuple[Result, str, float | None]]:
-    """`solve(F, means)`, where `F'F` is the cross-product of `[X y]`; the solver's name; and its error."""
+class Factored(NamedTuple):
+    # `F`, where `F'F` is the cross-product of `[X y]`; and the means of `[X y]`.
+    factor: Array
+    origin: Array
+    dependence: Dependence
+    solver: str
+    error: float | None
 
-    def factored(moments: RegressionMoments) -> tuple[tuple[Array | None, Array, float | None], bool]:
-        if moments.factor is not None:
-            return (moments.factor, moments.origin, None), True
-        varying = np.flatnonzero(np.diag(moments.whole))
-        triangle = cholesky(moments.whole[np.ix_(varying, varying)]) if len(varying) else None
-        # With `y` among the columns, this bounds the error of every subset's residual too.
-        error = np.inf if triangle is None else moments.coefficient_error(varying)
-        if error > moments.tolerance:
-            log_too_coarse(GREEDY, moments.precision, error, moments.tolerance)
-            return (None, moments.origin, error), False
-        factor = np.zeros((len(varying), len(moments.whole)))
-        factor[:, varying] = triangle
-        return (factor, moments.origin, error), True
 
-    (factor, origin, error), precision = yield from from_moments(side, factored, EXACT_PRECISIONS)
-    assert factor is not None
-    return solve(factor, origin), solver_name(precision), error
+def factored(side: RegressionSide) -> Solver[Factored]:
+    def factor_of(moments: RegressionMoments) -> tuple[Factored | None, bool]:
+        factor, error = moments.factor, None
+        if factor is None:
+            varying = np.flatnonzero(np.diag(moments.whole))
+            triangle = cholesky(moments.whole[np.ix_(varying, varying)]) if len(varying) else None
+            # With `y` among the columns, this bounds the error of every subset's residual too.
+            error = np.inf if triangle is None else moments.coefficient_error(varying)
+            if error > moments.tolerance:
+                log_too_coarse(GREEDY, moments.precision, error, moments.tolerance)
+                return None, False
+            factor = np.zeros((len(varying), len(moments.whole)))
+            factor[:, varying] = triangle
+        return Factored(
+            factor, moments.origin, _dependence(moments), solver_name(moments.precision), error
+        ), True
+
+    found, _ = yield from from_moments(side, factor_of, EXACT_PRECISIONS)
+    assert found is not None
+    return found
+
+
+def _dependence(moments: RegressionMoments) -> Dependence:
+    return Dependence(moments.stored, moments.weight, moments.origin)
 
 
 def _select(problem: GreedyProblem, moments: RegressionMoments) -> tuple[Selection, bool]:
     width, origin, stop = moments.n_features, moments.origin, problem.stop
     target = width + problem.target
     if moments.factor is not None:
-        on_factor = QRSelector(problem.rule, moments.factor[:, target])
+        on_factor = QRSelector(problem.rule, moments.factor[:, target], _dependence(moments))
         on_factor.set_candidates(np.arange(width), moments.factor[:, :width].T)
         on_factor.advance(stop)
         steps = [step._replace(mean=origin[step.column]) for step in on_factor.path.steps]
@@ -101,7 +110,8 @@ def _select(problem: GreedyProblem, moments: RegressionMoments) -> tuple[Selecti
         _ONE_PRODUCT * moments.rounding * np.max(sum_of_squares / np.where(squares > 0, squares, np.inf))
     )
     path = GreedyPath(problem.rule, origin[target], squares[target])
-    selector = CholeskySelector(path, moments.cross[:, problem.target], squares[:width], origin, rounding)
+    cross = moments.cross[:, problem.target]
+    selector = CholeskySelector(path, _dependence(moments), cross, squares[:width], origin, rounding)
     selector.rows = moments.gram
     selector.advance(stop)
     kept = path.first(stop.chosen(path))

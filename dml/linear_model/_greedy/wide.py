@@ -38,14 +38,14 @@ def select_wide(
 ) -> Solver[Selection | None]:
     """Each scan verifies up to `lookahead` steps. None if the path outgrows `most_steps`."""
     stop, (rows, width) = problem.stop, problem.X.shape
-    selector = QRSelector(problem.rule, problem.response, problem.weights, problem.centre)
+    selector = QRSelector(problem.rule, problem.response, problem.dependence, problem.weights, problem.centre)
     verified = 0
     # The first scan also checks X, so it is made even if no step can be taken.
     unread = True
-    while unread or verified < len(selector.path) or not stop.reached(selector.path):
+    while unread or verified < len(selector.path) or not selector.ended(stop):
         if len(selector.path) > most_steps:
             return None
-        end = len(selector.path) + (unread or not stop.reached(selector.path))
+        end = len(selector.path) + (unread or not selector.ended(stop))
         held = selector_bytes(rows, len(selector.path), end - verified)
         found = yield from search.find(selector.query(verified, end), held)
         unread, complete = False, len(found.columns) == width

@@ -17,18 +17,21 @@ _HISTORY = 6
 
 @kernel
 def _violation(
-    correlation: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
+    correlation: Array, noise: Array, coef: Array, start: int, stop: int, l1: float, l2: float, positive: bool
 ) -> float:
-    """How far one group is from its optimality condition. `correlation` is `c - G b`."""
+    """How far one group is from its optimality condition, beyond each column's own `noise`.
+
+    `correlation` is `c - G b`.
+    """
     length = total = 0.0
     for j in range(start, stop):
         length += coef[j] * coef[j]
     shrinkage = l2 + l1 / math.sqrt(length) if length > 0 else 0.0
     for j in range(start, stop):
-        total += (correlation[j] - shrinkage * coef[j]) ** 2
+        total += max(abs(correlation[j] - shrinkage * coef[j]) - noise[j], 0.0) ** 2
     if length > 0:
         return math.sqrt(total)
-    return (correlation[start] if positive else math.sqrt(total)) - l1
+    return (correlation[start] - noise[start] if positive else math.sqrt(total)) - l1
 
 
 @kernel
@@ -122,17 +125,18 @@ def _sweep(
     l1: Array,
     l2: float,
     positive: bool,
-    allowed: Array,
+    tol: float,
+    noise: Array,
     most: int,
 ) -> int:
-    """Sweep until no group's violation is above half of `allowed`, at most `most` times; return the count."""
+    """Sweep until no group's violation is above `tol * l1 / 2`, at most `most` times; return the count."""
     coefs, correlations = np.zeros((_HISTORY, len(coef))), np.zeros((_HISTORY, len(coef)))
     for done in range(most):
         settled = True
         for g in range(len(l1)):
-            violation = _violation(correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
+            violation = _violation(correlation, noise, coef, starts[g], starts[g + 1], l1[g], l2, positive)
             if violation > 0:
-                settled = settled and 2 * violation <= allowed[g]
+                settled = settled and 2 * violation <= tol * l1[g]
                 _update(gram, correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
         if settled:
             return done + 1
@@ -168,7 +172,7 @@ def descend(
     `gram` may have more rows and columns than `coef` has entries. Returns the sweeps made, and success.
     """
     size, groups, done = len(coef), len(l1), 0
-    correlation, allowed, active = np.zeros(size), np.zeros(groups), np.zeros(groups, np.int64)
+    correlation, noise, active = np.zeros(size), np.zeros(size), np.zeros(groups, np.int64)
     while True:
         magnitude = target_length
         for j in range(size):
@@ -183,35 +187,39 @@ def descend(
             squares, used = 0.0, False
             for j in range(starts[g], starts[g + 1]):
                 squares += max(gram[j, j], 0.0)
+                noise[j] = 1e-14 * math.sqrt(max(gram[j, j], 0.0)) * magnitude
                 used = used or coef[j] != 0
-            allowed[g] = tol * l1[g] + 1e-14 * math.sqrt(squares) * magnitude
-            violation = _violation(correlation, coef, starts[g], starts[g + 1], l1[g], l2, positive)
-            optimal = optimal and (violation <= allowed[g] or squares == 0)
+            violation = _violation(correlation, noise, coef, starts[g], starts[g + 1], l1[g], l2, positive)
+            optimal = optimal and (violation <= tol * l1[g] or squares == 0)
             if used or violation > 0:
                 active[count] = g
                 count += 1
                 width += starts[g + 1] - starts[g]
         if optimal or done >= most:
             return done, optimal
+        # Sweeps aim lower, so that their result passes the test above.
+        for j in range(size):
+            noise[j] /= 2
         if 2 * width > size:
-            done += _sweep(gram, correlation, coef, starts, l1, l2, positive, allowed, most - done)
+            done += _sweep(gram, correlation, coef, starts, l1, l2, positive, tol, noise, most - done)
             continue
         # A few groups are swept on a copy of their own block, which stays in cache.
         columns, own_starts = np.zeros(width, np.int64), np.zeros(count + 1, np.int64)
-        own_l1, own_allowed = np.zeros(count), np.zeros(count)
+        own_l1, own_noise = np.zeros(count), np.zeros(width)
         for a in range(count):
             g = active[a]
-            own_l1[a], own_allowed[a] = l1[g], allowed[g]
+            own_l1[a] = l1[g]
             own_starts[a + 1] = own_starts[a] + starts[g + 1] - starts[g]
             for j in range(own_starts[a], own_starts[a + 1]):
                 columns[j] = starts[g] + j - own_starts[a]
         block, own_correlation, own_coef = np.zeros((width, width)), np.zeros(width), np.zeros(width)
         for a in range(width):
             own_correlation[a], own_coef[a] = correlation[columns[a]], coef[columns[a]]
+            own_noise[a] = noise[columns[a]]
             for b in range(width):
                 block[a, b] = gram[columns[a], columns[b]]
         done += _sweep(
-            block, own_correlation, own_coef, own_starts, own_l1, l2, positive, own_allowed, most - done
+            block, own_correlation, own_coef, own_starts, own_l1, l2, positive, tol, own_noise, most - done
         )
         for a in range(width):
             coef[columns[a]] = own_coef[a]

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from dml.linear_model._lasso.column_groups import ColumnGroups
 from dml.linear_model._lasso.group_descent import descend
@@ -20,6 +21,8 @@ _SWEEPS_BEFORE_NEWTON = 96
 _MOST_NEWTON_STEPS = 32
 # A cold start lowers the penalty by this ratio at a time, and solves each step only roughly.
 _WARM_UP_RATIO, _MOST_WARM_UP_STEPS, _WARM_UP_SWEEPS, _ROUGH_TOL = 2.0, 12, 16, 0.05
+# A group whose squared lengths differ by more than this loses its short columns in a plain `eigh`.
+_MIXED_UNITS = 1e4
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,9 @@ class SparseProblem:
         From zero, a small penalty lets in nearly every correlated column, and they are slow to leave.
         """
         largest = self.groups.dual_norms(self.cross[None], self._settings.positive).max(initial=0.0)
+        if l1:
+            # One huge column must not keep every step above the penalties at which the others enter.
+            largest = min(largest, l1 * _WARM_UP_RATIO ** (_MOST_WARM_UP_STEPS + 1))
         levels = largest / _WARM_UP_RATIO ** np.arange(1, _MOST_WARM_UP_STEPS + 1)
         most, weights = (
             min(_WARM_UP_SWEEPS, self._settings.max_iter // (4 * len(levels))),
@@ -118,8 +124,12 @@ class SparseProblem:
             )
             # The damping turns a singular system into a long step along its null space.
             hessian.flat[:: len(used) + 1] += l2 + ~single * shrinkage + 1e-14 * np.diag(gram)
+            # At unit scale, so that neither the pivots nor the test of the step depend on a column's units.
+            roots = np.sqrt(np.maximum(np.diag(hessian), np.diag(gram)))
+            hessian /= roots
+            hessian /= roots[:, None]
             try:
-                step = np.linalg.solve(hessian, correlation - shrinkage * now)
+                step = np.linalg.solve(hessian, (correlation - shrinkage * now) / roots) / roots
             except np.linalg.LinAlgError:
                 return
             crossing = single & (now * (now + step) < 0)
@@ -134,7 +144,8 @@ class SparseProblem:
             if not rise + step @ ((gram @ step + l2 * step) / 2 - correlation) <= 0:
                 return
             coef[used] += step
-            if not crossing.any() and (single.all() or np.abs(step).max() <= 1e-9 * np.abs(now).max()):
+            settled = np.abs(roots * step).max() <= 1e-9 * np.abs(roots * now).max()
+            if not crossing.any() and (single.all() or settled):
                 return
 
     def _rotated_gram(self) -> Array:
@@ -142,7 +153,7 @@ class SparseProblem:
         for start, stop in pairwise(self.groups.starts.tolist()):
             if stop - start > 1:
                 part = slice(start, stop)
-                squares, rotation = np.linalg.eigh(gram[part, part])
+                squares, rotation = _eigenpairs(gram[part, part])
                 # Directions that a group does not span, as with a full set of dummies, stay at zero.
                 rotation[:, squares <= 1e-15 * len(squares) * (np.abs(np.diag(gram)[part]) @ rotation**2)] = (
                     0.0
@@ -164,3 +175,16 @@ class SparseProblem:
         vector = np.empty(len(rotated))
         vector[self.groups.order] = rotated
         return vector
+
+
+def _eigenpairs(gram: Array) -> tuple[Array, Array]:
+    """As `eigh`, but each column keeps its digits however short it is beside the others."""
+    diagonal = np.maximum(np.diag(gram), 0.0)
+    if diagonal.max() <= _MIXED_UNITS * diagonal[diagonal > 0].min(initial=np.inf):
+        return np.linalg.eigh(gram)
+    lengths = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    shares, vectors = np.linalg.eigh(gram / lengths / lengths[:, None])
+    factor = np.sqrt(shares * (shares > 1e-15 * len(shares)))[:, None] * vectors.T * np.sqrt(diagonal)
+    # Jacobi's SVD does not mind how the columns are scaled.
+    singular, _, rotation, scaling, *_ = lapack.dgejsv(factor, joba=0, jobp=0)
+    return (singular * scaling[0] / scaling[1]) ** 2, rotation

@@ -20,6 +20,7 @@ from dml.linear_model._lasso.column_groups import ColumnGroups
 from dml.linear_model._lasso.sparse_fit import DescentSettings, SparseProblem
 from dml.linear_model._shared.regression_moments import RegressionMoments
 from dml.linear_model._shared.route import Models, MomentsRoute, Penalties, Route, solver_name
+from dml.linear_model._shared.stored_precision import without_rounding
 from dml.numerics.arrays import Array
 from dml.solvers.precision import Precision
 
@@ -36,6 +37,14 @@ class SparseRoute(Route):
         """After `start`: the least `l1` at which every coefficient is zero."""
 
 
+def descent_gram(moments: RegressionMoments, penalties: Penalties) -> Array:
+    """`[X y]'[X y]`. With no penalty to hold it back, descent must not see the rounding of stored values."""
+    if penalties.l1.any() or penalties.l2.any() or moments.precision is Precision.FLOAT32:
+        return moments.whole
+    blurred = moments.noise.may_explain(moments.coefficient_error() / moments.rounding)
+    return without_rounding(moments.whole, moments.noise) if blurred else moments.whole
+
+
 @dataclass(eq=False)
 class TallLasso(SparseRoute, MomentsRoute):
     def precisions(self) -> list[Precision]:
@@ -50,9 +59,9 @@ class TallLasso(SparseRoute, MomentsRoute):
         count, width = len(penalties.l1), moments.n_features
         coef, shape = np.zeros((self.target_count, count, width)), (count, self.target_count)
         sweeps, gaps, in_play, converged = np.zeros(shape, int), np.zeros(shape), np.zeros(width, bool), True
-        l2 = penalties.l2
+        l2, whole = penalties.l2, descent_gram(moments, penalties)
         for target, path in enumerate(coef):
-            problem, start = SparseProblem(moments.whole, target, self.groups, self.settings), None
+            problem, start = SparseProblem(whole, target, self.groups, self.settings), None
             for model, l1 in enumerate(penalties.l1):
                 start, sweeps[model, target], done = problem.solve(l1, l2[model, target], start, count == 1)
                 path[model], converged = start, converged and done

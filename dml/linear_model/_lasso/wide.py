@@ -35,6 +35,8 @@ _MOST_AT_ONCE = 64
 _EXPECTED_ROUNDS = 3
 # The Grams of a working set that a solver holds at its peak.
 _GRAMS_HELD = 3
+# A residual's rounding error, as a share of the target's length.
+_RESIDUAL_ERROR = 1e-12
 
 
 class _Model(NamedTuple):
@@ -63,7 +65,7 @@ class WideLasso(SparseRoute):
         if not self._started:
             sets = [self._new_set() for _ in range(self.target_count)]
             pairs = zip(sets, self.targets.values, strict=True)
-            scans = yield from together(held.scan(target[None], None) for held, target in pairs)
+            scans = yield from together(held.scan(target[None]) for held, target in pairs)
             self._started = list(zip(sets, scans, strict=True))
 
     def largest_l1(self) -> float:
@@ -89,9 +91,9 @@ class WideLasso(SparseRoute):
 
     def _path(self, target: int, penalties: Penalties) -> Solver[list[_Model]]:
         held, scan = self._started[target]
-        # The last term keeps a product with the residual that is only rounding error from counting as a
-        # violation.
-        limits = penalties.l1 * (1 + self.settings.tol) + (1e-11 * scan.worst[0] or 1.0)
+        # Dual norms are divided by their limits, so one that stands for no penalty must not be quite zero.
+        limits = np.maximum(penalties.l1 * (1 + self.settings.tol), 1e-60 * scan.worst[0] or 1.0)
+        error = _RESIDUAL_ERROR * self.targets.squares[target] ** 0.5
         held, done, sweeps = replace(held), list[_Model](), 0
         nothing = needed = tried = np.zeros(0, np.intp)
         latest = _Model(nothing, np.zeros(0), np.zeros(0), 0, 0.0, True)
@@ -102,7 +104,7 @@ class WideLasso(SparseRoute):
             found, residuals = yield from self._solve_on_set(
                 held, target, penalties.at(slice(len(done), None)), latest
             )
-            scan = yield from held.scan(residuals, limits[len(done) : len(done) + len(found)])
+            scan = yield from held.scan(residuals, limits[len(done) : len(done) + len(found)], error)
             del residuals
             found[0] = found[0]._replace(sweeps=found[0].sweeps + sweeps)
             accepted = next((number for number, worst in enumerate(scan.worst) if worst > 1), len(found))
@@ -129,7 +131,7 @@ class WideLasso(SparseRoute):
     ) -> Solver[tuple[list[_Model], Array]]:
         """Follow the path until the set seems too small. Returns the models and their weighted residuals."""
         columns, y = held.columns, self.targets.values[target]
-        whole, means = yield from held.cross_product()
+        whole, means = yield from held.cross_product(penalties)
         problem = SparseProblem(whole, target, self.groups.among(columns), self.settings)
         coef, fits = np.zeros(len(columns)), list[SparseFit]()
         coef[np.searchsorted(columns, start.columns)] = start.values

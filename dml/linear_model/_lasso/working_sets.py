@@ -3,7 +3,8 @@
     group g may stay at zero  if  |X[:, g]'r| / weight[g] <= l1
 
 `r` is a model's residual, and `l1` its penalty. The left side is the group's dual norm. A scan finds the
-groups with the largest dual norms, for several residuals at once.
+groups with the largest dual norms, for several residuals at once. Each column's product is first reduced by
+what the residual's rounding could give a column of its length.
 
 `_ByBestColumns` serves the plain lasso on dense data with so few rows that a scan can bring back hundreds of
 columns with their values. A round is then one search (see `column_search`). `_ByProducts` serves the rest:
@@ -23,11 +24,12 @@ from dml.engine.drive import estimate
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
-from dml.linear_model._lasso.tall import SparseRoute
+from dml.linear_model._lasso.tall import SparseRoute, descent_gram
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import ColumnQuery, centred
 from dml.linear_model._shared.column_search import ColumnSearch, candidate_count
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide
+from dml.linear_model._shared.route import Penalties
 from dml.linear_model._shared.route_log import LINEAR
 from dml.numerics.arrays import Array, Values
 from dml.solvers.precision import Precision
@@ -65,8 +67,11 @@ class WorkingSet(ABC):
         """The passes and the memory."""
 
     @abstractmethod
-    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
-        """With no `limits`, dual norms are not divided, and any that is above zero is exact."""
+    def scan(self, residuals: Array, limits: Array | None = None, error: float = 0.0) -> Solver[Scan]:
+        """`error` is the length of a residual's rounding error.
+
+        With no `limits`, dual norms are not divided, and any that is above zero is exact.
+        """
 
     def move_to(self, columns: Array) -> Solver[None]:
         self.columns, self.values = columns, None
@@ -77,8 +82,8 @@ class WorkingSet(ABC):
             reason = f"{len(columns):,} columns need {needed:,.1f} MB, over half of the memory limit"
             log_rejected(LINEAR, "holding the working set", reason)
 
-    def cross_product(self) -> Solver[tuple[Array, Array]]:
-        """`[X y]'[X y]` for these columns, and its origin."""
+    def cross_product(self, penalties: Penalties) -> Solver[tuple[Array, Array]]:
+        """`[X y]'[X y]` for these columns, as `descent_gram` gives it, and its origin."""
         route = self.route
         if not len(self.columns):
             return np.diag(route.targets.squares), route.targets.means
@@ -90,7 +95,7 @@ class WorkingSet(ABC):
             reduction = request.reduction
             summed = reduction.finish(reduction.seal(reduction.fold(None, self._block())))
         moments = RegressionMoments.of(side, summed, Precision.FLOAT64)
-        return moments.whole, moments.origin
+        return descent_gram(moments, penalties), moments.origin
 
     def fitted(self, coefs: Array) -> Solver[Array]:
         """For each row of `coefs`, its centred and weighted predictions."""
@@ -133,10 +138,15 @@ class _ByProducts(WorkingSet):
         copies, memory = estimate(request, Budget.of(X.source))
         return copies + 1 + (rounds - 1) * (2 if self._fits(_MOST_CANDIDATES // 2) else 3), memory
 
-    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
+    def scan(self, residuals: Array, limits: Array | None = None, error: float = 0.0) -> Solver[Scan]:
         route = self.route
-        (products,) = yield [self._request(residuals)]
-        dual_norms = route.groups.dual_norms(products.about(route.centre)[0], route.settings.positive)
+        (found,) = yield [self._request(residuals)]
+        products, squares = found.about(route.centre)
+        if not route.settings.positive:
+            np.abs(products, out=products)
+        products -= error * np.sqrt(squares)
+        dual_norms = route.groups.dual_norms(products, positive=True)
+        del products
         dual_norms /= 1.0 if limits is None else limits[:, None]
         scores = dual_norms.max(axis=0)
         dual_norms[:, route.groups.labels[self.columns]] = 0.0
@@ -162,11 +172,20 @@ class _ByBestColumns(WorkingSet):
     def needs(self, rounds: int, residuals: int) -> tuple[int, int]:
         return self.search.passes(rounds), max(self.search.memory, self._bytes(self.search.keep))
 
-    def scan(self, residuals: Array, limits: Array | None) -> Solver[Scan]:
+    def scan(self, residuals: Array, limits: Array | None = None, error: float = 0.0) -> Solver[Scan]:
         route, floor = self.route, float(limits is not None)
-        vectors = residuals if limits is None else residuals / limits[:, None]
+        vectors, errors = (
+            (residuals, None) if limits is None else (residuals / limits[:, None], error / limits)
+        )
         query = ColumnQuery(
-            vectors, route.weights, route.centre, False, route.settings.positive, floor, self.columns
+            vectors,
+            route.weights,
+            route.centre,
+            False,
+            route.settings.positive,
+            floor,
+            self.columns,
+            errors=errors,
         )
         found = yield from self.search.find(query, self._held_bytes + vectors.nbytes)
         columns, values = found.columns, found.values

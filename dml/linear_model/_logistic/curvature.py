@@ -19,6 +19,7 @@ from itertools import combinations
 import numpy as np
 
 from dml.engine.log import log, log_rejected, log_taken
+from dml.engine.settings import forced_route
 from dml.engine.view import Form
 from dml.linear_model._logistic.log_loss import Curvature, LossAt, Structure
 from dml.linear_model._logistic.problem import Problem
@@ -32,6 +33,11 @@ _FIRST_ALLOWANCE, _PATIENCE = 16, 8
 _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN = 20, 500
 # A Hessian may always take this many multiplications: a smaller sample would save too little to notice.
 _NEGLIGIBLE = 2e8
+
+
+def forced_place() -> str | None:
+    """Where the setting `dml.routes` demands that the fit be made, if anywhere."""
+    return forced_route("logistic", ("memory", "passes", "wide"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,10 @@ class Costs:
 
     def structure(self, iteration: int) -> Structure:
         """The richest that fits in memory and is within the allowance after that many iterations."""
+        if forced := forced_route("hessian", ("diagonal", "blocks", "full")):
+            wanted = Structure[forced.upper()]
+            # With one score, its block is the whole Hessian.
+            return Structure.FULL if wanted and self.problem.scores == 1 else wanted
         allowed = _allowed_passes(iteration) * self.of_pass
         for structure in self._options():
             if self.of_hessian(structure) <= allowed and self._bytes(structure) <= self._allowed_bytes:
@@ -84,6 +94,9 @@ class Costs:
         """How many rows enter the Grams, all told."""
         # Blocks leave out so much that more rows would not help them.
         unknowns = self.width * self.problem.scores / (2 if structure is Structure.BLOCKS else 1)
+        if forced_place() == "passes":
+            # Small data is then sampled as large data would be.
+            return 2 * _FEWEST_PER_UNKNOWN * unknowns
         affordable = np.clip(
             self.of_pass / 4 / self._of_row / unknowns, _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN
         )
@@ -101,14 +114,14 @@ class Costs:
         rows, every = effort * self.rows(structure), structure.grams(self.problem.classes) * self.problem.rows
         importance = variance * self.width / (1 if structure is Structure.BLOCKS else 2)
         rate = rows / importance if rows < every and importance > 0 else np.inf
-        small = min(rows, every) * self._of_row <= _NEGLIGIBLE / 4
+        small = min(rows, every) * self._of_row <= _NEGLIGIBLE / 4 and forced_place() != "passes"
         dtype = FLOAT64 if precise or small or self.form.density is not None else FLOAT32
         return Curvature(structure, rate, dtype, self.problem.seed)
 
     def held_bytes(self, structure: Structure) -> int:
         """The Hessian and its factor, the secants, and the vectors of an iteration."""
         count, size = self._blocks(structure)
-        return 8 * count * size * (2 * size + (90 if self.problem.l1 else 36))
+        return 8 * count * size * (2 * size + (90 if self.problem.l1 else 36) + 8 * self.problem.far_values)
 
     def _options(self) -> tuple[Structure, ...]:
         """The structures beyond a diagonal, richest first."""
@@ -141,12 +154,19 @@ def _allowed_passes(iteration: int) -> float:
     return _FIRST_ALLOWANCE * 2 ** min(iteration / _PATIENCE, 30)
 
 
+def hessian_diagonal(evaluation: LossAt, l2: Array) -> Array:
+    """Unless it was measured, standardised columns are all taken to have the curvature of the intercept."""
+    diagonal = evaluation.variances[: len(evaluation.gradient), None] + 0 * l2
+    if np.ndim(evaluation.powers):
+        diagonal[:, : evaluation.powers.shape[2]] = evaluation.powers[0]
+    return diagonal + l2
+
+
 def hessian_blocks(evaluation: LossAt, structure: Structure, l1: Array, l2: Array) -> Array:
     """As `Quadratic` takes them. `l1` and `l2` hold the penalties of one score's coefficients."""
     scores, width = evaluation.gradient.shape
     if structure is Structure.DIAGONAL:
-        # Standardised columns all have about the curvature of the intercept.
-        return (evaluation.variances[:scores, None] + l2).reshape(-1, 1, 1)
+        return hessian_diagonal(evaluation, l2).reshape(-1, 1, 1)
     if structure is Structure.BLOCKS or scores == 1:
         blocks = evaluation.grams.copy()
     else:

@@ -1,9 +1,10 @@
 """Fit a logistic model by the route that suits the shape of the data.
 
 Wide data goes to `wide` if that is cheap and fits. Otherwise one pass finds the columns' moments, and either
-keeps a small matrix whole or draws rows whose fit gives a starting point. `active` and `newton` go on from
-there. Wide data whose `X X'` was too costly to start with moves to it if the iteration is slow, and a working
-set that outgrows memory moves to the iteration.
+keeps a small matrix whole or draws rows whose fit gives a starting point. A few more rows show whether a
+column has `far_values`. `active` and `newton` go on from there. Wide data whose `X X'` was too costly to
+start with moves to it if the iteration is slow, and a working set that outgrows memory moves to the
+iteration.
 """
 
 from dataclasses import replace
@@ -20,12 +21,13 @@ from dml.engine.report import Plan
 from dml.engine.sample import Weights
 from dml.engine.solver import Request, Solver
 from dml.linear_model._logistic.active import minimise_active
-from dml.linear_model._logistic.curvature import Costs
+from dml.linear_model._logistic.curvature import Costs, forced_place
+from dml.linear_model._logistic.far_values import probe_rows, typical_columns
 from dml.linear_model._logistic.log_loss import LogLoss, Structure
 from dml.linear_model._logistic.newton import minimise
 from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.wide import by_row_products, by_working_set, row_products_price, wide_plan
-from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.linear_model._shared.route_log import LOGISTIC, log_plan, shape_of
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
@@ -70,11 +72,21 @@ def _fallback_plan(X: Matrix, problem: Problem) -> Plan | None:
     return None if problem.l1 else wide_plan(X, problem, _PASSES_PER_ITERATION * problem.max_iter)
 
 
+def _require_room(X: Matrix, problem: Problem) -> None:
+    """Refuse so many classes that not even a few vectors of coefficients fit."""
+    what = f"Fitting {problem.scores:,} x {X.shape[1]:,} coefficients"
+    Budget.of(X.source).require(Costs(problem, X.form, False).held_bytes(Structure.DIAGONAL) // 4, what)
+
+
 def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[Solution]:
+    _require_room(X, problem)
     rates = _sampling_rates(X, problem)
     drawn = _draw(problem, rates) if start is None else np.zeros(0, np.intp)
     moments, *values = yield _first_requests(X, problem, drawn)
-    columns = standard_columns(moments, problem.intercept, X.form.density is not None)
+    probed = probe_rows(X.form, problem.memory_limit)
+    probe = values[0][probed] if _is_kept(X, problem) else values.pop(0)
+    problem, columns = typical_columns(problem, moments, probe, probed)
+    del probe
     rows = (
         TrainingData(values[0], large=X.form.nbytes > _SMALL_BYTES)
         if _is_kept(X, problem)
@@ -119,23 +131,33 @@ def _first_requests(X: Matrix, problem: Problem, drawn: Array) -> list[Request]:
     moments = Request(X, ColumnMoments(problem.sample))
     if _is_kept(X, problem):
         return [moments, Request(X, Collect())]
-    return [moments, Request(X, CollectRows(rows=drawn))] if len(drawn) else [moments]
+    wanted = probe_rows(X.form, problem.memory_limit), drawn
+    return [moments, *(Request(X, CollectRows(rows=rows)) for rows in wanted if len(rows))]
 
 
 def _is_kept(X: Matrix, problem: Problem) -> bool:
+    if forced := forced_place():
+        return forced == "memory"
     # The size of a sparse Dask array is only a guess.
     guessed = X.source.streamed and X.form.density is not None
     most = _SMALL_BYTES if X.source.in_memory or guessed else _KEPT_BYTES
-    return X.form.nbytes <= min(most, problem.memory_limit * _DRAWN_SHARE)
+    allowed = problem.memory_limit * _DRAWN_SHARE
+    return X.form.nbytes <= min(most, allowed) and _score_bytes(X, problem) <= 2 * allowed
+
+
+def _score_bytes(X: Matrix, problem: Problem) -> int:
+    """For one number for each row and class, of which an evaluation in memory makes a few."""
+    return 8 * X.shape[0] * problem.classes
 
 
 def _sampling_rates(X: Matrix, problem: Problem) -> Array:
     """For each class, the chance that a row is drawn. Weights play no part, so that folds draw alike."""
     (length, width), allowed = X.shape, problem.memory_limit * _DRAWN_SHARE
-    if X.form.nbytes <= min(_SMALL_BYTES, allowed):
+    if X.form.nbytes <= min(_SMALL_BYTES, allowed) and forced_place() != "passes":
         return np.zeros(problem.classes)
     wanted = min(max(_ROWS_PER_UNKNOWN * width * problem.scores, length / 32), length / 8)
     wanted = min(wanted, min(_DRAWN_BYTES, allowed) * length / max(X.form.nbytes, 1))
+    wanted = min(wanted, 2 * allowed * length / _score_bytes(X, problem))
     if wanted < _FEWEST_PER_COLUMN * width:
         return np.zeros(problem.classes)
     # Half in proportion to the classes and half evenly, so that a rare class is seen.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class LossAt:
     least_margin: float = -np.inf
     least_gain: float = -np.inf
     most_gain: float = 0.0
+    # If asked for: `Design.powers` under each score's curvature. The squares are the Hessian's diagonal.
+    powers: Any = 0.0
 
     def without_grams(self) -> "LossAt":
         return replace(self, grams=np.zeros((0, 0, 0)))
@@ -72,6 +75,7 @@ class LogLoss(Reduction[LossAt]):
     curvature: Curvature = Curvature()
     # The step that led here, if separation is to be looked for.
     last_step: Array | None = None
+    with_powers: bool = False
 
     panels = Panels.ROWS
 
@@ -100,6 +104,10 @@ class LogLoss(Reduction[LossAt]):
         if norms is not None:
             self._add_grams(grams, design, probabilities, weights, weights * norms, block.row_start + kept)
         found = LossAt(sum(losses), gradient, weights @ (probabilities * (1 - probabilities)), grams)
+        if self.with_powers:
+            found = replace(
+                found, powers=design.powers(weights[:, None] * _variances(probabilities)[:, :count])
+            )
         if margins:
             least, most = np.min(margins, axis=0), np.max(margins, axis=0)
             found = replace(found, least_margin=least[0], least_gain=least[1], most_gain=most[2])
@@ -128,12 +136,23 @@ class LogLoss(Reduction[LossAt]):
 
     def state_bytes(self, form: Form) -> int:
         grams = self.curvature.structure.grams(len(self.class_weights))
-        return 8 * (2 * self.point.size + grams * self.columns.width**2)
+        return 8 * ((2 + 4 * self.with_powers) * self.point.size + grams * self.columns.width**2)
 
     def line_bytes(self, length: int, form: Form) -> float:
         # Dense rows are copied a few at a time, or at most once if they are drawn for a Gram.
-        cell = 8 * bool(self.curvature.structure) if form.density is None else 32 * form.density
-        return cell * length + 32 * len(self.class_weights) + 64
+        cell = (
+            8 * bool(self.curvature.structure)
+            if form.density is None
+            else 32 * (1 + self.with_powers) * form.density
+        )
+        return cell * length + 32 * (1 + self.with_powers) * len(self.class_weights) + 64
+
+
+def _variances(probabilities: Array) -> Array:
+    """`p (1 - p)`, with the other classes' sum for `1 - p` where that would cancel."""
+    likely = probabilities > 0.5
+    others = np.where(likely, 0.0, probabilities).sum(axis=1, keepdims=True)
+    return probabilities * np.where(likely, others, 1 - probabilities)
 
 
 def _added(first: LossAt, second: LossAt, grams: Array) -> LossAt:
@@ -145,4 +164,5 @@ def _added(first: LossAt, second: LossAt, grams: Array) -> LossAt:
         min(first.least_margin, second.least_margin),
         min(first.least_gain, second.least_gain),
         max(first.most_gain, second.most_gain),
+        first.powers + second.powers,
     )

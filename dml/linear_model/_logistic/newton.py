@@ -7,6 +7,11 @@ Row `i` has values `x[i]`, class `y[i]` and weight `w[i]`. `B` holds the coeffic
 from a sample of rows, reused while it serves, and corrected by BFGS updates, so its errors change only the
 number of iterations. With only a diagonal Hessian the method is L-BFGS.
 
+The Newton decrement says how far the minimum is only while the curvature stays as it is. With `far_values`, a
+few rows may hold a column's curvature and lose it within one step. Each evaluation then measures the
+Hessian's diagonal, a Hessian that no longer matches it is replaced, and the fit goes on until a step would
+barely move those rows' scores.
+
 Every logistic route ends here, on the matrix itself or on a smaller problem in memory (see `fitting`). An
 iteration evaluates the loss once, which is one pass, and again each time it backtracks. Plans expect 5
 iterations with the full Hessian and 25 without. `curvature` gives the memory.
@@ -18,7 +23,7 @@ import numpy as np
 
 from dml.engine.log import log_rejected
 from dml.engine.solver import Solver
-from dml.linear_model._logistic.curvature import Costs, hessian_blocks
+from dml.linear_model._logistic.curvature import Costs, hessian_blocks, hessian_diagonal
 from dml.linear_model._logistic.log_loss import Curvature, LogLoss, LossAt, Structure
 from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._logistic.quasi_newton import Quadratic
@@ -32,6 +37,9 @@ _MOST_HALVINGS = 25
 # Both are root mean square changes of the scores. After `_DRIFT` in all, a Hessian is out of date. A step
 # below `_NEAR` is taken to end near the minimum.
 _DRIFT, _NEAR = 0.15, 0.75
+# With far values: the change in the scores of the rows that hold a column's curvature which leaves it as it
+# is, and the factor by which the diagonal may change before a Hessian is out of date.
+_SMALL_REACH, _MOST_CHANGE = 0.03, 1.5
 
 
 class _Iterate(NamedTuple):
@@ -67,9 +75,11 @@ class _Newton:
         self.structure = self.costs.structure(0)
         self.costs.log_choice(self.structure, 0)
         # Whether Grams need float64, and whether the last one had the precision that it needed.
-        self.effort, self.precise, self.trusted = 1.0, False, True
+        self.effort, self.precise, self.trusted = 1.0, problem.far_values, True
         # Since the last Hessian: iterations, and the distance covered.
         self.age, self.drift = 0, 0.0
+        # With far values: the diagonal at the last Hessian, and how far the next step moves their scores.
+        self.diagonal, self.reach = np.ones(1), 0.0
         self.decrements: list[float] = []
         # The share by which the last step should have been longer.
         self.shortfall = 0.0
@@ -84,6 +94,7 @@ class _Newton:
             here = self._update_model(here)
             step, decrement = self._step(here)
             self.decrements.append(decrement)
+            self.reach = self._reach(here, step) if problem.far_values else 0.0
             gap = self._gap(here)
             separable |= _step_separates(here.evaluation)
             if converged := self._is_close(here, gap):
@@ -92,7 +103,7 @@ class _Newton:
                 break
             there = yield from self._line_search(here, step, decrement, self._next_curvature(here, iteration))
             if there is None:
-                converged = gap <= max(problem.tol**2, 1e3 * _NOISE)
+                converged = gap <= max(problem.tol**2, 1e3 * _NOISE) and self.reach <= _SMALL_REACH
                 break
             self.model.learn((there.point - here.point).ravel(), (there.gradient - here.gradient).ravel())
             here, point = there, there.point
@@ -100,7 +111,9 @@ class _Newton:
                 break
         separable |= here.evaluation.least_margin > 0
         name = "newton" if self.structure is Structure.FULL else "lbfgs"
-        return Solution(Model.at(point, self.columns), name, iteration, gap, converged, separable)
+        return Solution(
+            Model.at(point, self.columns), name, iteration, max(gap, _NOISE), converged, separable
+        )
 
     def _first_iterate(self, start: Model | None) -> Solver[_Iterate]:
         problem, columns = self.problem, self.columns
@@ -120,9 +133,8 @@ class _Newton:
     def _evaluate(self, point: Array, curvature: Curvature, step: Array | None = None) -> Solver[_Iterate]:
         problem = self.problem
         last_step = step if problem.unpenalised else None
-        loss = LogLoss(
-            problem.codes, problem.class_weights, problem.sample, self.columns, point, curvature, last_step
-        )
+        data = problem.codes, problem.class_weights, problem.sample, self.columns
+        loss = LogLoss(*data, point, curvature, last_step, problem.far_values)
         evaluation = yield from self.rows.evaluate(loss, self.costs.held_bytes(self.structure))
         objective = evaluation.loss + (np.abs(point) @ self.l1 + point**2 @ self.l2 / 2).sum()
         return _Iterate(point, objective, evaluation.gradient + self.l2 * point, evaluation, curvature)
@@ -135,7 +147,9 @@ class _Newton:
         self.structure = curvature.structure
         blocks = hessian_blocks(here.evaluation, self.structure, self.l1, self.l2)
         rounding = float(np.finfo(curvature.dtype).eps)
-        self.model.rebase(blocks, max(8 * rounding, 1e-13), forget=self.structure is Structure.FULL)
+        forget = self.structure is Structure.FULL or self._has_changed(here, _MOST_CHANGE**2)
+        self.model.rebase(blocks, max(8 * rounding, 1e-13), forget)
+        self.diagonal = hessian_diagonal(here.evaluation, self.l2)
         self.age, self.drift = 0, 0.0
         self.trusted = curvature.dtype.itemsize == 8 or self.model.independence > 1e3 * rounding
         if not self.trusted:
@@ -143,6 +157,26 @@ class _Newton:
             reason = f"its least relative pivot {self.model.independence:.2g} is near rounding"
             log_rejected(LOGISTIC, "float32 Hessian", reason)
         return here._replace(evaluation=here.evaluation.without_grams())
+
+    def _has_changed(self, here: _Iterate, factor: float) -> bool:
+        """Whether some column's measured curvature is no longer within `factor` of the last Hessian's."""
+        if not self.problem.far_values:
+            return False
+        now = hessian_diagonal(here.evaluation, self.l2)
+        return bool(((now > factor * self.diagonal) | (self.diagonal > factor * now)).any())
+
+    def _reach(self, here: _Iterate, step: Array) -> float:
+        """The most that one coefficient's step changes the scores of the rows that hold its curvature."""
+        cubes, diagonal = here.evaluation.powers[1], hessian_diagonal(here.evaluation, self.l2)
+        diagonal[diagonal <= 0] = np.inf
+        # The model may be out of date, so the step that the measured curvature alone gives counts too.
+        steps = np.maximum(np.abs(step), self._slopes(here) / diagonal)
+        return float(((steps / diagonal)[:, : cubes.shape[1]] * cubes).max())
+
+    def _slopes(self, here: _Iterate) -> Array:
+        """How steeply the objective falls along each coefficient."""
+        slopes = np.where(here.point != 0, np.abs(here.gradient + self.l1 * np.sign(here.point)), 0.0)
+        return np.maximum(slopes, np.abs(here.gradient) - self.l1)
 
     def _step(self, here: _Iterate) -> tuple[Array, float]:
         """The step to the model's minimum, and the rate at which the objective falls along it."""
@@ -165,21 +199,24 @@ class _Newton:
             # BFGS learns the flattest directions last, so one small decrement may understate the gap.
             return sum(self.decrements[-3:]) / here.objective
         before, last = [0.0, *self.decrements][-2:]
-        return (
-            last * (min(10 * last / before, 1.0) if before and not self.rows.cheap else 1.0) / here.objective
-        )
+        quadratic = before and not self.rows.cheap and not self.problem.far_values
+        return last * (min(10 * last / before, 1.0) if quadratic else 1.0) / here.objective
 
     def _is_close(self, here: _Iterate, gap: float) -> bool:
         tol = self.problem.tol
-        if not self.trusted:
+        if not self.trusted or self.reach > _SMALL_REACH:
             return False
         if self.decrements[-1] <= _NOISE**1.5 * here.objective or gap <= max(tol**2, _NOISE):
             return True
-        if self.structure is Structure.FULL or self.rows.cheap or gap > 100 * tol**2:
+        if (
+            self.structure is Structure.FULL
+            or self.rows.cheap
+            or self.problem.far_values
+            or gap > 100 * tol**2
+        ):
             return False
         # Further passes gain little each, so also accept scikit-learn's test of the gradient.
-        slopes = np.where(here.point != 0, np.abs(here.gradient + self.l1 * np.sign(here.point)), 0.0)
-        slopes = np.maximum(slopes, np.abs(here.gradient) - self.l1)[:, : len(self.columns.centre)]
+        slopes = self._slopes(here)[:, : len(self.columns.centre)]
         return bool((slopes / self.columns.multipliers).max() <= tol / 2 * self.problem.totals.sum())
 
     def _next_curvature(self, here: _Iterate, iteration: int) -> Curvature:
@@ -193,7 +230,8 @@ class _Newton:
         self.drift += stride
         slow = len(self.decrements) > 1 and self.decrements[-1] > 0.1 * self.decrements[-2]
         price = costs.of_hessian(structure) / costs.of_pass
-        if structure is self.structure and self.trusted:
+        outdated = self.reach > np.log(_MOST_CHANGE) or self._has_changed(here, _MOST_CHANGE)
+        if structure is self.structure and self.trusted and not outdated:
             full = structure is Structure.FULL
             stale = self.drift > _DRIFT or (slow and full) or (price < 1 and self.rows.cheap)
             if not stale or self.age < price / (4 if full else 1.5):
@@ -234,7 +272,11 @@ class _Newton:
             # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
             intersection = (slope - change) / (slope + size * decrement)
             self.effort *= 2 if attempt == 0 and self.structure is Structure.FULL else 1
-            size *= float(np.clip(np.nan_to_num(min(parabola, 2 * intersection)), 1e-3, 0.5))
+            if self.problem.far_values and attempt % 2 == 0:
+                # A far row that crosses to the wrong side is a wall, and the parabola falls far short of it.
+                size *= float(np.clip(np.nan_to_num(0.95 * intersection), 1e-9, 0.95))
+            else:
+                size *= float(np.clip(np.nan_to_num(min(parabola, 2 * intersection)), 1e-3, 0.5))
             del there
         return None
 

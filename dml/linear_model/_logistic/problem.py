@@ -41,6 +41,8 @@ class Problem:
     memory_limit: int
     # Whether curvature may be more than a diagonal.
     hessians: bool = True
+    # Whether a few rows may hold the curvature of some column: see `far_values`.
+    far_values: bool = False
 
     @property
     def classes(self) -> int:

@@ -5,7 +5,8 @@ The objective is that of `newton`, which solves the reduced problems.
 `by_row_products` is for an L2 penalty or none. The coefficients are then a combination `X'a` of the rows (the
 representer theorem), so any n x n `F` with `F F' = X X'` can stand in for `X`. It is chosen if that costs
 less than `_WORTH_PASSES` passes and fits. One pass forms `X X'`, repeated in finer arithmetic if need be, and
-one forms `X'a`. It holds a few n x n matrices.
+one forms `X'a`. Dominant columns are held beside `F` instead, at the cost of a pass. It holds a few n x n
+matrices.
 
 `by_working_set` is for an L1 penalty. It fits the columns that it holds, then scans for those that violate
 the optimality (KKT) conditions. It is chosen if a scan can bring back enough columns. Plans expect four scans
@@ -25,34 +26,36 @@ from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import Solver, ask
 from dml.linear_model._logistic.active import minimise_active
-from dml.linear_model._logistic.curvature import Costs
+from dml.linear_model._logistic.curvature import Costs, forced_place
+from dml.linear_model._logistic.far_values import typical_columns_of
 from dml.linear_model._logistic.loss_kernels import log_loss
 from dml.linear_model._logistic.newton import minimise
 from dml.linear_model._logistic.problem import Model, Problem, Solution, TrainingData
 from dml.linear_model._shared.column_scores import ColumnQuery
 from dml.linear_model._shared.column_search import ColumnSearch
-from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
+from dml.linear_model._shared.coordinates import StandardisedColumns
+from dml.linear_model._shared.dominant_columns import DominantColumns
 from dml.linear_model._shared.route_log import LOGISTIC
 from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Gram
-from dml.reductions.moments import ColumnMoments
 from dml.reductions.row_products import RowCombinations
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import RowSide
-from dml.storage.block import Block
-from dml.storage.workspace import Workspace
 
 # The products among rows must cost less than this many passes of the general solver.
 _WORTH_PASSES = 30
 _FEWEST_CANDIDATES = 64
-_SLAB_CELLS = 100_000
+# A row whose squared length is this many times the median may hold the curvature along it.
+_FAR_ROW = 1e3
 
 
 def wide_plan(X: Matrix, problem: Problem, passes: float = _WORTH_PASSES) -> Plan | None:
     """None if the general solver suits better, given that it takes that many passes."""
-    if X.shape[1] <= problem.rows:
+    if (forced := forced_place()) == "wide":
+        passes = np.inf
+    elif forced or X.shape[1] <= problem.rows:
         return None
     try:
         return _working_set_plan(X, problem) if problem.l1 else _row_products_plan(X, problem, passes)
@@ -65,7 +68,7 @@ def _working_set_plan(X: Matrix, problem: Problem) -> Plan | None:
     search = _search(X, problem)
     # Candidates come back dense, which wastes a sparse matrix unless it is short.
     fewest = max(min(_FEWEST_CANDIDATES, X.shape[1]), 0 if X.form.density is None else problem.rows)
-    if search.keep < fewest:
+    if search.keep < fewest and not forced_place():
         log_rejected(LOGISTIC, "working-set", f"a scan can bring {search.keep:,} columns, under {fewest:,}")
         return None
     return Plan("working-set", search.passes(4), search.memory)
@@ -110,26 +113,42 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
     # beside the L2 penalty.
     hidden = 4 * problem.l2 / local.weights().max()
 
-    def factor(product: CrossProduct) -> tuple[tuple[Array, Array], bool]:
+    def factor(product: CrossProduct) -> tuple[tuple[Array, CrossProduct], bool]:
         lower, error = _row_factor(product, problem.intercept)
         exact_enough = error <= problem.tol * (np.diag(lower).min() ** 2 + hidden)
         settled = problem.unpenalised and product.precision is Precision.FLOAT64
-        return (lower, product.moments.mean), exact_enough or settled
+        return (lower, replace(product, values=np.zeros(0))), exact_enough or settled
 
-    (lower, mean), precision = yield from accurately(side, factor, precisions_to_try(side))
+    precisions, dominant = precisions_to_try(side), np.zeros((side.size, 0))
+    (product, _) = yield from accurately(side, lambda found: (found, True), precisions[:1])
+    apart = DominantColumns.of(side, product.moments)
+    (lower, product), accurate = factor(product)
+    if len(apart.columns) or not accurate:
+        del lower
+        finer = Precision.FLOAT32.finer if len(apart.columns) else precisions[1:]
+        ((lower, product), _), dominant = yield from apart.read_beside(accurately(apart.rest, factor, finer))
+    size, mean = len(lower), product.moments.mean
     centre = lower.mean(axis=0) * problem.intercept
     # One multiplier for all columns keeps the L2 penalty a multiple of the identity. Scaling them separately
     # would break up that cluster of eigenvalues, and slow the iteration.
-    multipliers = np.full(len(lower), len(lower) / np.linalg.norm(lower))
-    columns = StandardisedColumns(centre, multipliers, problem.intercept)
-    solution = yield from minimise(local, TrainingData(lower), columns)
+    multipliers = np.full(size, size / np.linalg.norm(lower))
+    columns, values = StandardisedColumns(centre, multipliers, problem.intercept), lower
+    if len(apart.columns):
+        local, own = typical_columns_of(local, dominant)
+        columns = replace(
+            columns, centre=np.append(centre, own.centre), multipliers=np.append(multipliers, own.multipliers)
+        )
+        values = np.hstack([lower, dominant])
+    if product.raw_squares.max() > _FAR_ROW * np.median(product.raw_squares):
+        local = replace(local, far_values=True)
+    solution = yield from minimise(local, TrainingData(values), columns)
     slopes, intercept = solution.model
-    duals = solve_triangular(lower.T, slopes.T, check_finite=False)
-    held, intercept = lower.nbytes, intercept + slopes @ centre
-    combinations = RowCombinations(side.adjust(duals, None), side.standardising, side.sample)
-    coef = yield from ask(X, combinations, held_bytes=held)
-    model = Model(coef, intercept - coef @ mean * problem.intercept)
-    return solution._replace(model=model, solver=f"row-products ({precision.name.lower()})")
+    duals = solve_triangular(lower.T, slopes[:, :size].T, check_finite=False)
+    combinations = RowCombinations(side.adjust(duals, None), apart.rest.standardising, side.sample)
+    coef = np.array((yield from ask(X, combinations, held_bytes=lower.nbytes)))
+    intercept = intercept + slopes[:, :size] @ centre - coef @ mean * problem.intercept
+    coef[:, apart.columns] = slopes[:, size:]
+    return solution._replace(model=Model(coef, intercept), solver=f"row-products ({product.precision})")
 
 
 def _row_factor(product: CrossProduct, centred_rows: bool) -> tuple[Array, float]:
@@ -218,10 +237,6 @@ def _residuals(problem: Problem, model: Model, pool: Array) -> Array:
 
 
 def _fit_pool(problem: Problem, pool: Array, model: Model) -> Solver[Solution]:
-    values, moments = np.ascontiguousarray(pool.T), ColumnMoments()
-    state = None
-    for rows in np.array_split(values, min(1 + values.size // _SLAB_CELLS, len(values))):
-        state = moments.fold(state, Block.of(rows, 0, 0, Workspace()))
-    assert state is not None
-    columns = standard_columns(moments.finish(moments.seal(state)), problem.intercept, sparse=False)
+    values = np.ascontiguousarray(pool.T)
+    problem, columns = typical_columns_of(problem, values)
     return minimise_active(replace(problem, tol=problem.tol / 10), TrainingData(values), columns, model)

@@ -3,7 +3,8 @@
     minimise |y - X b|**2 + l2 * |b|**2,  that is,  (X'X + l2 I) b = X'y
 
 `X` (n x p) and the target `y` are weighted, and centred if there is an intercept; `l2` is the penalty. `X'X`
-is never formed. Penalised tall problems use its diagonal as a preconditioner.
+is never formed. Its diagonal is the preconditioner: wholly for penalised tall problems, and otherwise only
+for columns that dwarf the rest (see `_preconditioner`).
 
 It is chosen when the direct route's cross-product does not fit in memory. On sparse data it is also tried
 first if factoring would cost as much as many steps (see `_choice`). One pass finds `X'y` and the columns'
@@ -24,12 +25,16 @@ from dml.linear_model._shared.column_products import ColumnProducts, Products
 from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.linear_model._shared.route_log import LINEAR
-from dml.numerics.arrays import Array
+from dml.linear_model._shared.stored_precision import RESOLVED, StoredPrecision
+from dml.numerics.arrays import EPS64, Array
 
 SOLVER = "conjugate_gradient"
 EXPECTED_STEPS = 100
 # The arrays of one value for each column and model that the iteration holds.
 _ARRAYS = 8
+# Where the preconditioner must leave most columns alone, it scales those whose squared length is this many
+# times the median: with a penalty, and without one, where that moves the least norm by about its inverse.
+_LONG, _VERY_LONG = 1e2, 1e8
 
 
 @dataclass(eq=False)
@@ -37,13 +42,16 @@ class IterativeRidge(Route):
     """All penalties and targets advance on the same pass.
 
     A model is done when its error is provably within `tol` of its length, or its residual has fallen to
-    `tol**2`.
+    `tol**2`; with no penalty, also when what is left may be only the rounding of stored values.
     """
 
     name = SOLVER
 
     tol: float = 1e-4
     max_iter: int = 1000
+    # Whether no other route can take over if this one is slow.
+    last_resort = True
+
     _first: Products | None = field(default=None, init=False)
 
     def plan(self, models: int) -> Plan:
@@ -67,21 +75,30 @@ class IterativeRidge(Route):
         centred = replace(standard, multipliers=np.ones(len(squares)), intercept=False)
         l2 = penalties.l2.ravel()
         residual = np.tile(cross, (len(penalties.l2), 1))
-        # Precondition only penalised tall problems. With no penalty it would change which solution has least
-        # norm, and on wide data it would break up the cluster of eigenvalues at `l2`, which one step
-        # otherwise resolves.
-        scaled = (l2 > 0) & (moments.rows > len(squares))
-        scales = 1 / np.where(scaled[:, None], squares + l2[:, None], squares.max() or 1.0)
+        scales = _preconditioner(squares, l2, tall=moments.rows > len(squares))
         # Progress is judged on unit-length columns, so that those in small units count.
         units = 1 / np.maximum(squares, np.finfo(float).tiny) * (squares > 0)
         floor = max(self.tol**2, 1e-14) ** 2 * (residual**2 @ units)
+        # Going on below the gradient that rounded values give by chance would fit their rounding.
+        noise = StoredPrecision.of(self.X).noise(moments.mean * self.centre, squares, moments.weight)
+        blur = (
+            min(noise.own @ noise.own, RESOLVED**2) * moments.squared_weight / moments.weight**2 * (l2 == 0)
+        )
+        totals = np.tile(self.targets.squares, len(penalties.l2))
         coef, direction = np.zeros(residual.shape), residual * scales
         size, steps = _dots(residual, direction), np.zeros(len(l2), int)
         while True:
             proven = _dots(residual, residual) <= (self.tol * l2) ** 2 * _dots(coef, coef)
-            live = np.flatnonzero(~proven & (residual**2 @ units > floor))
+            fitted = np.einsum("ijk,jk->ij", coef.reshape(-1, *cross.shape), cross).ravel()
+            by_chance = blur * (totals - fitted - _dots(coef, residual))
+            live = np.flatnonzero(~proven & (residual**2 @ units > np.maximum(floor, by_chance)))
             if not len(live) or steps.max() >= self.max_iter:
                 break
+            if self.last_resort and steps.max() == max(self.max_iter // 2, EXPECTED_STEPS):
+                # Columns in mixed units are holding it up, and any solution is better than none.
+                slow = live[l2[live] == 0]
+                scales[slow], direction[slow] = units, residual[slow] * units
+                size[slow] = _dots(residual[slow], direction[slow])
             along = direction[live]
             (product,) = yield [self._request(centred, along, coef.size)]
             image = product + l2[live, None] * along
@@ -96,7 +113,11 @@ class IterativeRidge(Route):
         columns, shape = np.arange(len(squares)), penalties.l2.shape
         error = None
         if l2.all() and coef.any(axis=1).all():
-            error = float(np.max(np.sqrt(_dots(residual, residual) / _dots(coef, coef)) / l2))
+            # The residual is updated, not measured, so it does not show the rounding of the products.
+            unseen = 32 * EPS64 * np.sqrt(totals * np.minimum(squares, _LONG * _median(squares)).sum())
+            error = float(
+                np.max((np.linalg.norm(residual, axis=1) + unseen) / np.linalg.norm(coef, axis=1) / l2)
+            )
         counts = np.maximum(steps, 1).reshape(shape)
         return Models(
             columns, coef.T.reshape(-1, *shape), origin, SOLVER, error, counts, converged=not len(live)
@@ -110,6 +131,8 @@ class IterativeRidge(Route):
 @dataclass(eq=False)
 class IterationFirst(IterativeRidge):
     """For sparse data whose cross-product fits but is slow to factor: iterate, and fall back on `direct`."""
+
+    last_resort = False
 
     direct: Route = field(kw_only=True)
 
@@ -126,6 +149,20 @@ class IterationFirst(IterativeRidge):
 
     def _direct(self) -> Route:
         return replace(self.direct, sample=self.sample, fit_count=self.fit_count)
+
+
+def _preconditioner(squares: Array, l2: Array, tall: bool) -> Array:
+    """A multiplier for each model and column.
+
+    Scaling every column would change which solution has least norm if there is no penalty. On wide data it
+    would break up the cluster of eigenvalues at `l2`, which one step otherwise resolves.
+    """
+    least = np.where(l2 > 0, 0.0 if tall else _LONG, _VERY_LONG) * _median(squares)
+    return 1 / (np.maximum(squares, least[:, None]) + l2[:, None])
+
+
+def _median(squares: Array) -> float:
+    return float(np.median(squares[squares > 0])) if squares.any() else 1.0
 
 
 def _dots(first: Array, second: Array) -> Array:

@@ -3,9 +3,8 @@
     (A'A + penalty * I) x = right
 
 `A` is `X` on tall data and `X'` on wide data. `GramSystem` works from `A'A`, by Cholesky. `FactorSystem`
-(tall) and `SingularSystem` (wide) work from a QR factor of `A`, and serve when the Gram is too
-ill-conditioned. Each solution comes with an estimate of the condition, from which the caller decides whether
-another pass in finer arithmetic is needed.
+works from a QR factor of `A`, and serves when the Gram is too ill-conditioned. Each solution comes with an
+estimate of the condition, from which the caller decides whether another pass in finer arithmetic is needed.
 """
 
 from abc import ABC, abstractmethod
@@ -16,6 +15,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from dml.linear_model._shared.stored_precision import RESOLVED, Noise
 from dml.numerics.arrays import EPS64, Array
 from dml.numerics.definite import cholesky, magnification, solve_factored
 
@@ -205,11 +205,10 @@ class _Tridiagonal:
 class FactorSystem(RidgeSystem):
     """From the factor R of `[A b] = QR`, for `right = A'b`. The condition is never squared."""
 
-    def __init__(self, factor: Array, size: int, offsets: Array) -> None:
-        """`offsets` are the norms that centring removed from the columns. They add to the rounding error."""
+    def __init__(self, factor: Array, size: int, noise: Noise) -> None:
         self._factor = np.pad(factor, ((0, factor.shape[1] - len(factor)), (0, 0)))
-        self._size, self._offsets = size, offsets
-        self._triangle = self._factor[:size, :size]
+        self._size, self._noise = size, noise
+        self._triangle, self._targets = self._factor[:size, :size], self._factor[:, size:]
         self._lengths = np.linalg.norm(self._triangle, axis=0)
 
     def solve(self, penalty: float) -> RidgeSolution:
@@ -220,48 +219,39 @@ class FactorSystem(RidgeSystem):
         factor = lapack.dtpqrt(size, min(32, width), self._factor, below)[0]
         triangle = np.asfortranarray(factor[:size, :size])
         condition = magnification(partial(solve_factored, triangle), self._lengths**2)
-        return RidgeSolution(scipy.linalg.solve_triangular(triangle, factor[:size, size:]), condition)
+        return self._solution(scipy.linalg.solve_triangular(triangle, factor[:size, size:]), condition)
 
     def spectrum(self) -> tuple[int, Array]:
         return self._least_norm[1], np.linalg.svdvals(self._triangle)
 
+    def _solution(self, values: Array, condition: float, dropped: float = 0.0) -> RidgeSolution:
+        """The condition grows with the residual, and with the length of any direction taken to be zero."""
+        residuals = np.linalg.norm(self._targets - self._factor[:, : self._size] @ values, axis=0)
+        sizes = np.linalg.norm(np.vstack([values * self._lengths[:, None], self._targets]), axis=0)
+        share = float((residuals / np.where(sizes > 0, sizes, 1.0)).max())
+        growth = max(1.0, share * condition**0.5, dropped / (32 * EPS64))
+        return RidgeSolution(values, condition * growth * growth)
+
     @cached_property
     def _least_norm(self) -> tuple[RidgeSolution, int]:
         """Rank is decided on unit-length columns, and the norm is least in the original units."""
-        right, live = self._factor[: self._size, self._size :], np.flatnonzero(self._lengths)
-        values, lengths = np.zeros(right.shape), self._lengths[live]
+        right, live = self._targets[: self._size], np.flatnonzero(self._lengths)
         if not len(live):
-            return RidgeSolution(values, 0.0), 0
-        left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths, full_matrices=False)
-        as_stored = np.linalg.norm(rows * (self._offsets[live] / lengths), axis=1)
-        noise = EPS64 * np.maximum(max(len(live), 32) * singular[0], 2 * as_stored)
-        # The cap keeps a column that varies only in the last bits of its mean, if it is independent of the
-        # others.
-        kept = singular > np.minimum(noise, 1e-4)
+            return RidgeSolution(np.zeros(right.shape), 0.0), 0
+        # The shortest columns come first, so that the QR factorisation below keeps each one's digits.
+        live = live[np.argsort(self._lengths[live], kind="stable")]
+        values, lengths = np.zeros(right.shape), self._lengths[live, None]
+        left, singular, rows = np.linalg.svd(self._triangle[:, live] / lengths.T, full_matrices=False)
+        arithmetic = EPS64 * max(len(live), 32) * singular[0]
+        kept = singular > np.maximum(arithmetic, self._noise.at(live).along(rows))
         condition = float(singular[kept].min() ** -2)
         if kept.sum() == self._size:
-            return RidgeSolution(scipy.linalg.solve_triangular(self._triangle, right), condition), self._size
-        found = rows[kept].T @ (left[:, kept].T @ right / singular[kept, None]) / lengths[:, None]
-        null = rows[~kept].T
+            return self._solution(scipy.linalg.solve_triangular(self._triangle, right), condition), self._size
+        inverse, null, dropped = rows[kept].T / singular[kept], rows[~kept].T, singular[~kept].max(initial=0)
+        found = inverse @ (left[:, kept].T @ right) / lengths
         # Rounding must not draw a column of tiny units into a dependency that it has no part in.
-        null[np.linalg.norm(null, axis=1) < min(noise.max() * np.sqrt(condition), 1e-8)] = 0.0
-        basis = np.linalg.qr(null / lengths[:, None]).Q
+        stray = np.minimum(max(arithmetic, dropped) * np.linalg.norm(inverse, axis=1), RESOLVED)
+        null[np.linalg.norm(null, axis=1) < stray] = 0.0
+        basis = scipy.linalg.qr(null / lengths, mode="economic", pivoting=True)[0]
         values[live] = found - basis @ (basis.T @ found)
-        return RidgeSolution(values, condition), int(kept.sum())
-
-
-class SingularSystem(RidgeSystem):
-    """From any F with `F'F = A'A`, for any `right`. What lies in the null space of `A` is dropped."""
-
-    def __init__(self, factor: Array, right: Array) -> None:
-        _, self._singular, rows = np.linalg.svd(factor, full_matrices=False)
-        self._rows = rows[self._singular > EPS64 * max(len(rows), 32) * self._singular[0]]
-        self._right = self._rows @ right
-
-    def solve(self, penalty: float) -> RidgeSolution:
-        squares = self._singular[: len(self._rows)] ** 2 + penalty
-        condition = float(squares[0] / squares[-1]) if len(squares) else 0.0
-        return RidgeSolution(self._rows.T @ (self._right / squares[:, None]), condition)
-
-    def spectrum(self) -> tuple[int, Array]:
-        return len(self._rows), self._singular
+        return self._solution(values, condition, dropped), int(kept.sum())

@@ -5,6 +5,7 @@
 `X` (n x p) and the target `y` are weighted, and centred if there is an intercept; `l2` is the penalty. The
 normal equations are solved by Cholesky (see `systems`). If the bound on the rounding error is too large, the
 pass is repeated in float64, and then as a tall-skinny QR (TSQR), which does not square the condition number.
+With no penalty, TSQR also decides the rank wherever a direction may be only the rounding of stored values.
 
 It is the first choice when p is at most n or small (see `_choice`). It takes one pass, and at most two more
 for precision. It holds about four p x p matrices, ten with TSQR, and two more for each fold that shares the
@@ -42,13 +43,14 @@ class TallRidge(MomentsRoute):
         coef, condition = system.solve_all(penalties.l2)
         error, name = moments.product.magnified(condition), solver_name(moments.precision)
         models = Models(np.arange(len(coef)), coef, moments.origin, name, error, spectrum=system.spectrum)
-        return models, error <= moments.tolerance
+        rank_is_sure = penalties.l2.all() or not moments.noise.may_explain(condition)
+        return models, error <= moments.tolerance and (rank_is_sure or moments.factor is not None)
 
 
 def _system(moments: RegressionMoments) -> RidgeSystem:
     width = moments.n_features
     if moments.factor is not None:
-        return FactorSystem(moments.factor, width, np.sqrt(moments.weight) * np.abs(moments.origin[:width]))
+        return FactorSystem(moments.factor, width, moments.noise)
     return GramSystem(
         moments.gram, moments.cross, moments.sum_of_squares[:width], moments.tolerance / moments.rounding - 1
     )

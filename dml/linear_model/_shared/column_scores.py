@@ -76,10 +76,16 @@ class ColumnQuery:
     # Orthonormal rows whose span does not count in a column's length: all of them for the last vector,
     # one fewer for the vector before it, and so on.
     basis: Array | None = None
+    # For each vector, the length of its rounding error. What that could add to a column's score is taken off.
+    errors: Array | None = None
 
     @cached_property
     def lengths(self) -> Array:
         return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+
+    @property
+    def _divisors(self) -> Array:
+        return np.where(self.lengths > 0, self.lengths, 1.0)
 
     @property
     def direction_count(self) -> int:
@@ -87,7 +93,7 @@ class ColumnQuery:
 
     def directions(self) -> Array:
         """The vectors at unit length, then the basis."""
-        unit = self.vectors / np.where(self.lengths > 0, self.lengths, 1.0)[:, None]
+        unit = self.vectors / self._divisors[:, None]
         return unit if self.basis is None else np.concatenate([unit, self.basis])
 
     def scores(self, products: Array, squares: Array, slack: Array | None = None) -> Array:
@@ -101,6 +107,9 @@ class ColumnQuery:
         scores = np.maximum(products[:count], 0) if self.positive else np.abs(products[:count])
         if slack is not None:
             scores += slack.astype(dtype) * lengths
+        if self.errors is not None:
+            scores -= np.outer(np.minimum(self.errors / self._divisors, 1).astype(dtype), lengths)
+            np.maximum(scores, 0, out=scores)
         if not self.unit_length:
             return scores
         inverse = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
@@ -117,4 +126,5 @@ class ColumnQuery:
     def exact_scores(self, columns: Centred) -> Array:
         """Of shape (n_vectors, n_columns)."""
         products = [part @ columns.values.T for part in (self.vectors, self.basis) if part is not None]
-        return self.scores(np.concatenate(products), columns.squares)
+        products[0] /= self._divisors[:, None]
+        return self.scores(np.concatenate(products), columns.squares) * self.lengths[:, None]

@@ -50,6 +50,10 @@ class Design(ABC):
     def gram(self, positions: Array, weights: Array, dtype: np.dtype) -> Array:
         """`B.T @ diag(weights) @ B` for `B = A[positions]`, from products in `dtype` or better."""
 
+    @abstractmethod
+    def powers(self, weights: Array) -> Array:
+        """`weights.T @ abs(A)**k` for k of 2 and 3, without the ones."""
+
 
 class _Dense(Design):
     def sweep(self, coefficients: Array, link: Link, norms: Array | None) -> Array:
@@ -86,6 +90,17 @@ class _Dense(Design):
             rows = self._standardised(self.rows[positions[part]], np.sqrt(weights[part]), buffer, norms)
             total += cross_product(rows)
         return np.asarray(total)
+
+    def powers(self, weights: Array) -> Array:
+        step = min(max(_CACHED_CELLS // self.width, 1), len(self.rows))
+        buffer, ones, norms = np.empty((step, len(self.centre))), np.ones(step), np.empty(step)
+        total = np.zeros((2, weights.shape[1], len(self.centre)))
+        for top in range(0, len(self.rows), step):
+            part = slice(top, top + step)
+            sizes = np.abs(self._standardised(self.rows[part], ones, buffer, norms))
+            squares = sizes * sizes
+            total += weights[part].T @ squares, weights[part].T @ (squares * sizes)
+        return total
 
     def _standardised(self, rows: Array, factors: Array, buffer: Array, norms: Array) -> Array:
         out = buffer[: len(rows)]
@@ -175,6 +190,16 @@ class _Sparse(Design):
         if self.intercept:
             total[-1] = total[:, -1] = np.append(centred_sums * self.multipliers, weight)
         return total
+
+    def powers(self, weights: Array) -> Array:
+        rows = self.values.tocsr()
+        sizes = np.abs(rows.data - self.centre[rows.indices]) * self.multipliers[rows.indices]
+        empty = np.abs(self.centre) * self.multipliers
+        # The weight of the cells that are not stored, which all have one value.
+        absent = np.maximum(
+            weights.sum(axis=0)[:, None] - weights.T @ self._with_data(rows, np.ones(rows.nnz)), 0
+        )
+        return np.array([weights.T @ self._with_data(rows, sizes**k) + absent * empty**k for k in (2, 3)])
 
     @staticmethod
     def _with_data(values: Values, data: Array) -> Values:

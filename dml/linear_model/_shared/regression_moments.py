@@ -13,8 +13,9 @@ from dml.engine.requests.reductions import estimate
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.engine.tasks.planner import plan_pass
+from dml.linear_model._shared.stored_precision import Noise, StoredPrecision
 from dml.linear_model._shared.target_scatter import TargetScatter
-from dml.numerics.arrays import EPS64, Array
+from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array
 from dml.numerics.definite import cholesky, magnification, solve_factored
 from dml.numerics.summaries import Summary
 from dml.reductions.standardising import Standardising
@@ -26,6 +27,9 @@ Result = TypeVar("Result")
 # The largest error bounds accepted without a pass in finer arithmetic. Real errors are some tens of times
 # below their bounds.
 TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
+# A target this many times as far out as a typical one, for each root of the number of rows, would drown the
+# other rows' products in float32.
+_FAR_TARGET = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,15 @@ class RegressionSide(FeatureSide):
 
     def reduction(self, summary: Summary, dtype: np.dtype) -> TargetScatter:
         return TargetScatter(summary, dtype, self.sample, targets=self.targets)
+
+    def product_dtype(self, width: int) -> np.dtype:
+        if super().product_dtype(width) == FLOAT32:
+            targets = self.targets.reshape(len(self.targets), -1)
+            steps = np.abs(np.diff(targets[:: 1 + len(targets) // 256], axis=0)).T
+            typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in steps])
+            if (np.ptp(targets, axis=0) <= _FAR_TARGET * len(targets) ** 0.5 * typical).all():
+                return FLOAT32
+        return FLOAT64
 
     def needs(self, grams: int = 4, precision: Precision | None = None) -> tuple[int, int]:
         """Scratch copies and memory, if the solver holds `grams` cross-products. Raises if too large."""
@@ -72,6 +85,7 @@ class RegressionMoments:
     product: CrossProduct
     n_features: int
     centred: bool
+    stored: StoredPrecision
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -80,7 +94,8 @@ class RegressionMoments:
         side.answered(summed)
         derived, centred = summed.derived, side.standardising.centre
         if centred not in derived:
-            derived[centred] = RegressionMoments(CrossProduct.of(side, summed, precision), side.size, centred)
+            product = CrossProduct.of(side, summed, precision)
+            derived[centred] = RegressionMoments(product, side.size, centred, StoredPrecision.of(side.matrix))
         return derived[centred]
 
     def shared(self, make: Callable[["RegressionMoments"], Result]) -> Result:
@@ -139,6 +154,12 @@ class RegressionMoments:
         return moments.raw_squares + moments.weight * moments.mean**2 * (
             EPS64 / np.finfo(self.precision.dtype).eps
         )
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The rounding of the stored values of `X`."""
+        squares = Standardising(self.centred).squares(self.product.moments)[: self.n_features]
+        return self.stored.noise(self.origin[: self.n_features], squares, self.weight)
 
     @property
     def rounding(self) -> float:
