@@ -10,6 +10,7 @@ _HOMES = {
     "Matrix": "dml.engine.matrix",
     "Plan": "dml.engine.report",
     "Report": "dml.engine.report",
+    "concat": "dml.io.concatenating",
     "convert": "dml.io.converting",
     "load": "dml.io.models.save_load",
     "open": "dml.io.opening",

@@ -6,7 +6,7 @@ import numpy as np
 
 from dml.base.estimator import output
 from dml.base.inputs import as_matrix
-from dml.io.fields import Field
+from dml.io.fields import Field, along_samples, grid_of, on_grid
 from dml.numerics.arrays import Array
 from dml.pipeline.axes import input_axes
 from dml.storage.fs.extras import require
@@ -36,8 +36,10 @@ def latitude_weights(X: Any, *, latitude: str | None = None, mask: Any = None) -
     -------
     ndarray of shape (n_features,)
     """
-    xarray = require("xarray", "dml.climate")
-    grid = _grid(_labelled(X))
+    return np.concatenate([_cell_weights(grid_of(field), latitude, mask) for field in _fields(X)])
+
+
+def _cell_weights(grid: "xarray.DataArray", latitude: str | None, mask: Any) -> Array:
     found = [name for name, values in grid.coords.items() if _is_latitude(str(name), values, latitude)]
     if len(found) != 1:
         raise ValueError(
@@ -48,55 +50,46 @@ def latitude_weights(X: Any, *, latitude: str | None = None, mask: Any = None) -
     if (abs(degrees) > 90.001).any() or str(degrees.attrs.get("units")).startswith("rad"):
         raise ValueError(f"The coordinate {found[0]!r} must be in degrees, from -90 to 90")
     weights = degrees.copy(data=np.sqrt(np.cos(np.deg2rad(degrees.values)).clip(0))).fillna(0)
-    if mask is not None:
-        if not isinstance(mask, xarray.DataArray) or not set(mask.dims) <= set(grid.dims):
-            raise ValueError(f"mask must be a DataArray whose dimensions are among {grid.dims}")
-        # A mask may list the same cells in another order, but a cell that it lacks is a mistake.
-        cells = {name: grid.indexes[name] for name in mask.indexes if name in grid.indexes}
-        for name, labels in cells.items():
-            if len(absent := labels.difference(mask.indexes[name])):
-                raise ValueError(f"mask lacks {name}={absent[0]}. Put it on the grid of X first")
-        mask = mask.sel(cells)
-        weights = weights * (mask.fillna(0) != 0)
-    return weights.broadcast_like(grid).transpose(*grid.dims).values.ravel()
+    inside = True if mask is None else np.nan_to_num(on_grid(mask, grid, "mask")) != 0
+    return on_grid(weights, grid, "latitude") * inside
 
 
-def components(model: Any, X: Any) -> "xarray.DataArray":
+def components(model: Any, X: Any) -> Any:
     """The components of `model` on the grid of `X`, along a new dimension `mode` that counts from 1.
 
     `model` is a fitted PCA, or a pipeline that ends in one. Cells that were missing or had no weight are NaN.
     The coordinates `explained_variance` and `explained_variance_ratio` go along `mode`. Nothing is read.
+    For several fields side by side, it is a dict with a DataArray for each, under the field's name.
     """
     matrix = as_matrix(X)
-    grid, axes = _grid(_labelled(matrix)), input_axes(model, matrix)
-    values = axes.components.reshape(-1, *grid.shape)
-    return _with_modes(values, ("mode", *grid.dims), grid.coords, axes.pca, "components")
+    grids, axes = list(map(grid_of, _fields(matrix))), input_axes(model, matrix)
+    parts = np.split(axes.components, np.cumsum([grid.size for grid in grids[:-1]], dtype=int), axis=1)
+    maps = [
+        _with_modes(part.reshape(-1, *grid.shape), ("mode", *grid.dims), grid.coords, axes.pca, "components")
+        for part, grid in zip(parts, grids, strict=True)
+    ]
+    if len(maps) == 1:
+        return maps[0]
+    names = [grid.name for grid in grids]
+    return dict(zip(names if len(set(names) - {None}) == len(maps) else range(len(maps)), maps, strict=True))
 
 
 def scores(model: Any, X: Any) -> "xarray.DataArray":
     """`model.transform(X)` over the sample dimension of `X` and `mode`. Lazy, unless `X` is in memory."""
     matrix = as_matrix(X)
-    data, axes = _labelled(matrix), input_axes(model, matrix)
-    samples = data.dims[0]
-    along = {name: values.variable for name, values in data.coords.items() if set(values.dims) <= {samples}}
-    return _with_modes(output(axes.scores), (samples, "mode"), along, axes.pca, "scores")
+    data, axes = _fields(matrix)[0], input_axes(model, matrix)
+    return _with_modes(output(axes.scores), (data.dims[0], "mode"), along_samples(data), axes.pca, "scores")
 
 
-def _labelled(X: Any) -> "xarray.DataArray":
+def _fields(X: Any) -> "list[xarray.DataArray]":
     require("xarray", "dml.climate")
     matrix = as_matrix(X)
     if not isinstance(matrix, Field):
         raise ValueError(
             "X has no named dimensions. Pass a DataArray or a variable of an xarray store, and choose its "
-            "sample dimension with rows=, not transpose="
+            "sample dimension with rows=, not transpose=. A selection of columns has no grid; use a mask"
         )
-    return matrix.labelled()
-
-
-def _grid(data: "xarray.DataArray") -> "xarray.DataArray":
-    """One sample, without the coordinates that change from sample to sample."""
-    samples = data.dims[0]
-    return data.drop_vars([name for name in data.coords if samples in data[name].dims]).isel({samples: 0})
+    return matrix.fields()
 
 
 def _is_latitude(name: str, values: "xarray.DataArray", chosen: str | None) -> bool:

@@ -12,7 +12,7 @@ from dml.io.files import is_converted
 from dml.io.objects import as_pandas, is_instance
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
-from dml.storage.files.data_file import find_file
+from dml.storage.files.data_file import first_file
 from dml.storage.files.tables import listing
 from dml.storage.names import as_names, column_names
 from dml.transforms.columns import select_columns
@@ -77,7 +77,7 @@ def without_other_columns(source: Any, model: Any, **opening: Any) -> Any:
     ):
         return source
     if isinstance(source, str | os.PathLike):
-        file = find_file(source, opening.get("storage_options"))
+        file = first_file(source, opening.get("storage_options"))
         # A table that was converted whole, as for the fit, has no text, and need not be parsed again.
         if (
             file is None

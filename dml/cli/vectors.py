@@ -45,10 +45,10 @@ def target_options(command: Command) -> Command:
 
 def _column_path(holder: str, column: str, format: str | None) -> str:
     """In a table, or in AnnData's `obs`."""
-    from dml.storage.files.data_file import find_file
+    from dml.storage.files.data_file import first_file
     from dml.storage.fs.paths import inside
 
-    file = find_file(holder, format=format)
+    file = first_file(holder, format=format)
     return inside(holder, column if file and file.is_table else f"obs/{column}")
 
 
@@ -61,13 +61,13 @@ def open_with_vectors(
 ) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
     from dml.base.alignment import align
-    from dml.storage.files.data_file import find_file
+    from dml.storage.files.data_file import first_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}
     format = opening.get("format")
-    table = find_file(source, format=format)
+    table = first_file(source, format=format)
     files = (
-        find_file(path, format=format if path.startswith(f"{source}/") else None) for path in given.values()
+        first_file(path, format=format if path.startswith(f"{source}/") else None) for path in given.values()
     )
     if table and table.is_table and (own := [f.member for f in files if f and f.member and f.is_same(table)]):
         if opening.get("transpose"):

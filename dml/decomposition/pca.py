@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from dml.base.column_weights import column_weights
 from dml.base.estimator import Fitted, flat, output
-from dml.base.inputs import as_weights
 from dml.base.parameters import check_flag, check_number
 from dml.decomposition._svd.principal_axes import Axes, AxesProblem
 from dml.decomposition.likelihood import LogLikelihood
@@ -81,8 +81,9 @@ class PCA(LinearAxes):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, feature_weight: Any = None) -> Self:
         """Fit to `X` of shape (n_samples, n_features); `y` is ignored.
 
-        `sample_weight` has shape (n_samples,), and a weight of 2 counts a row twice. `feature_weight` has
-        shape (n_features,), and multiplies the centred (and scaled) columns.
+        `sample_weight` has shape (n_samples,), and a weight of 2 counts a row twice. `feature_weight`
+        multiplies the centred (and scaled) columns. It has shape (n_features,), or is a Series keyed by
+        column name, a DataArray over some or all dimensions of a field, or a dict of one for each field.
         """
         return self._fit(X, None, sample_weight, feature_weight=feature_weight)
 
@@ -104,7 +105,7 @@ class PCA(LinearAxes):
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         weights = options.get("feature_weight")
-        weights = None if weights is None else as_weights(weights, X.shape[1], "feature_weight", "column")
+        weights = None if weights is None else column_weights(weights, X, "feature_weight")
         problem = self._problem(X, sample, weights)
         axes = yield from problem.solve()
         dtype = result_dtype(X.dtype)

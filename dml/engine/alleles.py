@@ -1,6 +1,7 @@
 """Make dosages count the same alleles as those of a model, or of another cohort."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -64,6 +65,22 @@ def with_alleles(X: Matrix, wanted: Array | None, owner: str) -> Matrix:
     is_swapped[unequal[signs < 0]] = True
     swapped = X.then(SwapAlleles(is_swapped, X.facts.ploidy), X.lazy_feature_names)
     return swapped.with_facts(replace(X.facts, alleles=LazyNames(wanted)))
+
+
+def with_common_alleles(parts: Sequence[Matrix], titles: Sequence[str]) -> tuple[list[Matrix], LazyNames]:
+    """Views that all count the alleles of the first part to list them, and those alleles."""
+    views, known = [], None
+    for part, title in zip(parts, titles, strict=True):
+        views.append(with_alleles(part, known, f"the parts before {title}"))
+        if (own := part.facts.alleles()) is None:
+            continue
+        known = own.copy() if known is None else known
+        # A later part may be the first in which a site varies.
+        for column in np.flatnonzero((own != known) & (own != "")):
+            if not known[column] or ("," in own[column] and "," not in known[column]):
+                listed = own[column].split(",")
+                known[column] = ",".join(listed[:: _orientation(own[column], known[column])])
+    return views, LazyNames(known)
 
 
 def _orientation(found: str, wanted: str) -> int:

@@ -107,6 +107,11 @@ class Matrix:
     # Python would otherwise iterate through `__getitem__`, and each row would cost a chunk.
     __iter__ = None
 
+    @property
+    def origin(self) -> "Matrix":
+        """The matrix before all transforms."""
+        return self if self._view_of is None else self._view_of.origin
+
     def source_names(self, read: bool = True) -> Array | None:
         """The names of the source's columns, for errors. Without `read`, only if they are at hand."""
         if self._view_of is not None:

@@ -16,15 +16,17 @@ Strongest = tuple[Array, Array]
 
 
 def correlations(products: Products) -> Array:
-    """Of shape (n_targets, n_columns), given centred unit-length targets. Constant columns give zero."""
+    """Of shape (n_targets, n_columns), for centred unit targets: 0 for a constant column, NaN if missing."""
     values, squares = products.about(centre=True)
     values /= np.sqrt(np.where(squares > 0, squares, np.inf))
+    values[:, products.moments.missing] = np.nan
     return np.clip(values, -1.0, 1.0, out=values)
 
 
 def strongest(values: Array, columns: Array, count: int) -> Strongest:
     """Ties go to the lowest column. Values are rounded so that duplicates tie, whatever their block."""
     columns, sort_keys = np.broadcast_to(columns, values.shape), -np.abs(values).round(12)
+    sort_keys[np.isnan(sort_keys)] = 1
     count = min(count, values.shape[1])
     cuts = np.partition(sort_keys, count - 1, axis=1)[:, count - 1]
     order = np.empty((len(values), count), np.intp)
@@ -47,7 +49,7 @@ class StrongestCorrelations(Reduction[Strongest]):
     panels = Panels.COLUMNS
 
     def fold(self, state: Strongest | None, block: Block) -> Strongest:
-        whole = ColumnProducts(self.targets, self.rows)
+        whole = ColumnProducts(self.targets, self.rows, allow_missing=True)
         values = correlations(whole.finish(whole.seal(whole.fold(None, block))))
         found = strongest(values, block.column_start + np.arange(block.shape[1]), self.count)
         return found if state is None else self.merge(state, found)

@@ -23,7 +23,7 @@ from dml.numerics.arrays import Array, result_dtype
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """What `correlation_scan` returns. `count` is `top`, or else the number of columns.
+    """What `correlation_scan` returns. `count` is the number of columns, or at most `top`.
 
     Attributes
     ----------
@@ -45,8 +45,9 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
     """Correlate each column of `X` with `Y`, of shape (n_samples,) or (n_samples, n_targets), in one pass.
 
     With `top`, keep for each target only that many columns, of the largest absolute correlation; ties go to
-    the lowest index. A constant column or target correlates at zero. Memory is `O(n_features * n_targets)`;
-    with `top`, and where column panels fit, `O(top * n_targets)`. `Y` is held in memory.
+    the lowest index. A constant column or target correlates at zero. A column that is missing in every row
+    gives NaN, and is never among the `top`. Memory is `O(n_features * n_targets)`; with `top`, and where
+    column panels fit, `O(top * n_targets)`. `Y` is held in memory.
     """
     meter, matrix = Meter(), as_matrix(X)
     if top is not None:
@@ -58,6 +59,9 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
     values, columns = drive(
         _scan(matrix, targets, sample, top), matrix, meter, "correlation_scan", (y, sample, top)
     )
+    if top is not None:
+        present = ~np.isnan(values[0])
+        values, columns = values[:, present], columns[:, present]
     values, columns = values.T.astype(result_dtype(matrix.dtype)), columns.T
     if y.ndim == 1:
         values, columns = values.ravel(), columns.ravel()
@@ -68,7 +72,7 @@ def correlation_scan(X: Any, Y: Any, top: int | None = None, *, sample_weight: A
 def _scan(X: Matrix, targets: Array, sample: Sample, top: int | None) -> Solver[Strongest]:
     columns, held = np.arange(X.shape[1]), 2 * targets.nbytes
     row_tiles = len(X.source.in_panels(int(X.shape[1] > X.shape[0])).edges[0]) > 2
-    everything = Request(X, ColumnProducts(targets, sample, row_tiles), held_bytes=held)
+    everything = Request(X, ColumnProducts(targets, sample, row_tiles, allow_missing=True), held_bytes=held)
     if top is not None and not (row_tiles and _fits(everything)):
         (best,) = yield [
             Request(X, StrongestCorrelations(targets, min(top, len(columns)), sample), held_bytes=held)

@@ -1,8 +1,11 @@
-"""Score each column against a target. Each function has a solver, which `SelectKBest` drives."""
+"""Score each column against a target. Each function has a solver, which `SelectKBest` drives.
+
+A column that is missing in every row is skipped. Any other NaN is an error.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import digamma, fdtrc
@@ -15,37 +18,41 @@ from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Groups, Sample, are_counts
 from dml.engine.solver import Request, Solver, ask
+from dml.feature_selection._whole_columns import score_whole_columns
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import centred_targets
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.numerics.distributions import discrete_information, neighbours_within
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
-from dml.reductions.whole_columns import WholeColumns
 from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 
-# The scores, and their p-values if there are any.
-Scores = tuple[Array, Array | None]
+
+class Scores(NamedTuple):
+    scores: Array
+    p_values: Array | None
+    # A mask of the columns that are NaN in every row, and so were skipped.
+    missing: Array
 
 
-def f_classif(X: Any, y: Any, *, sample_weight: Any = None) -> Scores:
-    """The ANOVA F statistic of each column, and its p-value. Both are NaN for a constant column.
+def f_classif(X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Array, Any]:
+    """The ANOVA F statistic of each column, and its p-value. Both are NaN for a constant or all-missing one.
 
     One pass over any chunking, in memory proportional to the number of columns times the classes.
     """
-    return _run(f_classif, X, y, sample_weight)
+    return _run(f_classif, X, y, sample_weight)[:2]
 
 
 def f_regression(
     X: Any, y: Any, *, center: bool = True, force_finite: bool = True, sample_weight: Any = None
-) -> Scores:
+) -> tuple[Array, Any]:
     """The F statistic of regressing `y` on each column alone, and its p-value.
 
     One pass over any chunking, in memory proportional to the number of columns. With `force_finite`, a
-    constant column scores 0 and a perfect one the largest float.
+    constant or all-missing column scores 0 and a perfect one the largest float.
     """
-    return _run(f_regression, X, y, sample_weight, center=center, force_finite=force_finite)
+    return _run(f_regression, X, y, sample_weight, center=center, force_finite=force_finite)[:2]
 
 
 def mutual_info_classif(
@@ -61,6 +68,7 @@ def mutual_info_classif(
 
     `discrete_features` is a flag, a mask or column numbers; "auto" means all for sparse input and none for
     dense. Continuous columns use Ross's nearest-neighbour estimate, with ties broken by `random_state`.
+    An all-missing column gives NaN.
     """
     options = {
         "discrete_features": discrete_features,
@@ -79,11 +87,14 @@ def _run(function: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **opt
 
 def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
     found = yield [
-        Request(X, ColumnMoments(sample * Groups(y.codes, (code,)))) for code in range(len(y.classes))
+        Request(X, ColumnMoments(sample * Groups(y.codes, (code,)), allow_missing=True))
+        for code in range(len(y.classes))
     ]
     groups = [moments for moments in found if moments is not None]
     if len(groups) < 2:
         raise ValueError("f_classif needs at least 2 classes, but y has 1 class")
+    for group in groups[1:]:
+        groups[0].require_missing_alike(group)
     weights = np.array([group.weight for group in groups])
     means = np.array([group.shift - groups[0].shift + group.offset for group in groups])
     between = weights @ (means - weights @ means / weights.sum()) ** 2
@@ -92,7 +103,7 @@ def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
         scores = (
             between / sum(group.squares for group in groups) * degrees_of_freedom[1] / degrees_of_freedom[0]
         )
-    return scores, fdtrc(*degrees_of_freedom, scores)
+    return Scores(scores, fdtrc(*degrees_of_freedom, scores), groups[0].missing)
 
 
 def _effective_rows(sample: Sample, X: Matrix) -> float:
@@ -110,13 +121,16 @@ def _regression(
     check_flag(force_finite, "force_finite")
     target = centred_targets(y, sample.weights(slice(0, len(y))), center)
     row_tiles = len(X.source.edges[0]) > 2
-    products, squares = (yield from ask(X, ColumnProducts(target.values, sample, row_tiles))).about(center)
+    found = yield from ask(X, ColumnProducts(target.values, sample, row_tiles, allow_missing=True))
+    products, squares = found.about(center)
     degrees_of_freedom = _effective_rows(sample, X) - 1 - center
     with np.errstate(divide="ignore", invalid="ignore"):
         r_squared = np.minimum((products[0] / np.sqrt(squares) / np.sqrt(target.squares)) ** 2, 1.0)
         scores = np.where(squares > 0, r_squared / (1 - r_squared) * degrees_of_freedom, np.nan)
     p_values = fdtrc(1, degrees_of_freedom, scores)
-    return (np.nan_to_num(scores), np.nan_to_num(p_values, nan=1.0)) if force_finite else (scores, p_values)
+    if force_finite:
+        scores, p_values = np.nan_to_num(scores), np.nan_to_num(p_values, nan=1.0)
+    return Scores(scores, p_values, found.moments.missing)
 
 
 def _information(
@@ -134,7 +148,8 @@ def _information(
     discrete = np.zeros(X.shape[1], bool)
     discrete[discrete_features if np.size(discrete_features) else slice(0)] = True
     statistic = _Information(y.codes[rows_in(X, sample)], discrete, n_neighbors, as_seed(random_state))
-    return (yield from ask(X, WholeColumns(statistic, 1, sample)))[:, 0], None
+    scores, missing = yield from score_whole_columns(X, statistic, 1, sample)
+    return Scores(scores[:, 0], None, missing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,8 @@ class Selector(WeightedTransformer):
 
     def _open_like_fit(self, X: Any) -> Matrix:
         matrix = super()._open_like_fit(X)
-        if not self.__sklearn_tags__().input_tags.allow_nan:
+        has_missing = len(getattr(self, "missing_columns_", ())) > 0
+        if not has_missing and not self.__sklearn_tags__().input_tags.allow_nan:
             drive(check_values_at_hand(matrix, ALL_ROWS), matrix)
         return matrix
 

@@ -19,11 +19,11 @@ from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, are_counts
 from dml.engine.solver import Solver, ask, reductions_among
+from dml.feature_selection._whole_columns import score_whole_columns
 from dml.feature_selection.scores import SOLVERS, Scores, f_classif
 from dml.feature_selection.selector import Selector
 from dml.numerics.arrays import Array, Values
 from dml.reductions.observed import ObservedMoments
-from dml.reductions.whole_columns import WholeColumns
 
 
 class VarianceThreshold(Selector):
@@ -74,6 +74,8 @@ class SelectKBest(Selector):
     ----------
     scores_ : ndarray of shape (n_features,)
     pvalues_ : ndarray of shape (n_features,), or None
+    missing_columns_ : int ndarray
+        The columns that were missing in every row. They are never kept.
     """
 
     def __init__(self, score_func: Callable[..., Any] = f_classif, *, k: int | str = 10) -> None:
@@ -119,12 +121,17 @@ class SelectKBest(Selector):
                     f"k={self.k} is greater than n_features={X.shape[1]}. All the features will be returned."
                 )
                 warnings.warn(message, UserWarning, stacklevel=2)
-        self.scores_, self.pvalues_ = yield from self._scoring()[1](X, y, sample)
+        self.scores_, self.pvalues_, missing = yield from self._scoring()[1](X, y, sample)
+        if missing.all():
+            raise ValueError("Every column of X is missing in every row")
+        self.missing_columns_ = np.flatnonzero(missing)
         return Fitted(self._solver_name())
 
     def _mask(self) -> Array:
         order = np.argsort(np.where(np.isnan(self.scores_), -np.inf, self.scores_), kind="stable")
         mask = np.zeros(len(order), bool)
+        # Models of release 0.1 lack the attribute.
+        order = order[~np.isin(order, getattr(self, "missing_columns_", []))]
         mask[order[::-1][: None if self.k == "all" else int(self.k)]] = True
         return mask
 
@@ -142,8 +149,9 @@ def _plain_targets(y: Any, X: Matrix) -> Array | None:
 
 def _by_panels(function: Callable[..., Any], X: Matrix, y: Array | None, sample: Sample) -> Solver[Scores]:
     statistic = _PanelScores(function, None if y is None else y[rows_in(X, sample)])
-    scores, p_values = (yield from ask(X, WholeColumns(statistic, 2, sample))).T
-    return scores.copy(), None if np.isnan(p_values).all() else p_values.copy()
+    found, missing = yield from score_whole_columns(X, statistic, 2, sample)
+    scores, p_values = found.T.copy()
+    return Scores(scores, None if np.isnan(p_values).all() else p_values, missing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from dml.storage.conventions.find_matrix import other_members
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
+from dml.storage.fs.patterns import matches_of
 from dml.storage.names import abridged
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft
@@ -106,7 +107,7 @@ def _opened(source: Any, opening: dict[str, Any]) -> Matrix:
     """The one matrix that is copied, with a warning if `source` holds more and the caller has not chosen."""
     matrix, keys = open_matrix(source, **opening), opening.get("storage_options")
     file = find_file(source, keys)
-    if opening.get("array") or not is_zarr(source):
+    if opening.get("array") or not is_zarr(source) or (file is None and matches_of(source, keys)):
         return matrix
     if file is None:
         others = other_members(locate(source, keys))

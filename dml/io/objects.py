@@ -1,5 +1,6 @@
 """Open what the caller already holds: arrays, data frames and xarray's objects."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from dml.storage.files.tables import is_identifier
 from dml.storage.fs.extras import require
 from dml.storage.memory import MemorySource, as_numbers
 from dml.storage.names import as_names, column_names, flattened_names, index_names
-from dml.storage.tiles import frame_values
+from dml.storage.tiles import frame_values, is_sparse
 
 
 def open_object(data: Any, rows: int | str | None) -> Opened:
@@ -42,6 +43,27 @@ def open_object(data: Any, rows: int | str | None) -> Opened:
     if isinstance(data, dask.array.Array) and data.ndim == 2 and (note := note_of(data)):
         return Opened(DaskSource(data), note.row_names, note.feature_names).transposed()
     return open_array_like(data, rows)
+
+
+def refuse_list_of_matrices(data: Any, or_texts: bool = False) -> None:
+    """NumPy would load each item whole, and take it for one sample.
+
+    `or_texts` takes texts for paths, for a caller to which they cannot be labels.
+    """
+    if not isinstance(data, list | tuple):
+        return
+    for item in {type(item): item for item in data}.values():
+        is_path = isinstance(item, os.PathLike) or (
+            or_texts and isinstance(item, str) and ("://" in item or os.path.exists(item))
+        )
+        is_matrix = isinstance(item, Matrix) or hasattr(item, "columns") or hasattr(item, "obs_names")
+        is_array = hasattr(item, "chunks") or is_sparse(item)
+        if is_path or is_matrix or (is_array and item.ndim > 1):
+            kind = "paths" if is_path else f"{type(item).__name__} objects"
+            raise ValueError(
+                f"A list of {kind} is not a matrix. Stack their rows with dml.concat(parts), or their "
+                "columns with dml.concat(parts, axis=1)."
+            )
 
 
 def as_pandas(data: Any) -> Any:

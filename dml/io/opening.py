@@ -1,28 +1,31 @@
 """`dml.open`: anything that holds a matrix, as a lazy Matrix."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
 
 from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_of
-from dml.io.fields import Field, data_variable, is_netcdf, open_netcdf
+from dml.io.fields import Field, data_variable, is_netcdf, one_field, open_netcdf
 from dml.io.files import is_streamed, scratch_copy, table_options
-from dml.io.objects import open_object
+from dml.io.objects import open_object, refuse_list_of_matrices
+from dml.io.parts import open_matches, open_members
 from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
 from dml.storage.checks import check_not_empty, is_instance
 from dml.storage.encoding import Encoding, markers
 from dml.storage.facts import Facts
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
+from dml.storage.fs.patterns import matches_of
 from dml.storage.names import given_names
 
 
 def open(
     source: Any,
     *,
-    array: str | None = None,
+    array: str | list[str] | tuple[str, ...] | None = None,
     rows: int | str | None = None,
     transpose: bool = False,
     missing_value: float | Sequence[float] | None = None,
@@ -44,10 +47,11 @@ def open(
         A Zarr store (v2 or v3; a directory, zip file or URL), `zarr.Array`, `zarr.Group`, Dask array or
         data frame, `xarray.DataArray`, NumPy array, SciPy sparse matrix, pandas frame or `Matrix`.
         A vector is one column. An AnnData store gives cells by genes, and VCF Zarr gives dosages, samples
-        by variants.
-    array : str, optional
+        by variants. A pattern such as "part-*.zarr" gives the rows of its matches, in natural order, as
+        `dml.concat` stacks them; the options apply to each.
+    array : str or list of str, optional
         The member of a Zarr group or `xarray.Dataset`, or an AnnData layer. Not needed for AnnData's `X`,
-        or where there is only one.
+        or where there is only one. Several are put side by side, with columns named "member:name".
     rows : int or str, optional
         The position or name of the sample dimension; by default the first. The other dimensions are
         flattened in C order.
@@ -88,6 +92,13 @@ def open(
     if absent_chunks not in ("auto", "fill", "raise"):
         raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
     missing = markers(missing_value)
+    refuse_list_of_matrices(source, or_texts=True)
+    if (matches := matches_of(source, storage_options)) or isinstance(array, list | tuple):
+        reading = {"missing_value": missing_value, "absent_chunks": absent_chunks, **table}
+        each = partial(open, rows=rows, transpose=transpose, storage_options=storage_options, **reading)
+        if matches:
+            return _renamed(open_matches(partial(each, array=array), matches), row_names, feature_names)
+        return _renamed(open_members(partial(each, source), array), row_names, feature_names)
     source = open_netcdf(source) if is_netcdf(source) else source
     file = find_file(source, storage_options, table.get("format"))
     options = table_options(table, file) if table else TableOptions()
@@ -120,9 +131,8 @@ def open(
         opened = opened.transposed()
     check_not_empty(opened.source.shape)
     names: dict[str, Any] = {"feature_names": opened.feature_names, "row_names": opened.row_names}
-    matrix = (
-        Field(opened.source, opened.labelled, **names) if opened.labelled else Matrix(opened.source, **names)
-    )
+    fields = opened.labelled and partial(one_field, opened.labelled)
+    matrix = Field(opened.source, fields, **names) if fields else Matrix(opened.source, **names)
     return _renamed(matrix.with_facts(opened.facts), row_names, feature_names)
 
 

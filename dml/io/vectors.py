@@ -18,6 +18,7 @@ from dml.engine.matrix import Matrix
 from dml.io.files import find_vector_file, is_streamed, scratch_copy
 from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
+from dml.io.stacking import stacked_names
 from dml.io.table_vectors import table_column
 from dml.numerics.arrays import FLOAT64, as_dense
 from dml.storage.checks import is_instance
@@ -25,6 +26,8 @@ from dml.storage.conventions.anndata import enclosing_anndata, is_coded_column, 
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.files.arrays import map_npy
 from dml.storage.files.tables import TableOptions
+from dml.storage.fs.patterns import matches_of
+from dml.storage.matching import are_disjoint
 from dml.storage.names import LazyNames
 from dml.storage.zarr.location import locate
 
@@ -43,9 +46,11 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
 
     `X` lets a bare word stand for a column of its `obs`.
     """
-    if isinstance(values, str) and X is not None:
-        values = _obs_column(X, values)
+    if isinstance(values, str) and X is not None and (columns := _obs_columns(X, values)):
+        return _of_stores(columns, values, name)
     file = find_vector_file(values, X) if isinstance(values, str | os.PathLike) else None
+    if file is None and (matches := matches_of(values)):
+        return _joined([open_vector(path, name, X, rows) for path in matches.values()], list(matches))
     if file is None:
         is_stored = isinstance(values, str | os.PathLike | zarr.Array | zarr.Group)
         return _stored(values, name) if is_stored else _of_object(as_pandas(values), name)
@@ -106,13 +111,42 @@ def _loaded(values: Any) -> Any:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 
-def _obs_column(X: Matrix, name: str) -> str:
-    """The path of that column of `obs`, if X is from one local AnnData store and `name` is no path."""
+def _obs_columns(X: Matrix, name: str) -> list[str]:
+    """The paths of that column of `obs` in the local AnnData stores that X is from, if `name` is no path."""
     if "/" in name or os.path.lexists(name):
-        return name
-    for location in sorted(X.source.locations()):
-        found = None if "://" in location else enclosing_anndata(locate(location))
-        # An unknown name without a dot is taken for a column, so that the error lists the columns.
-        if found and ("." not in name or found[0].child(f"obs/{name}").node() is not None):
-            return f"{found[0]}/obs/{name}"
-    return name
+        return []
+    local = (location for location in sorted(X.source.locations()) if "://" not in location)
+    stores = [found[0] for location in local if (found := enclosing_anndata(locate(location)))]
+    # An unknown name without a dot is taken for a column, so that the error lists the columns.
+    if "." in name and all(store.child(f"obs/{name}").node() is None for store in stores):
+        return []
+    return list(dict.fromkeys(f"{store}/obs/{name}" for store in stores))
+
+
+def _of_stores(paths: list[str], column: str, name: str) -> Vector:
+    """The order of the stores in X is not known here, so names must tell which one a row is from."""
+    parts = [_stored(path, name) for path in paths]
+    if parts[1:] and not are_disjoint(np.asarray(part.names()) for part in parts):
+        raise ValueError(
+            f"X comes from several stores that share row names, so {column!r} could be from any of them. "
+            f"Open both by a pattern, as 'part-*.zarr' and 'part-*.zarr/obs/{column}', or pass a pandas "
+            "Series indexed like X.row_names."
+        )
+    return _joined(parts, paths)
+
+
+def _joined(parts: list[Vector], keys: list[str]) -> Vector:
+    """One after the other, with names as `dml.open` gives them to the matches of a pattern."""
+    if len(parts) == 1:
+        return parts[0]
+    each, loaded = [part.names() for part in parts], [part.load() for part in parts]
+    named = [names for names in each if names is not None]
+    if 0 < len(named) < len(each):
+        nameless = next(key for key, names in zip(keys, each, strict=True) if names is None)
+        raise ValueError(f"The rows of {nameless} have no names, but those of other parts have.")
+    is_text = [part.dtype.kind in "OSU" for part in loaded]
+    if any(is_text) and not all(is_text):
+        raise ValueError(f"{keys[is_text.index(True)]} holds text, but {keys[is_text.index(False)]} numbers.")
+    values = (np.ma.concatenate if any(map(np.ma.isMaskedArray, loaded)) else np.concatenate)(loaded)
+    names = LazyNames(stacked_names(named, keys) if named else None)
+    return Vector(parts[0].place, names, parts[0].are_ids, load=lambda: values, length=len(values))

@@ -19,7 +19,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.requests.in_order import LABELS_AT_ONCE, labels_in_order, panels_in_order
 from dml.engine.requests.write import for_each_tile, natural_chunks
 from dml.io.files import files_behind
-from dml.io.objects import is_instance
+from dml.io.objects import is_instance, refuse_list_of_matrices
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
@@ -107,6 +107,7 @@ class NamedArray:
     ) -> None:
         """`title` heads a table's only column, for a vector that has no name."""
         if isinstance(array, list | tuple):
+            refuse_list_of_matrices(array)
             array = np.asarray(array)
         self._labels = None
         if getattr(array, "ndim", None) == 1 and array.dtype.kind in "OSTU":

@@ -7,6 +7,7 @@ import numpy as np
 
 from dml.engine.matrix import Matrix
 from dml.engine.view import Transform
+from dml.io.objects import refuse_list_of_matrices
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
@@ -43,6 +44,7 @@ class CodedTable(Matrix):
             if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes):
                 return None
             return CodedTable(X, [X.iloc[:, column].to_numpy() for column in range(X.shape[1])])
+        refuse_list_of_matrices(X)
         if isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSUT":
             table = np.asarray(X, dtype=object)
             if table.ndim != 2:

@@ -48,11 +48,15 @@ class Moments:
         """`rows - 1`, generalised: counts act as repeated rows, and weights below one as relative."""
         return self.weight - min(1.0, self.squared_weight / self.weight)
 
-    def merged(self, other: "Moments") -> tuple["Moments", Array]:
-        """The moments of both sets of rows, and the one row that their different means add to the scatter."""
+    def require_missing_alike(self, other: "Moments") -> None:
+        """Refuse a column that is missing in only one of the two sets of rows."""
         for column in np.flatnonzero(self.missing != other.missing)[:1]:
             row = self.some_row if self.missing[column] else other.some_row
             raise NonFiniteError(np.nan, row, self.column_start + int(column))
+
+    def merged(self, other: "Moments") -> tuple["Moments", Array]:
+        """The moments of both sets of rows, and the one row that their different means add to the scatter."""
+        self.require_missing_alike(other)
         weight = self.weight + other.weight
         step = np.nan_to_num(other.shift - self.shift) + (other.offset - self.offset)
         row = step * np.sqrt(self.weight * other.weight / weight)

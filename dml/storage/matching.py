@@ -51,6 +51,11 @@ def _places(names: Iterable[str], known: Iterable[str]) -> tuple[Array, list[str
     return np.array([first.get(name, ABSENT) for name in names]), sorted(repeated.intersection(names))
 
 
+def are_disjoint(lists: Iterable[Array]) -> bool:
+    distinct = [set(map(comparable, names)) for names in lists]
+    return len(set().union(*distinct)) == sum(map(len, distinct))
+
+
 def is_numbered(names: Array) -> bool:
     return all(name == str(row) for row, name in enumerate(names))
 

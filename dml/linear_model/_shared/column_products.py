@@ -36,6 +36,8 @@ class ColumnProducts(SampleReduction[Products]):
     sample: Sample = ALL_ROWS
     # Whether several tasks see the same columns, and so each hold a state for them.
     row_tiles: bool = True
+    # Whether a column may be NaN in every row.
+    allow_missing: bool = False
 
     def fold(self, state: Any, block: Block) -> Any:
         weights = self.sample.weights(block.rows)
@@ -46,7 +48,7 @@ class ColumnProducts(SampleReduction[Products]):
             vectors = vectors[:, weights > 0]
         totals = vectors.sum(axis=1) if weights is None else vectors @ np.sqrt(weights[weights > 0])
         if block.column_start not in state:
-            state[block.column_start] = [Centring(block, weights), 0.0, 0.0]
+            state[block.column_start] = [Centring(block, weights, self.allow_missing), 0.0, 0.0]
         part = state[block.column_start]
         part[1] += vectors @ part[0].add(block, weights, FLOAT64)
         part[2] += totals

@@ -15,6 +15,7 @@ import fsspec
 
 from dml.storage.fs.extras import require
 from dml.storage.fs.paths import FsPath, path_text, split_query
+from dml.storage.fs.patterns import has_wildcard, matches_of
 from dml.storage.fs.redaction import without_secrets
 from dml.storage.fs.remote import connect
 from dml.storage.zarr.fingerprints import listed_stamp, local_stamp
@@ -109,7 +110,7 @@ class DataFile(FsPath):
 def find_file(
     source: Any, storage_options: Mapping[str, Any] | None = None, format: str | None = None
 ) -> DataFile | None:
-    """The file that a path or URL names or leads into; None for Zarr and for anything that is no path.
+    """The file that a path or URL names or leads into; None for Zarr, a pattern and what is no path.
 
     `format` is a suffix without its dot, to use in place of the file's own.
     """
@@ -135,6 +136,8 @@ def find_file(
                 format in ("parquet", "pq") and _holds_parquet(file, named=True)
             ):
                 return _supported(file)
+        if has_wildcard(path):
+            return None
         raise FileNotFoundError(f"No such {format} file: {without_secrets(text)}")
     for end in ends[is_url:]:
         stem, suffix = os.path.splitext(parts[end].lower())
@@ -145,6 +148,8 @@ def find_file(
         if file.fs.isfile(file.path) or (file.format == "parquet" and _is_parquet_folder(file)):
             return _supported(file)
         if not file.exists():
+            if has_wildcard("/".join(parts[3 * is_url : end + 1])):
+                return None
             raise FileNotFoundError(f"No such file or directory: {file}")
     if _is_tenx_folder(text):
         return DataFile(*connect(text, {}, is_folder=True), "10x")
@@ -163,6 +168,16 @@ def find_file(
             if file.fs.isdir(file.path):
                 return file if _holds_parquet(file) else None
     return None
+
+
+def first_file(
+    source: Any, storage_options: Mapping[str, Any] | None = None, format: str | None = None
+) -> DataFile | None:
+    """As `find_file`, but for a pattern its first match, which shows what kind the others are."""
+    file = find_file(source, storage_options, format)
+    if file is None and (matches := matches_of(source, storage_options)):
+        return find_file(next(iter(matches.values())), storage_options, format)
+    return file
 
 
 def _refuse_unknown(file: DataFile) -> Any:
