@@ -109,7 +109,8 @@ def open(
     elif is_instance(source, "h5py", "Dataset") and array is None:
         opened = open_dataset(source, rows, missing)
     elif is_zarr(source):
-        opened = open_zarr(source, array, rows, missing, absent_chunks, storage_options)
+        stated = None if missing_value is None else missing
+        opened = open_zarr(source, array, rows, stated, absent_chunks, storage_options)
     else:
         if is_instance(source, "xarray", "Dataset"):
             source, array = data_variable(source, array), None

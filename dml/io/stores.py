@@ -22,7 +22,7 @@ from dml.storage.conventions.find_matrix import find_matrix
 from dml.storage.conventions.vcf import MARKERS, dosage_source, is_call_field, is_genotypes, vcf_names
 from dml.storage.conventions.xarray import dimension_names, label_loaders
 from dml.storage.dask_array import DaskSource
-from dml.storage.encoding import Encoding, cf_encoding
+from dml.storage.encoding import Encoding, cf_encoding, is_zero_in_doubt
 from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
 from dml.storage.names import as_names, flattened_names
@@ -40,16 +40,31 @@ def open_zarr(
     source: Any,
     member: str | None,
     rows: int | str | None,
-    missing: tuple[float, ...],
+    missing: tuple[float, ...] | None,
     absent_chunks: str,
     storage_options: Mapping[str, Any] | None,
 ) -> Opened:
+    """`missing` is None if the caller has not said what is missing."""
     node = source if isinstance(source, zarr.Array | zarr.Group) else None
     place, found = find_matrix(locate(source, storage_options), member, node)
-    opened, facts = _open_found(place, found, rows, missing, absent_chunks), stored_facts(place, found)
+    if missing is None:
+        _ask_about_zeros(place, found)
+    opened, facts = _open_found(place, found, rows, missing or (), absent_chunks), stored_facts(place, found)
     if rows is not None and facts.alleles.exist and _has_variants_in_rows(place, found, rows):
         facts = facts.transposed()
     return opened._replace(facts=facts)
+
+
+def _ask_about_zeros(place: ZarrPath, found: Node) -> None:
+    if not isinstance(found, zarr.Array) or found.metadata.zarr_format != 2:
+        return
+    in_doubt = is_zero_in_doubt(found.attrs, found.dtype, found.fill_value)
+    if in_doubt and not is_genotypes(place, found) and not is_call_field(place, found):
+        raise ValueError(
+            f"{place} has the fill value 0, which xarray takes for missing and other writers set by default. "
+            "Open it with missing_value=0 (--missing-value 0) if zeros are missing, or with "
+            "missing_value=[] (--missing-value nan) if they are data."
+        )
 
 
 def _has_variants_in_rows(place: ZarrPath, array: Any, rows: int | str) -> bool:

@@ -72,6 +72,20 @@ def test_a_plain_v2_arrays_zeros_are_zeros(tmp_path):
     assert_array_equal(read(dml.open(tmp_path)), np.eye(3))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "f4"])
+def test_a_v2_fill_of_zero_beside_dimension_names_gets_a_question(dtype, tmp_path):
+    values, gappy = np.eye(2, dtype=dtype), np.where(np.eye(2), 1, np.nan)
+    array = zarr.create_array(
+        tmp_path, data=values, zarr_format=2, attributes={"_ARRAY_DIMENSIONS": ["a", "b"]}
+    )
+    with pytest.raises(ValueError, match=r"fill value 0.*missing_value=0.*missing_value=\[\]"):
+        dml.open(tmp_path)
+    for answer, expected in ((0, gappy), ([], values), (np.nan, values), (-1, values)):
+        assert_array_equal(read(dml.open(tmp_path, missing_value=answer)), expected)
+    array.attrs["scale_factor"] = 0.5
+    assert_array_equal(read(dml.open(tmp_path)), gappy / 2)
+
+
 def test_a_data_array_opened_without_dask_stays_lazy(write):
     path = write(chunks=(2, 2, 3))
     data = xr.open_zarr(path, chunks=None).heat
