@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dml.engine.long_vectors import first_row, for_tasks
 from dml.engine.matrix import Matrix
+from dml.io.lazy_vectors import lazy_vector
 from dml.io.vectors import Vector, named_object, open_vector
 from dml.numerics.arrays import Array
 from dml.storage.files.tables import listing
 from dml.storage.matching import ABSENT
 from dml.storage.names import LazyNames
+from dml.storage.row_vectors import DerivedVector, RowValues, RowVector, values_at
 
 LEAVE_OUT = "Leave those rows out with X[names] (--drop-unlabelled), or give them a weight of zero."
 
@@ -40,7 +43,7 @@ class NeededWhere(NamedTuple):
     """Targets that may lack a value in the rows that the mask `rows` leaves out."""
 
     values: Any
-    rows: Array
+    rows: RowValues
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +69,7 @@ class Aligned:
         """A mask of the rows that lack a value for any reason, NaN included."""
         if self.values.dtype.kind != "f":
             return self.absent | self.blank
-        return self.absent | self.blank | np.isnan(self.values).reshape(len(self.values), -1).any(axis=1)
+        return self.absent | self.blank | has_nan(self.values)
 
     def complete(self, name: str, needed: Array | None = None) -> Array:
         """The values, refused if a `needed` row is absent or blank. Other gaps take a needed row's value."""
@@ -92,7 +95,43 @@ def read_vector(values: Any, name: str, rows: int | Matrix | RowOrder | None = N
     Only NaN may stand for a missing value. A wrong length is refused before reading.
     """
     values, needed = values if isinstance(values, NeededWhere) else (values, None)
-    return align(values, name, rows).complete(name, needed)
+    return align(values, name, rows).complete(name, None if needed is None else np.asarray(needed))
+
+
+def row_vector(values: Any, name: str, rows: Matrix | RowOrder) -> RowValues:
+    """`read_vector`, but a long one is lazy, unless it is text that had to be loaded.
+
+    It is loaded only to be put in another order, or if it is in a file that cannot be read in parts.
+    """
+    rows, (given, needed) = RowOrder.of(rows), values if isinstance(values, NeededWhere) else (values, None)
+    if (X := rows.matrix) is None or X.source.in_memory:
+        return read_vector(values, name, rows)
+    lazy: Any = given
+    if not isinstance(given, RowVector):
+        vector = open_vector(given, name, X, rows.names)
+        is_same = vector.names.exist and vector.names.is_surely(rows.names)
+        order = None if is_same else _order(vector, name, rows)
+        in_order = order is None or (vector.length == rows.count and _counts_up(order))
+        if not in_order or (lazy := lazy_vector(vector.unread, X)) is None:
+            needed = None if needed is None else np.asarray(needed)
+            loaded = _load(vector, name, rows, order).complete(name, needed)
+            return for_tasks(loaded, X) if loaded.dtype.kind in "biuf" else loaded
+    _check_length(len(lazy), name, rows)
+    if needed is None or lazy.dtype.kind != "f":
+        return lazy
+    stand_in = lazy[first_row(X, values_at, needed)[0]]
+    return DerivedVector(lazy.shape, lazy.dtype, _with_gaps_filled, (lazy, needed, stand_in))
+
+
+def has_nan(values: Array) -> Array:
+    """A mask of rows."""
+    return np.isnan(values).reshape(len(values), -1).any(axis=1)
+
+
+def _with_gaps_filled(rows: slice, values: RowVector, needed: RowValues, stand_in: Array) -> Array:
+    filled = values[rows].copy()
+    filled[has_nan(filled) & ~needed[rows]] = stand_in
+    return filled
 
 
 def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -> Aligned:
@@ -103,9 +142,21 @@ def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -
         return _gathered(RowOrder(len(loaded), vector.names, None, name), vector, None, loaded)
     rows = RowOrder.of(rows)
     vector = open_vector(values, name, rows.matrix, rows.names)
+    return _load(vector, name, rows, _order(vector, name, rows))
+
+
+def _order(vector: Vector, name: str, rows: RowOrder) -> Array | None:
     order = vector.order_of(name, rows.names, rows.count, rows.title)
     if order is None:
         _check_length(vector.length, name, rows)
+    return order
+
+
+def _counts_up(order: Array) -> bool:
+    return np.array_equal(order, np.arange(len(order)))
+
+
+def _load(vector: Vector, name: str, rows: RowOrder, order: Array | None) -> Aligned:
     loaded = _checked(vector.load(), name)
     if order is None:
         _check_length(len(loaded), name, rows)
@@ -150,7 +201,7 @@ def _check_length(found: int | None, name: str, rows: RowOrder) -> None:
 def _gathered(rows: RowOrder, vector: Vector, order: Array | None, loaded: Array) -> Aligned:
     # A broadcast mask takes no memory, however many rows there are.
     absent = blank = np.broadcast_to(False, rows.count)
-    if order is not None and not np.array_equal(order, np.arange(len(loaded))):
+    if order is not None and not (len(order) == len(loaded) and _counts_up(order)):
         loaded, absent = loaded[order], order == ABSENT
     values = np.ma.getdata(loaded)
     if np.ma.is_masked(loaded):

@@ -34,6 +34,9 @@ class Fitted(NamedTuple):
 class Estimator(BaseEstimator, ABC):
     """A subclass gives `_solve` and `_plan`. Driving `_fitting` fits it, alone or in lockstep."""
 
+    # Whether `_solve` takes a long `y` as a `RowVector`. Otherwise `_targets` loads it.
+    _lazy_targets = False
+
     @abstractmethod
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         """Check the parameters, ask for reductions, and set the fitted attributes."""

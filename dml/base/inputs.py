@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from dml.base.alignment import NeededWhere, RowOrder, read_vector
+from dml.base.alignment import NeededWhere, RowOrder, row_vector
 from dml.engine.checkpoint.scope import repeatable
 from dml.engine.drive import in_memory
+from dml.engine.long_vectors import first_row, is_long
 from dml.engine.matrix import Matrix
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array
+from dml.storage.row_vectors import RowValues, RowVector, column_of, constant, mapped
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -27,43 +29,68 @@ def as_matrix(X: Any) -> Matrix:
 
 def as_weights(values: Any, length: int, name: str, unit: str) -> Array:
     """One finite, non-negative float64 weight for each row or column."""
-    if isinstance(values, Real):
-        weights = np.full(length, float(values))
-    else:
-        opened = open_matrix(values)
-        shape = opened.shape[:1] if opened.source.stored_ndim == 1 or opened.shape[1] == 1 else opened.shape
-        if shape != (length,):
-            raise ValueError(f"{name} has shape {shape}, but X has {length:,} {unit}s; expected ({length},)")
-        column = in_memory(opened)
-        weights = np.asarray(column if opened.form.density is None else column.toarray(), FLOAT64).ravel()
-    for position in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
-        raise ValueError(
-            f"{name} is {weights[position]} at {unit} {position:,}; weights must be finite and not negative"
-        )
-    if not weights.any():
-        raise ValueError(f"Every {name} is zero; at least one weight must be non-zero")
+    is_one = isinstance(values, Real)
+    weights = np.full(length, float(values)) if is_one else _as_float64(values, length, name, unit)
+    _check_weights(weights, name, unit)
     return weights
 
 
+def _as_float64(values: Any, length: int, name: str, unit: str) -> Array:
+    opened = open_matrix(values)
+    shape = opened.shape[:1] if opened.source.stored_ndim == 1 or opened.shape[1] == 1 else opened.shape
+    if shape != (length,):
+        raise ValueError(f"{name} has shape {shape}, but X has {length:,} {unit}s; expected ({length},)")
+    column = in_memory(opened)
+    return np.asarray(column if opened.form.density is None else column.toarray(), FLOAT64).ravel()
+
+
+def _check_weights(weights: RowValues, name: str, unit: str, X: Matrix | None = None) -> int:
+    """How many of them are above zero."""
+    position, count = first_row(X, _bad_weights, weights)
+    if count:
+        raise ValueError(
+            f"{name} is {weights[position]} at {unit} {position:,}; weights must be finite and not negative"
+        )
+    if not (count := first_row(X, _above_zero, weights)[1]):
+        raise ValueError(f"Every {name} is zero; at least one weight must be non-zero")
+    return count
+
+
+def _bad_weights(rows: slice, weights: RowValues) -> Array:
+    return ~(np.isfinite(weights[rows]) & (weights[rows] >= 0))
+
+
+def _above_zero(rows: slice, weights: RowValues) -> Array:
+    return weights[rows] > 0
+
+
 def as_sample(sample_weight: Any, matrix: Matrix) -> Sample:
-    if sample_weight is None:
-        return ALL_ROWS
-    return Weights(row_weights(sample_weight, matrix))
+    return with_sample(None, sample_weight, matrix)[1]
 
 
-def row_weights(sample_weight: Any, rows: Matrix | RowOrder) -> Array:
-    rows = RowOrder.of(rows)
-    if not isinstance(sample_weight, Real):
-        sample_weight = read_vector(sample_weight, "sample_weight", rows)
-    return as_weights(sample_weight, rows.count, "sample_weight", "row")
+def weighted(y: Any, sample_weight: Any, rows: Matrix | RowOrder) -> tuple[Any, RowValues | None]:
+    """The float64 weights of the rows, if there are any, and `y`, which needs no value where they are zero.
 
-
-def weighted(y: Any, sample_weight: Any, rows: Matrix | RowOrder) -> tuple[Any, Array | None]:
-    """The weights of the rows, if there are any, and `y`, which needs no value where they are zero."""
+    Long weights are a `RowVector`.
+    """
     if sample_weight is None:
         return y, None
-    weights = row_weights(sample_weight, rows)
-    return (y if y is None or weights.all() else NeededWhere(y, weights > 0)), weights
+    rows = RowOrder.of(rows)
+    weights = _row_weights(sample_weight, rows)
+    if _check_weights(weights, "sample_weight", "row", rows.matrix) == rows.count or y is None:
+        return y, weights
+    return NeededWhere(y, mapped(weights, bool, np.greater, 0)), weights
+
+
+def _row_weights(sample_weight: Any, rows: RowOrder) -> RowValues:
+    if isinstance(sample_weight, Real):
+        is_lazy = rows.matrix is not None and is_long(rows.matrix)
+        weights = constant(float(sample_weight), rows.count)
+        return weights if is_lazy else np.asarray(weights)
+    values = row_vector(sample_weight, "sample_weight", rows)
+    if isinstance(values, RowVector) and values.size == len(values) and values.dtype.kind in "biuf":
+        return mapped(values if values.ndim == 1 else column_of(values, 0), FLOAT64, np.asarray)
+    return _as_float64(np.asarray(values), rows.count, "sample_weight", "row")
 
 
 def with_sample(y: Any, sample_weight: Any, matrix: Matrix) -> tuple[Any, Sample]:

@@ -35,8 +35,9 @@ class Predictor(Estimator):
 class Regressor(RegressorMixin, Predictor):
     """`_solve` takes `y` as a float64 array. It is 2-D only if the tags allow several targets."""
 
-    def _targets(self, y: Any, X: Matrix) -> Array:
-        return as_numbers(y, X, several=self.__sklearn_tags__().target_tags.multi_output)
+    def _targets(self, y: Any, X: Matrix) -> Any:
+        several = self.__sklearn_tags__().target_tags.multi_output
+        return as_numbers(y, X, several=several, lazy=self._lazy_targets)
 
     def _fitting_with_errors(
         self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]
@@ -89,7 +90,7 @@ class Classifier(ClassifierMixin, Predictor):
     classes_: Array
 
     def _targets(self, y: Any, X: Matrix) -> Labels:
-        return as_labels(y, X)
+        return as_labels(y, X, lazy=self._lazy_targets)
 
     @abstractmethod
     def _class_scores(self, X: Matrix) -> Matrix:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array
+from dml.storage.row_vectors import DerivedVector, RowValues, RowVector
 
 
 class Sample(ABC):
@@ -23,6 +24,16 @@ class Sample(ABC):
         if isinstance(self, AllRows) or isinstance(other, AllRows):
             return other if isinstance(self, AllRows) else self
         return _Product(self, other)
+
+
+def weights_of(sample: Sample, length: int) -> RowVector:
+    """The weights of all the rows, made as they are read."""
+    return DerivedVector((length,), FLOAT64, _weights_at, (sample,))
+
+
+def _weights_at(rows: slice, sample: Sample) -> Array:
+    weights = sample.weights(rows)
+    return np.ones(rows.stop - rows.start) if weights is None else weights
 
 
 def are_counts(weights: Array) -> bool:
@@ -43,7 +54,7 @@ ALL_ROWS = AllRows()
 class Weights(Sample):
     """One stored weight, count or flag for each row."""
 
-    values: Array
+    values: RowValues
 
     def weights(self, rows: slice) -> Array:
         return np.asarray(self.values[rows], FLOAT64)
@@ -53,11 +64,13 @@ class Weights(Sample):
 class Groups(Sample):
     """The rows whose label is one of `members`, such as all folds but one."""
 
-    labels: Array
+    labels: RowValues
     members: tuple[int, ...]
 
     def weights(self, rows: slice) -> Array:
-        return np.isin(self.labels[rows], self.members).astype(FLOAT64)
+        labels = self.labels[rows]
+        is_one = len(self.members) == 1
+        return (labels == self.members[0] if is_one else np.isin(labels, self.members)).astype(FLOAT64)
 
     def parts(self) -> tuple[Sample, ...]:
         return tuple(Groups(self.labels, (member,)) for member in self.members)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,8 @@ class Vector(Keys):
     load: Callable[[], Any]
     # None if only loading can tell.
     length: int | None
+    # The array, frame or Matrix that `load` reads, if there is one.
+    unread: Any = None
 
 
 def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames | None = None) -> Vector:
@@ -62,7 +64,7 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
         return _stored(f"{scratch_copy(file, TableOptions())}/{file.member or ''}", name)
     if file.format == "npy":
         mapped = map_npy(file.local_path())
-        return Vector(name, load=partial(np.array, mapped), length=_length(mapped))
+        return Vector(name, load=partial(np.array, mapped), length=_length(mapped), unread=mapped)
     return _of_object(open_matrix(values), name)
 
 
@@ -74,7 +76,7 @@ def _stored(values: Any, name: str) -> Vector:
     else:
         values = stored if getattr(stored, "dtype", FLOAT64).kind in "OSUT" else open_matrix(values)
     vector = _of_object(values, name)
-    return Vector(vector.place, stored_row_names(place, stored), load=vector.load, length=vector.length)
+    return replace(vector, names=stored_row_names(place, stored))
 
 
 def _of_object(values: Any, name: str) -> Vector:
@@ -87,7 +89,8 @@ def _of_object(values: Any, name: str) -> Vector:
 
 def named_object(values: Any, name: str) -> Vector:
     """For what the caller holds: an array, a frame or a Matrix."""
-    return Vector(**vars(Keys.of(values, name)), load=partial(_loaded, values), length=_length(values))
+    keys = vars(Keys.of(values, name))
+    return Vector(**keys, load=partial(_loaded, values), length=_length(values), unread=values)
 
 
 def _length(values: Any) -> int | None:

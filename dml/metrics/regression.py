@@ -77,7 +77,8 @@ def truth_for(y_true: Any, sample_weight: Any, predicted: RowOrder) -> tuple[Any
     """`weighted`, and the rows to read `y_true` in: those of the predictions, unless only it has names."""
     if sample_weight is not None and not predicted.names.exist and not predicted.names.lost():
         predicted = replace(predicted, names=open_vector(y_true, "y_true").names)
-    return *weighted(y_true, sample_weight, predicted), predicted
+    y_true, weights = weighted(y_true, sample_weight, predicted)
+    return y_true, None if weights is None else np.asarray(weights), predicted
 
 
 def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array | None, Array]:

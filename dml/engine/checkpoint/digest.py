@@ -15,7 +15,9 @@ from dml.engine.report import Meter, Report
 from dml.engine.view import View
 from dml.numerics.arrays import Array
 from dml.storage.fs.shared_folder import SharedFolder
+from dml.storage.row_vectors import StoredVector
 from dml.storage.scratch.folder import ScratchFolder
+from dml.storage.scratch.vectors import ScratchVector
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
 from dml.storage.zarr.fingerprints import Fingerprint, fingerprint, mapped_file
@@ -44,13 +46,20 @@ class Digests:
 
     def of_job(self, view: View, arguments: Any) -> str:
         """Estimators count by their parameters alone, since a fit is about to replace the rest."""
-        self._is_job = True
-        data = self.of(view)
-        self._is_job, self._by_parameters = False, True
+        data = self._input(view)
+        self._by_parameters = True
         try:
             return self.of((data, arguments))
         finally:
             self._by_parameters = False
+
+    def _input(self, value: View | Source) -> str:
+        before = self._is_job, self._by_parameters
+        self._is_job, self._by_parameters = True, False
+        try:
+            return self.of(value)
+        finally:
+            self._is_job, self._by_parameters = before
 
     def of(self, value: Any) -> str:
         self.folders = []
@@ -95,6 +104,10 @@ class Digests:
             if value not in self.folders:
                 self.folders.append(value)
             return [self.folders.index(value)]
+        if isinstance(value, ScratchVector):
+            return [value.shape, value.dtype, value.names]
+        if isinstance(value, StoredVector):
+            return [value.shape, (self._input if self._by_parameters else self._source)(value.source)]
         if isinstance(value, Source):
             return [self._source(value)]
         if isinstance(value, ZarrPath):

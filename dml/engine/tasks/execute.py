@@ -73,9 +73,7 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
     tasks = graph.tasks_for_cluster()
     tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
-    # The job is large by design: scattered data would not survive the loss of a worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-        result, *progress = client.get(tasks, [key, *ticks], sync=False)
+    result, *progress = client.get(tasks, [key, *ticks], sync=False)
     try:
         with blas_shared_by(graph.workspaces.count):
             has_ended = False

@@ -1,0 +1,150 @@
+"""Vectors too long to load: which they are, how to sum over them, and where tasks can read them."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dml.engine import settings
+from dml.engine.budget import Budget, cluster_for
+from dml.engine.log import log_rejected
+from dml.engine.matrix import Matrix
+from dml.engine.passes.runner import Runner
+from dml.engine.sample import Sample
+from dml.engine.tasks.planner import even_parts
+from dml.numerics.arrays import Array
+from dml.storage.row_vectors import HeldVector, RowValues, RowVector, piece_rows, width_of
+from dml.storage.scratch.folder import ScratchFolder
+from dml.storage.scratch.vectors import VectorWriter, Written
+
+State = TypeVar("State")
+
+# In values. Checks and folds in memory take up to about 50 bytes for each, so a tenth of the limit.
+_ALWAYS_SHORT, _LIMIT_BYTES_FOR_EACH = 2**16, 512
+# On a cluster, a short vector goes to every worker in every pass.
+_MOST_SENT = 2**18
+# For the tasks that sum over a vector.
+_MOST_TASKS, _PIECES_IN_A_TASK, _TASK_BYTES = 256, 8, 32_000_000
+
+
+def is_long(X: Matrix, width: int = 1) -> bool:
+    """Whether vectors with `width` values for each row of `X` should stay lazy."""
+    if X.source.in_memory:
+        return False
+    if route := settings.forced_route("vectors", ("memory", "lazy")):
+        return route == "lazy"
+    if (size := X.shape[0] * width) <= _ALWAYS_SHORT:
+        return False
+    budget = Budget.of(X.source)
+    return size > budget.limit / _LIMIT_BYTES_FOR_EACH or (budget.on_cluster and size > _MOST_SENT)
+
+
+def over_rows(
+    X: Matrix,
+    summary: Callable[..., State],
+    *arguments: Any,
+    merge: Callable[[State, State], State] = operator.add,
+    length: int | None = None,
+) -> State:
+    """Merge `summary(rows, *arguments)` over slices of the rows of `X`, in order. `X` is not read.
+
+    It is for vectors and samples among the arguments, which are read where `X` would be. Short ones are
+    summed in one call. `length` is theirs, if they hold only some of the rows.
+    """
+    length = X.shape[0] if length is None else length
+    lazy = [width_of(values) for values in arguments if isinstance(values, RowVector)]
+    if not lazy and not is_long(X):
+        return summary(slice(0, length), *arguments)
+    starts = range(0, length, piece_rows(length, max(lazy, default=1)))
+    runs = even_parts(starts, max(len(starts) // _MOST_TASKS, _PIECES_IN_A_TASK))
+    return _merged(merge, in_tasks(X, _Summing(summary, arguments, merge, length), runs))
+
+
+def _merged(merge: Callable[[State, State], State], states: list[State]) -> State:
+    """In a tree, since a state may grow with its rows."""
+    half = len(states) // 2
+    return merge(_merged(merge, states[:half]), _merged(merge, states[half:])) if half else states[0]
+
+
+def in_tasks(X: Matrix, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`function(item, workspace)` for each item, where `X` would be read. Each takes some tens of MB."""
+    at_once = max(Budget.of(X.source).limit // (2 * _TASK_BYTES), 1)
+    return Runner().run_calls(function, items, at_once, cluster_for(X.source) is None, "Reading vectors")
+
+
+@dataclass(frozen=True)
+class _Summing:
+    summary: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    merge: Callable[[Any, Any], Any]
+    length: int
+
+    def __call__(self, starts: range, _: Any) -> Any:
+        pieces = (slice(start, min(start + starts.step, self.length)) for start in starts)
+        return functools.reduce(self.merge, (self.summary(rows, *self.arguments) for rows in pieces))
+
+
+def first_row(X: Matrix | None, test: Callable[..., Array], values: RowValues) -> tuple[int, int]:
+    """The first row of the mask `test(rows, values)`, and how many it has. An array needs no `X`."""
+    if X is None or not isinstance(values, RowVector):
+        return _first_in(slice(0, len(values)), test, values)
+    return over_rows(X, _first_in, test, values, merge=_earlier)
+
+
+def _first_in(rows: slice, test: Callable[..., Array], values: RowValues) -> tuple[int, int]:
+    mask = test(rows, values)
+    return rows.start + int(mask.argmax()), int(np.count_nonzero(mask))
+
+
+def _earlier(first: tuple[int, int], second: tuple[int, int]) -> tuple[int, int]:
+    return (first if first[1] else second)[0], first[1] + second[1]
+
+
+def sample_totals(X: Matrix, samples: Sequence[Sample]) -> tuple[Array, Array]:
+    """For each sample, how many rows have a weight, and the sum of the weights."""
+    counts, weights = over_rows(X, _totals, samples).T
+    return counts.astype(np.int64), weights
+
+
+def _totals(rows: slice, samples: Sequence[Sample]) -> Array:
+    length, each = rows.stop - rows.start, (sample.weights(rows) for sample in samples)
+    return np.array([(length, length) if w is None else (np.count_nonzero(w), w.sum()) for w in each], float)
+
+
+def shared_scratch(X: Matrix) -> ScratchFolder | None:
+    """A new scratch folder, unless some of those that read `X` could not see it."""
+    folder = ScratchFolder(settings.scratch())
+    folder.create()
+    if (client := cluster_for(X.source)) is not None:
+        answers = client.run(folder.shared.is_visible, on_error="return")
+        if any(answer is False for answer in answers.values()):
+            log_rejected("A long vector", "scratch space", "the workers do not share dml.scratch")
+            folder.remove()
+            return None
+    return folder
+
+
+def for_tasks(values: Array, X: Matrix) -> RowValues:
+    """Numbers from memory, put where each task can read its rows. Short ones are returned as they are."""
+    if not is_long(X, width_of(values)):
+        return values
+    if cluster_for(X.source) is None or (folder := shared_scratch(X)) is None:
+        return HeldVector(values)
+    writer = VectorWriter(folder)
+    return writer.vector(writer.write(0, values), values.shape, values.dtype)
+
+
+def stored(vector: RowVector, X: Matrix) -> RowVector:
+    """The same numbers, computed once into scratch space if that is shared."""
+    if (folder := shared_scratch(X)) is None:
+        return vector
+    writer = VectorWriter(folder)
+    written = over_rows(X, _write, vector, writer, merge=operator.or_, length=len(vector))
+    return writer.vector(written, vector.shape, vector.dtype)
+
+
+def _write(rows: slice, vector: RowVector, writer: VectorWriter) -> Written:
+    return writer.write(rows.start, vector[rows])
