@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.columns import matched_to, without_other_columns
 from dml.base.inputs import as_matrix, with_sample
-from dml.engine.drive import drive, in_memory
+from dml.engine.drive import drive, in_memory, plan_rounds
 from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_names
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
-from dml.engine.solver import Solver
+from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array
+from dml.reductions.finite import RequireFinite
 from dml.storage.names import LazyNames, as_names
 
 
@@ -141,9 +142,16 @@ def flat_as(dtype: np.dtype) -> Callable[[Any], Any]:
 def plan(estimator: Any, X: Any, y: Any = None) -> Plan:
     """What `estimator.fit(X, y)` is expected to cost, found without a pass over `X`.
 
-    Returns the `solver`, the `passes` for well-conditioned data, and the working `memory` of each process
-    in bytes. Raises `MemoryError`, with the size needed, if the fit cannot keep to `dml.memory-limit`.
+    Returns the `solver`, the `passes` for well-conditioned data, the working `memory` of each process in
+    bytes, and the `tasks` of the main pass. Raises `MemoryError`, with the size needed, if the workers or
+    the client cannot keep to `dml.memory-limit`.
     """
     if not isinstance(estimator, Estimator):
         raise TypeError(f"dml.plan takes one of dml's estimators, not a {type(estimator).__name__}")
-    return estimator._plan(estimator._open(X), y)
+    matrix = estimator._open(X)
+    found = estimator._plan(matrix, y)
+    tasks = found.tasks
+    if found.passes and not tasks:
+        # An estimator that does not say is taken to have small states and little arithmetic.
+        tasks = plan_rounds("", Request(matrix, RequireFinite())).tasks
+    return Plan(found.solver, int(found.passes), int(found.memory), tasks)

@@ -7,8 +7,7 @@ from sklearn.utils import Tags
 
 from dml.base.inputs import as_matrix
 from dml.base.transformer import Transformer
-from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
@@ -56,8 +55,7 @@ class StatelessTransformer(SimpleTransformer):
 
 def one_pass(solver: str, X: Matrix, reduction: Reduction) -> Plan:
     """The plan of a fit that asks for one reduction."""
-    copies, memory = estimate(Request(X, reduction), Budget.of(X.source))
-    return Plan(solver, 1 + copies, memory)
+    return plan_rounds(solver, Request(X, reduction))
 
 
 def check_values_at_hand(X: Matrix, sample: Sample) -> Solver[None]:

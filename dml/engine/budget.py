@@ -25,6 +25,8 @@ _DEFAULT_SHARE = 0.5
 _LEAST_DEFAULT = 32_000_000
 # Machines of one model report slightly different amounts of memory.
 _ALIKE = 0.05
+# In seconds. Scheduling and merging leave a cluster little to gain on a shorter pass.
+_QUICKEST_PASS = 1.0
 _steady: ContextVar[tuple[dict[str, "Budget"], dict[str, int]]] = ContextVar("budgets")
 
 
@@ -49,6 +51,18 @@ class Budget:
     # A cluster's workers put results that wait on disk when memory is short.
     on_cluster: bool = False
 
+    @property
+    def shared_limit(self) -> int:
+        """For what both the workers and the client must hold."""
+        return min(self.limit, Budget.here().limit) if self.on_cluster else self.limit
+
+    def pass_seconds(self, seconds: float) -> float:
+        """How long a pass takes that would take one process `seconds`. Work on the client gets no faster.
+
+        A cluster is taken to have `dml.workers`: a route that followed the live ones would change results.
+        """
+        return max(seconds / settings.workers(), min(seconds, _QUICKEST_PASS)) if self.on_cluster else seconds
+
     @staticmethod
     def of(source: Source) -> "Budget":
         """The budget of the processes that will read `source`: the smallest worker's, or this one's."""
@@ -67,7 +81,11 @@ class Budget:
             default = max(int(_DEFAULT_SHARE * (allowed - _LIBRARIES)), _LEAST_DEFAULT)
             if abs(defaults.get(where, 0) - default) > _ALIKE * default:
                 defaults[where] = default
-            budgets[where] = Budget(settings.memory_limit() or defaults[where], threads, bool(client))
+            limit = settings.memory_limit() or defaults[where]
+            if client is None and active_cluster() is not None:
+                # The setting may be meant for workers that are larger than this process.
+                limit = min(limit, 2 * defaults[where])
+            budgets[where] = Budget(limit, threads, bool(client))
         return budgets[where]
 
     @staticmethod
@@ -78,8 +96,12 @@ class Budget:
         return allowed, threads
 
     def require(self, needed: int, what: str) -> None:
+        """Refuse what the readers or the client cannot hold. For the client alone, use `Budget.here()`."""
         if needed > self.limit:
-            raise MemoryLimitError(what, needed, self.limit)
+            on_client = not self.on_cluster and active_cluster() is not None
+            raise MemoryLimitError(what + " on the client" * on_client, needed, self.limit)
+        if self.on_cluster:
+            Budget.here().require(needed, what)
 
 
 @contextmanager

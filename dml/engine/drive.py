@@ -15,12 +15,12 @@ from dml.engine.reduction import Failure
 from dml.engine.report import Meter
 from dml.engine.requests.calls import Calls, answer_calls
 from dml.engine.requests.gathered import OnGatheredRows, answer_on_gathered_rows
-from dml.engine.requests.reductions import answer_reductions, estimate
+from dml.engine.requests.reductions import answer_reductions, estimate, plan_rounds
 from dml.engine.solver import BaseRequest, Request, Solver, ask
 from dml.numerics.arrays import Values
 from dml.storage.block import NonFiniteError
 
-__all__ = ["drive", "estimate", "in_memory"]
+__all__ = ["drive", "estimate", "in_memory", "plan_rounds"]
 
 Result = TypeVar("Result")
 

@@ -1,5 +1,6 @@
 """What a pass computes: fold blocks into a state, merge states, finish."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -68,6 +69,21 @@ class Reduction(ABC, Generic[Result]):
         """Working memory for each row of a block (each column, in column panels) that is `length` long."""
         return length * (8 if form.density is None else 40 * form.density)
 
+    def arithmetic_seconds(self, form: Form) -> float:
+        """One thread's time to fold the whole matrix, if that may be long beside reading it."""
+        return 0.0
+
+    def has_bands(self, form: Form) -> bool:
+        return False
+
+    def bands(self, form: Form, count: int) -> list["Reduction"]:
+        """Reductions whose states are about equal parts of this one's, the largest first."""
+        raise NotImplementedError
+
+    def joined(self, states: Sequence[Any]) -> Any:
+        """This one's sealed state, from those of its `bands`."""
+        raise NotImplementedError
+
     def shared_sample(self) -> Sample | None:
         """The rows that it covers, if requests that differ only in those may share states."""
         return None
@@ -110,6 +126,20 @@ class Work:
     columns: range | None = None
     held_bytes: int = 0
     may_fail: bool = False
+    # About what share of the rows its sample holds.
+    coverage: float = 1.0
+
+    @property
+    def span(self) -> range:
+        """A task with none of these rows has no state. Only row panels give each task its own rows."""
+        sample, every = self.reduction.shared_sample(), range(self.view.source.shape[0])
+        return (self.rows or (sample and sample.span()) or every) if self.panels is Panels.ROWS else every
+
+    @property
+    def arithmetic_seconds(self) -> float:
+        form = self.view.form
+        cells = len(self.rows or range(form.shape[0])) * len(self.columns or range(form.shape[1]))
+        return self.reduction.arithmetic_seconds(form) * self.coverage * cells / max(math.prod(form.shape), 1)
 
     @property
     def result_bytes(self) -> int:

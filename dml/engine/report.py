@@ -9,11 +9,15 @@ from dml.engine.display import facts_html
 
 @dataclass(frozen=True)
 class Plan:
-    """An estimate made without reading the data. `memory` is working memory per process, in bytes."""
+    """An estimate made without reading the data. `memory` is working memory per process, in bytes.
+
+    `tasks` are those of the main pass, which can all run at once.
+    """
 
     solver: str
     passes: int
     memory: int
+    tasks: int = 0
 
     def _repr_html_(self) -> str:
         return facts_html("dml.Plan", asdict(self))

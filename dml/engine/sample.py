@@ -20,6 +20,10 @@ class Sample(ABC):
         """Disjoint samples that add up to this one, and that other samples may have in common."""
         return (self,)
 
+    def span(self) -> range | None:
+        """Rows outside which all weights are zero, if that is known without reading."""
+        return None
+
     def __mul__(self, other: "Sample") -> "Sample":
         if isinstance(self, AllRows) or isinstance(other, AllRows):
             return other if isinstance(self, AllRows) else self

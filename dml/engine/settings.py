@@ -16,6 +16,7 @@ dask.config.update_defaults(
             "scratch": None,
             "progress": None,
             "routes": {},
+            "workers": 100,
         }
     }
 )
@@ -33,6 +34,14 @@ def memory_limit() -> int | None:
     if limit <= 0:
         raise ValueError(f"dml.memory-limit must be a size such as '4GB', not {setting!r}")
     return limit
+
+
+def workers() -> int:
+    """`dml.workers`: how many workers a cluster's routes are chosen for."""
+    count = dask.config.get("dml.workers", 100)
+    if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+        raise ValueError(f"dml.workers must be a whole number from 1, not {count!r}")
+    return count
 
 
 def scratch() -> str:

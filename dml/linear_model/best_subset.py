@@ -98,7 +98,4 @@ class BestSubsetRegression(SelectingRegressor):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         self._subset_stop(X, ALL_ROWS)
-        copies, memory = RegressionSide.of(X, np.zeros(X.shape[0]), ALL_ROWS).needs(
-            precision=Precision.FLOAT64
-        )
-        return Plan("gram", 1 + copies, memory)
+        return RegressionSide.of(X, np.zeros(X.shape[0]), ALL_ROWS).plan(precision=Precision.FLOAT64)

@@ -79,7 +79,7 @@ class StepwiseRegression(SelectingRegressor):
             selections = yield from GreedyPlan.of([problem]).solve([problem])
             path, (solver, error) = selections[0].path, reported(selections)
         else:
-            problem.side.needs(_BACKWARD_GRAMS, Precision.FLOAT64)
+            problem.side.plan(_BACKWARD_GRAMS, Precision.FLOAT64)
             factor, origin, dependence, solver, error = yield from factored(problem.side)
             path = path_through(factor, backward_order(factor, dependence)[: problem.stop.size], origin)
         self._warn_if_short(problem.stop, len(path))
@@ -90,5 +90,4 @@ class StepwiseRegression(SelectingRegressor):
         problem = self._problem(X, np.zeros(X.shape[0]), ALL_ROWS)
         if self.direction == "forward":
             return GreedyPlan.of([problem]).summary
-        copies, memory = problem.side.needs(_BACKWARD_GRAMS, Precision.FLOAT64)
-        return Plan("gram", 1 + copies, memory)
+        return problem.side.plan(_BACKWARD_GRAMS, Precision.FLOAT64)

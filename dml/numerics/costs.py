@@ -8,11 +8,14 @@ A wrong figure makes dml choose a slower route, never a less accurate one.
 
 # In seconds: for PCA and the SVD.
 STORED_BYTE_SECONDS = 1.2e-9  # Reading and decoding one byte of a store.
+REMOTE_BYTE_SECONDS = 2.4e-9  # The same over a network, with its TLS.
 MEMORY_BYTE_SECONDS = 0.3e-9  # Shifting and copying one byte of an array in memory.
 DENSE_FLOP_SECONDS = 2.8e-12  # One operation of a BLAS product, for each byte of its precision.
 SPARSE_FLOP_SECONDS = 3e-10  # One operation of a sparse product.
 EIGH_SECONDS = 1.2e-10  # Times n**3: the leading eigenpairs of a symmetric n x n matrix.
 PASS_SECONDS = 5e-3  # Planning and starting a pass, however small.
+TASK_SECONDS = 2e-3  # Starting one task of a pass.
+STATE_BYTE_SECONDS = 2.4e-9  # Making, sending and merging one byte of a task's state.
 
 # In multiplications of a dense float64 factorisation: for ridge regression on sparse data.
 MEMORY_ENTRY_COST = 100  # One sparse entry in a pass over memory.
@@ -34,6 +37,8 @@ ROW_SPACE_FIT_COST = 10  # Times n**3: factoring `X X'` for n rows, and fitting 
 CHOLESKY_COST = 3  # Times n**3: factoring an n x n Hessian.
 CALL_COST = 5e6  # One call from Python into a kernel, with its buffers.
 
-# In bytes read: for cutting a pass into tasks.
-TASK_BYTES = 48_000_000  # What a task should read: about 100 ms of work, against the 2 ms that a task costs.
-STATE_BYTE_COST = 16  # Making, sending and merging one byte of a state.
+
+def product_seconds(shape: tuple[float, float], density: float | None, operations: float, size: int) -> float:
+    """For that many operations on each stored value of a matrix, in floats of `size` bytes."""
+    each = DENSE_FLOP_SECONDS * size if density is None else density * SPARSE_FLOP_SECONDS
+    return shape[0] * shape[1] * operations * each

@@ -1,6 +1,7 @@
 """Summaries of `X.T @ X` that can be built for any split of the rows and then combined."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,11 +47,15 @@ class Summary(ABC):
         """The part of `nbytes` that every `add` goes over."""
         return self.nbytes(width)
 
+    def operations(self, width: int, density: float | None) -> float:
+        """The floating-point operations for each stored value."""
+        return 0.0
+
 
 def add_outer(total: Array, left: Array, right: Array) -> Array:
     """`total + outer(left, right)` in float64, in place if it can be, through small temporaries."""
     total = total.astype(FLOAT64, copy=False)
-    step = max(32_768 // len(right), 1)
+    step = max(32_768 // max(len(right), 1), 1)
     for top in range(0, len(left), step):
         total[top : top + step] += left[top : top + step, None] * right
     return total
@@ -74,6 +79,63 @@ class Gram(Summary):
     def nbytes(self, width: int) -> int:
         return 8 * width * width
 
+    def operations(self, width: int, density: float | None) -> float:
+        return width * (density or 1.0)
+
+    def bordered(self, total: Array, cross: Array, corner: Array) -> Array:
+        """The total for `[X Y]`, from that for `X`, `cross = Y.T @ X` and `corner = Y.T @ Y`."""
+        return np.block([[total, cross.T], [cross, corner]])
+
+
+@dataclass(frozen=True)
+class GramBand(Gram):
+    """The rows `start:stop` of `X.T @ X`, from the diagonal on, for dense values."""
+
+    start: int
+    # None in the last band.
+    stop: int | None
+
+    @staticmethod
+    def covering(width: int, count: int) -> list["GramBand"]:
+        """Bands with about equal parts of the upper triangle, so that they take equally long."""
+        starts = [int(width * (1 - (1 - band / count) ** 0.5)) for band in range(count)]
+        return list(map(GramBand, starts, [*starts[1:], None]))
+
+    @staticmethod
+    def joined(bands: Sequence[Array]) -> Array:
+        """The whole Gram, from the totals of the bands that cover it."""
+        whole, start = np.empty((bands[0].shape[1],) * 2), 0
+        for band in bands:
+            stop = start + len(band)
+            whole[start:stop, start:] = band
+            whole[stop:, start:stop] = band[:, len(band) :].T
+            start = stop
+        return whole
+
+    def of(self, values: Values, start: int) -> Array:
+        own, later = values[:, self.start : self.stop], values[:, self.start :]
+        count = own.shape[1]
+        out = np.empty((count, later.shape[1]), values.dtype)
+        # On its own, the symmetric part takes half the arithmetic.
+        np.matmul(own.T, own, out=out[:, :count])
+        np.matmul(own.T, later[:, count:], out=out[:, count:])
+        return out
+
+    def add_row(self, total: Array, row: Array, sign: float = 1.0) -> Array:
+        return add_outer(total, sign * row[self.start : self.stop], row[self.start :])
+
+    def nbytes(self, width: int) -> int:
+        return 8 * len(range(width)[self.start : self.stop]) * (width - self.start)
+
+    def operations(self, width: int, density: float | None) -> float:
+        left = 0 if self.stop is None else width - self.stop
+        return ((width - self.start) ** 2 - left**2) / width
+
+    def bordered(self, total: Array, cross: Array, corner: Array) -> Array:
+        if self.stop is None:
+            return super().bordered(total, cross[:, self.start :], corner)
+        return np.hstack([total, cross[:, self.start : self.stop].T])
+
 
 @dataclass(frozen=True, eq=False)
 class GramTimes(Summary):
@@ -89,6 +151,9 @@ class GramTimes(Summary):
 
     def nbytes(self, width: int) -> int:
         return 8 * self.vectors.size
+
+    def operations(self, width: int, density: float | None) -> float:
+        return 4 * self.vectors.shape[1]
 
 
 @dataclass(frozen=True)
@@ -113,6 +178,10 @@ class Triangle(Summary):
     def nbytes(self, width: int) -> int:
         # Combining stacks two factors, and LAPACK works on a copy of the stack.
         return 24 * width * width
+
+    def operations(self, width: int, density: float | None) -> float:
+        # Twice a Gram's, at a quarter of its speed.
+        return 8 * width
 
 
 @dataclass(frozen=True)

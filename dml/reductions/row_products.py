@@ -13,13 +13,13 @@ from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.summaries import Summary
 from dml.reductions.moments import Centring, Moments, has_rows
-from dml.reductions.scatter import SharedSummed, Summed, summary_line_bytes
+from dml.reductions.scatter import SharedSummed, Summarising, Summed, summary_line_bytes
 from dml.reductions.standardising import Standardising
 from dml.storage.block import Block
 
 
 @dataclass(frozen=True, eq=False)
-class RowProducts(SampleReduction[Summed]):
+class RowProducts(Summarising):
     """A summary of the transpose of `sqrt(w) * X`, standardised, over the rows that have a weight.
 
     Centring is begun here, for accuracy. The caller ends it by projecting out `sqrt(w)`, which keeps

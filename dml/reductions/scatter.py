@@ -1,17 +1,19 @@
 """The weighted cross-product of the centred columns, or a summary of it, from row panels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dml.engine.reduction import Panels, SampleReduction, merge_states
+from dml.engine.reduction import Panels, Reduction, SampleReduction, merge_states
 from dml.engine.sample import ALL_ROWS, Sample
-from dml.engine.tasks.planner import most_tasks
+from dml.engine.tasks.task_count import most_tasks
 from dml.engine.view import Form
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64
-from dml.numerics.summaries import Summary
+from dml.numerics.summaries import Gram, GramBand, Summary
 from dml.reductions.moments import Centring, Moments, has_rows
 from dml.storage.block import Block
 
@@ -30,8 +32,35 @@ class SharedSummed(Summed):
         return {}
 
 
+class Summarising(SampleReduction[Summed]):
+    """Keeps a `summary` of the lines that its panels hold whole. A sealed state is moments and a total."""
+
+    summary: Summary
+    dtype: np.dtype
+
+    def _order(self, form: Form) -> int:
+        """The length of those lines."""
+        return form.shape[self.panels is Panels.ROWS]
+
+    def arithmetic_seconds(self, form: Form) -> float:
+        operations = self.summary.operations(self._order(form), form.density)
+        density = form.density if self.summary.additive else None
+        return costs.product_seconds(form.shape, density, operations, self.dtype.itemsize)
+
+    def has_bands(self, form: Form) -> bool:
+        # Sparse products are too quick to be worth reading again for.
+        return type(self.summary) is Gram and form.density is None
+
+    def bands(self, form: Form, count: int) -> list[Reduction]:
+        bands = GramBand.covering(self._order(form), count)
+        return [replace(self, summary=band) for band in bands]  # type: ignore[type-var]
+
+    def joined(self, states: Sequence[Any]) -> Summed:
+        return Summed(states[0][0], GramBand.joined([total for _, total in states]))
+
+
 @dataclass(frozen=True, eq=False)
-class Scatter(SampleReduction[Summed]):
+class Scatter(Summarising):
     """A summary of `sqrt(w) * (X - mean)`, in one pass and with no cancellation at large means.
 
     `dtype` is that of the products within a block. Totals across blocks are float64.
@@ -87,7 +116,8 @@ class Scatter(SampleReduction[Summed]):
 
     def gathered_bytes(self, form: Form) -> int:
         # Each task adds two rows that are kept: one to centre its total, and one to merge it.
-        return 16 * form.shape[1] * most_tasks(form) if self.summary.keeps_rows else 0
+        tasks = most_tasks(form, self.arithmetic_seconds(form)) if self.summary.keeps_rows else 0
+        return 16 * form.shape[1] * tasks
 
     def line_bytes(self, length: int, form: Form) -> float:
         return summary_line_bytes(self.summary, self.dtype, length, form)

@@ -14,6 +14,7 @@ from dml.engine.drive import estimate
 from dml.engine.log import log, log_rejected, log_taken
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
+from dml.engine.tasks.task_count import read_seconds
 from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64
 from dml.reductions.row_products import RowCombinations
@@ -41,6 +42,8 @@ class SpectrumRoute:
     seconds: float
     passes: float
     memory: int = 0
+    # The request that takes most of the time.
+    main: Request | None = None
     # For exact routes: the precisions to try. Memory is planned for the first.
     precisions: tuple[Precision, ...] = ()
     # For Krylov routes.
@@ -61,7 +64,7 @@ def choose_route(
     """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". `subject` is for the log."""
     best: SpectrumRoute | None = None
     refusals, candidates = [], []
-    for route in sorted(_routes(sides, target, solver), key=lambda route: route.seconds):
+    for route in sorted(_routes(sides, target, solver, budget), key=lambda route: route.seconds):
         if best is not None and best.seconds <= route.seconds:
             # Fitting a route into memory can only add to its time.
             candidates.append(route)
@@ -89,32 +92,27 @@ def _log_choice(subject: str, best: SpectrumRoute, routes: Sequence[SpectrumRout
     log_taken(subject, str(best), f"about {best.seconds:.2g} s, {best.whole_passes} pass(es) and {memory}")
 
 
-def _routes(sides: Sequence[GramSide], target: SpectrumTarget, solver: str) -> Iterator[SpectrumRoute]:
+def _routes(
+    sides: Sequence[GramSide], target: SpectrumTarget, solver: str, budget: Budget
+) -> Iterator[SpectrumRoute]:
     for side in sides:
         form, size = side.matrix.form, side.size
-        cells, read = form.shape[0] * form.shape[1], _read_seconds(side)
         # The row side gives left vectors, and takes one more pass to turn them into components.
-        last = side.axis * (read + _product_seconds(side, 2 * target.count))
+        last = side.axis * _pass_seconds(side, 2 * target.count, budget)
         if solver != "randomized":
             precisions = [Precision.TSQR] if solver == "tsqr" else precisions_to_try(side)
             precisions = precisions[:-1] if solver == "covariance_eigh" else precisions
-            gram = _product_seconds(side, size) * (form.density or 1.0)
-            products = 8 * cells * size * 8 * costs.DENSE_FLOP_SECONDS if solver == "tsqr" else gram
-            seconds = (
-                read + products + costs.EIGH_SECONDS * size**3 * (1 if target.count < size / 5 else 3) + last
-            )
+            products = precisions[0].request(side).work.arithmetic_seconds
+            summing = budget.pass_seconds(read_seconds(side.matrix.source) + products)
+            seconds = summing + costs.EIGH_SECONDS * size**3 * (1 if target.count < size / 5 else 3) + last
             name = "tsqr" if solver == "tsqr" else "covariance_eigh"
             yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
         width = block_width(side, _first_count(target))
         if solver == "randomized" or (solver == "auto" and width < size):
             steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
             steps = steps * (1 if target.share is None else 3) if width < size else 1
-            step = (
-                costs.PASS_SECONDS
-                + read
-                + _product_seconds(side, 4 * width)
-                + 300 * size * width**2 * costs.DENSE_FLOP_SECONDS
-            )
+            on_client = costs.PASS_SECONDS + 300 * size * width**2 * costs.DENSE_FLOP_SECONDS
+            step = _pass_seconds(side, 4 * width, budget) + on_client
             passes = steps + side.axis + side.needs_moments
             seconds = (
                 _ITERATION_RISK * steps * step
@@ -133,21 +131,11 @@ def first_target(route: SpectrumRoute, target: SpectrumTarget) -> SpectrumTarget
     return replace(target, count=_first_count(target)) if route.solver == "randomized" else target
 
 
-def _read_seconds(side: GramSide) -> float:
-    return side.matrix.view.forms[0].nbytes * (
-        costs.MEMORY_BYTE_SECONDS if side.matrix.source.in_memory else costs.STORED_BYTE_SECONDS
-    )
-
-
-def _product_seconds(side: GramSide, flops_per_cell: int) -> float:
-    form = side.matrix.form
-    dense_flop = costs.DENSE_FLOP_SECONDS * side.product_dtype(flops_per_cell).itemsize
-    return (
-        form.shape[0]
-        * form.shape[1]
-        * flops_per_cell
-        * (form.density * costs.SPARSE_FLOP_SECONDS if form.density else dense_flop)
-    )
+def _pass_seconds(side: GramSide, operations: int, budget: Budget) -> float:
+    """For a pass with that many operations on each value."""
+    form, size = side.matrix.form, side.product_dtype(operations).itemsize
+    products = costs.product_seconds(form.shape, form.density, operations, size)
+    return budget.pass_seconds(read_seconds(side.matrix.source) + products)
 
 
 def _with_memory(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> SpectrumRoute:
@@ -157,14 +145,15 @@ def _with_memory(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -
         route, (copies, memory) = _fit_krylov(route, count, budget)
     else:
         copies, memory = exact_needs(side, route.precisions[0], target.count, budget)
+        route = replace(route, main=route.precisions[0].request(side))
     components = 8 * count * side.matrix.shape[1]
     if side.axis == 1:
         weights = _unallocated(side.size, count, side.product_dtype(side.size))
         combinations = RowCombinations(weights, side.standardising, side.sample)
         memory = max(memory, estimate(Request(side.matrix, combinations), budget)[1])
         components = weights.itemsize * count * side.matrix.shape[1]
-    budget.require(2 * components, f"Holding {count:,} components of {side.matrix.shape[1]:,} columns")
-    seconds = route.seconds + 3 * copies * _read_seconds(side)
+    Budget.here().require(2 * components, f"Holding {count:,} components of {side.matrix.shape[1]:,} columns")
+    seconds = route.seconds + budget.pass_seconds(3 * copies * read_seconds(side.matrix.source))
     return replace(route, seconds=seconds, passes=route.passes + copies, memory=max(memory, 2 * components))
 
 
@@ -172,37 +161,37 @@ def exact_needs(side: GramSide, precision: Precision, count: int, budget: Budget
     """The scratch copies and the memory of one exact pass and its decomposition."""
     copies_held = 8 if precision is Precision.TSQR else 4 if count < side.size / 5 else 6
     solving = copies_held * 8 * side.size**2
-    budget.require(solving, f"Decomposing a cross-product of {side.size:,} x {side.size:,}")
+    Budget.here().require(solving, f"Decomposing a cross-product of {side.size:,} x {side.size:,}")
     copies, memory = estimate(precision.request(side), budget)
     return copies, max(memory, solving)
 
 
 def _fit_krylov(route: SpectrumRoute, count: int, budget: Budget) -> tuple[SpectrumRoute, tuple[int, int]]:
     side = route.side
-    width = block_width(side, count)
+    width, limit = block_width(side, count), budget.shared_limit
     vectors = _unallocated(side.size, width, side.product_dtype(4 * width))
     # A deep basis converges sooner, but must leave room for the blocks.
     depth = next(
-        (depth for depth in _DEPTHS if 32 * depth * width * (side.size + 16 * depth * width) <= budget.limit),
+        (depth for depth in _DEPTHS if 32 * depth * width * (side.size + 16 * depth * width) <= limit),
         _DEPTHS[-1],
     )
     options = KrylovOptions(depth)
     copies, memory = estimate(step_request(side, vectors, options, True), budget)
     with suppress(MemoryLimitError):
-        most_lines = min(budget.limit // (80 * side.size), int((budget.limit / 200) ** 0.5))
+        most_lines = min(limit // (80 * side.size), int((limit / 200) ** 0.5))
         if pilot := pilot_lines(side, width)[:most_lines]:
             memory = max(memory, estimate(pilot_request(side, pilot), budget)[1])
             options = replace(options, pilot=pilot)
         # The sketch helps only a fit that is nearly done after a pass or two, and must not cost it threads.
         dense_rows = side.axis == 0 and side.matrix.form.density is None and side.standardising.centre
-        if options.pilot and dense_rows and 2 * memory <= budget.limit:
+        if options.pilot and dense_rows and 2 * memory <= limit:
             memory = estimate(step_request(side, vectors, replace(options, sketch=True), True), budget)[1]
             options = replace(options, sketch=True)
-        if options.sketch and 4 * memory <= budget.limit:
+        if options.sketch and 4 * memory <= limit:
             widest = _unallocated(side.size, width + _WIDTH_WORTH_A_PASS, vectors.dtype)
             memory = estimate(step_request(side, widest, options, True), budget)[1]
             options = replace(options, widest=widest.shape[1])
-    return replace(route, options=options), (copies, memory)
+    return replace(route, options=options, main=step_request(side, vectors, options, False)), (copies, memory)
 
 
 def _unallocated(rows: int, columns: int, dtype: np.dtype = FLOAT64) -> np.ndarray:

@@ -15,6 +15,7 @@ from dml.decomposition._svd.sketched import end_windows, sketched_spectrum
 from dml.decomposition._svd.target import Solved, SpectrumTarget
 from dml.engine import settings
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.drive import plan_rounds
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -65,7 +66,10 @@ class AxesProblem:
 
     def plan(self) -> Plan:
         route = self._route(self.target, self.solver)
-        return Plan(route.solver, route.whole_passes, route.memory)
+        assert route.main is not None
+        rounds = route.whole_passes if route.solver == "randomized" else 1
+        plan = plan_rounds(route.solver, route.main, rounds=rounds, memory=route.memory)
+        return replace(plan, passes=route.whole_passes)
 
     def solve(self) -> Solver[Axes]:
         route = self._route(self.target, self.solver)
@@ -119,7 +123,11 @@ class AxesProblem:
         side, precisions = route.side, self._affordable(route)
         may_sketch = self.solver == "auto" and self._forced != "covariance_eigh"
         ends = end_windows(side, self.target, self._forced == "sketched_covariance") if may_sketch else None
-        if ends is not None and isinstance(side, FeatureSide) and self.budget.limit > 80 * side.size**2:
+        if (
+            ends is not None
+            and isinstance(side, FeatureSide)
+            and self.budget.shared_limit > 80 * side.size**2
+        ):
             return (yield from sketched_spectrum(side, self.target, ends, list(precisions)))
         return (yield from exact_spectrum(side, self.target, precisions))
 

@@ -73,6 +73,9 @@ class SketchedGram(Summary):
     def swept_bytes(self, width: int) -> int:
         return 8 * self.vectors.size
 
+    def operations(self, width: int, density: float | None) -> float:
+        return GramTimes(self.vectors).operations(width, density)
+
     def product(self, total: Sketch) -> tuple[Array, Array]:
         """What `GramTimes` would give, and rows `Z` whose `Z'Z` is on average at least `X'X`."""
         signs, rows = total.exact_rows()

@@ -59,6 +59,10 @@ class ResumingRunner(Runner):
             found.update(zip(left, results, strict=True))
         return [found[name][0] for name in named]
 
+    def run_passes(self, passes: Sequence[Pass], label: str) -> list[Any]:
+        """In turn, so that each is stored whole before the next begins."""
+        return [self.run_pass(work, label) for work in passes]
+
     def run_pass(self, work: Pass, label: str) -> Any:
         spans = (span for run in work.runs for region in run for span in region)
         bounds = np.fromiter((bound for span in spans for bound in (span.start, span.stop)), np.int64)

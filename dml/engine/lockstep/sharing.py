@@ -29,11 +29,15 @@ def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
     for by_sample in families.values():
         members = [works[first] for first, *_ in by_sample.values()]
         positions: dict[Hashable, int] = {}
-        for work, equals, parts in zip(members, by_sample.values(), _parts(members), strict=True):
+        split = _parts(members)
+        coverage = 1 / max(map(len, split))
+        for work, equals, parts in zip(members, by_sample.values(), split, strict=True):
             for part in parts:
                 if signature(part) not in positions:
                     positions[signature(part)] = len(distinct)
-                    distinct.append(replace(work, reduction=work.reduction.on_sample(part)))
+                    distinct.append(
+                        replace(work, reduction=work.reduction.on_sample(part), coverage=coverage)
+                    )
             recipe = tuple(positions[signature(part)] for part in parts)
             for index in equals:
                 recipes[index] = recipe

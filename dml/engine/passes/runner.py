@@ -1,7 +1,7 @@
 """Run the tasks of a pass, or a list of calls. A checkpoint wraps this to keep their results."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +53,19 @@ class Runner:
             return work.fold(work.job, Workspaces(1, work.lent), work.runs[0], {})
         return execute(*work.graph(), label)
 
+    def run_passes(self, passes: Sequence[Pass], label: str) -> list[Any]:
+        """The result of each. They have one source and one plan, and run side by side."""
+        if len(passes) == 1:
+            return [self.run_pass(passes[0], label)]
+        graph = replace(passes[0], job=[work.job for work in passes]).empty_graph()
+        keys = [
+            graph.tree(
+                _ForJob(at, work.merge), [graph.read(_ForJob(at, work.fold), run) for run in work.runs]
+            )
+            for at, work in enumerate(passes)
+        ]
+        return list(execute(graph, keys, label))
+
     def run_calls(
         self, function: Call, items: Sequence[Any], at_once: int, here: bool, label: str
     ) -> list[Any]:
@@ -70,6 +83,18 @@ class Runner:
     def run_graph(self, graph: Graph, key: Hashable, label: str) -> Any:
         """For tasks whose results are not plain data, and so cannot be kept."""
         return execute(graph, key, label)
+
+
+@dataclass(frozen=True)
+class _ForJob:
+    """Calls a method of one job in a list."""
+
+    position: int
+    method: Callable[..., Any]
+    __name__ = "merge"
+
+    def __call__(self, jobs: Sequence[Any], *inputs: Any) -> Any:
+        return self.method(jobs[self.position], *inputs)
 
 
 @dataclass(frozen=True)

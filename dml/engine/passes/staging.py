@@ -9,7 +9,8 @@ from dml.engine.passes.rechunk import Rechunked, ScratchCopy, rechunk
 from dml.engine.passes.to_dask import through_dask
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
-from dml.engine.tasks.planner import PassPlan, plan_pass
+from dml.engine.tasks.bands import plan_in_bands
+from dml.engine.tasks.planner import PassPlan
 from dml.engine.view import View
 from dml.storage.source import Source
 from dml.storage.workspace import Workspace
@@ -52,7 +53,7 @@ class Staging:
             source = self._copies[source, axis][-1]
         placed = replace(work, view=View(source, view.transforms))
         try:
-            return placed, plan_pass([placed], self.budget)
+            return placed, plan_in_bands([placed], self.budget)
         except MemoryLimitError:
             if axis is None or len(source.edges[1 - axis]) == 2 or isinstance(source, Rechunked):
                 raise
@@ -63,7 +64,7 @@ class Staging:
             return self.place(replace(work, view=View(self._computed_source(head), after)))
         copies = rechunk(source, axis, self.budget)
         placed = replace(work, view=View(copies[-1], view.transforms))
-        plan = plan_pass([placed], self.budget)
+        plan = plan_in_bands([placed], self.budget)
         self._copies[source, axis] = copies
         self.unfilled += copies
         return placed, plan

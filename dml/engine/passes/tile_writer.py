@@ -12,7 +12,8 @@ from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.passes.runner import Pass
 from dml.engine.report import Reads
 from dml.engine.tasks.job import reads_of
-from dml.engine.tasks.planner import MOST_TASKS, even_parts
+from dml.engine.tasks.planner import even_parts
+from dml.engine.tasks.task_count import MOST_TASKS
 from dml.engine.tasks.workspaces import Workspaces
 from dml.engine.view import View
 from dml.numerics.arrays import Array

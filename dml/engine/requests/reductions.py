@@ -4,34 +4,72 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.lockstep.sharing import share
-from dml.engine.lockstep.stacking import stack
+from dml.engine.lockstep.stacking import StackedRequest, stack
 from dml.engine.log import log
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
 from dml.engine.reduction import Failure, Panels, Work, merge_states
+from dml.engine.report import Plan
 from dml.engine.solver import Request
-from dml.engine.tasks.planner import PassPlan, plan_pass
+from dml.engine.tasks.bands import plan_in_bands
+from dml.engine.tasks.planner import PassPlan
+
+
+@dataclass(frozen=True)
+class RoundPlan(Plan):
+    """A plan that remembers its main round, so that it can be planned again beside others."""
+
+    requests: tuple[Request, ...] = ()
+    rounds: int = 1
+    # Of `passes`, those that each such round takes.
+    round_passes: int = 1
+
+
+def plan_rounds(solver: str, *requests: Request, rounds: int = 1, memory: int = 0) -> RoundPlan:
+    """For a solver that asks for such `requests` that many times, and at other times holds `memory`.
+
+    It takes the steps that answering them would, but reads nothing. So it counts every batch, band and
+    scratch copy, and raises the `MemoryLimitError` that the fit would.
+    """
+    staging = Staging(Budget.of(requests[0].matrix.source))
+    scans = [
+        plan
+        for turn in _turns(requests, staging.budget)
+        for _, plan in _batches(
+            _placed(share([one.request.work for one in turn])[0], staging), staging.budget
+        )
+    ]
+    memory = max(memory, *(step.memory for step in (*scans, *staging.unfilled)))
+    passes, tasks = sum(plan.bands for plan in scans), max(plan.tasks for plan in scans)
+    return RoundPlan(solver, len(staging.unfilled) + rounds * passes, memory, tasks, requests, rounds, passes)
 
 
 def estimate(request: Request, budget: Budget) -> tuple[int, int]:
-    """The passes spent once on scratch copies, and the peak memory, of answering `request`.
+    """The passes beyond one, for scratch copies and bands, and the peak memory, of answering `request`.
 
     Reads nothing, and raises `MemoryLimitError` if it cannot fit.
     """
     staging = Staging(budget)
-    plan = staging.place(request.work)[1]
-    return len(staging.unfilled), max([plan.memory, *(copy.memory for copy in staging.unfilled)])
+    ((_, plan),) = _placed([request.work], staging)
+    return len(staging.unfilled) + plan.bands - 1, max(step.memory for step in (plan, *staging.unfilled))
 
 
 def answer_reductions(requests: Sequence[Request], scanner: Scanner) -> list[Any]:
     """The result of each request. Those that can be stacked are answered as one."""
-    budget = scanner.staging.budget
+    results: dict[int, Any] = {}
+    for turn in _turns(requests, scanner.staging.budget):
+        answers = _answer_shared([stacked.request.work for stacked in turn], scanner)
+        for stacked, answer in zip(turn, answers, strict=True):
+            results.update(stacked.results(answer))
+    return [results[index] for index in range(len(requests))]
 
+
+def _turns(requests: Sequence[Request], budget: Budget) -> list[list[StackedRequest]]:
     def fits(stacked: Request, member: Request) -> bool:
         """Stacking must not cost a scratch copy that its members would do without."""
         try:
@@ -39,17 +77,21 @@ def answer_reductions(requests: Sequence[Request], scanner: Scanner) -> list[Any
         except MemoryLimitError:
             return False
 
-    results: dict[int, Any] = {}
-    for turn in stack(requests, fits):
-        answers = _answer_shared([stacked.request.work for stacked in turn], scanner)
-        for stacked, answer in zip(turn, answers, strict=True):
-            results.update(stacked.results(answer))
-    return [results[index] for index in range(len(requests))]
+    return stack(requests, fits)
+
+
+def _placed(works: Sequence[Work], staging: Staging) -> list[tuple[Work, PassPlan]]:
+    if staging.budget.on_cluster:
+        # Without a cluster, the plan of the pass covers this.
+        largest = max(works, key=lambda work: work.result_bytes + work.held_bytes)
+        what = "Holding the result of a pass over {:,} x {:,} values".format(*largest.view.form.shape)
+        Budget.here().require(largest.result_bytes + largest.held_bytes, what)
+    return [staging.place(work) for work in works]
 
 
 def _answer_shared(works: Sequence[Work], scanner: Scanner) -> list[Any]:
     distinct, recipes = share(works)
-    placed = [scanner.staging.place(work) for work in distinct]
+    placed = _placed(distinct, scanner.staging)
     scanner.fill_copies()
     states: dict[int, Any] = {}
     for batch, plan in _batches(placed, scanner.staging.budget):
@@ -78,8 +120,9 @@ def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tu
                 count, plan = _longest_start([placed[index] for index in group], replace(budget, limit=left))
                 if count < len(group):
                     log.info("Only %d of %d reductions fit in the next pass", count, len(group))
-                # These states wait in memory during the later passes.
-                left -= sum(placed[index][0].result_bytes for index in group[:count])
+                if not budget.on_cluster:
+                    # These states wait on the client during the later passes.
+                    left -= sum(placed[index][0].result_bytes for index in group[:count])
                 yield group[:count], plan
                 group = group[count:]
 
@@ -90,14 +133,14 @@ def _longest_start(placed: list[tuple[Work, PassPlan]], budget: Budget) -> tuple
     if alone.memory > budget.limit:
         # Its plan was made before the states of earlier passes took their share.
         with suppress(MemoryLimitError):
-            alone = plan_pass([placed[0][0]], budget)
+            alone = plan_in_bands([placed[0][0]], budget)
     fits, plan, too_many, count = 1, alone, len(placed) + 1, len(placed)
     while count > fits:
         try:
-            shared = plan_pass([work for work, _ in placed[:count]], budget)
+            shared = plan_in_bands([work for work, _ in placed[:count]], budget)
             # A further pass on all of a cluster's workers is quicker than a shared pass on one of them.
-            is_narrow = len(shared.runs) <= budget.threads or 2 * shared.threads <= alone.threads
-            if budget.on_cluster and is_narrow and budget.threads < len(alone.runs) // 8:
+            is_narrow = shared.tasks <= budget.threads or 2 * shared.threads <= alone.threads
+            if budget.on_cluster and is_narrow and budget.threads < alone.tasks // 8:
                 too_many = count
             else:
                 fits, plan = count, shared

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.25
 
 
 def execute(graph: Graph, key: Any, label: str) -> Any:
-    """Compute `key`. After an error or Ctrl-C, no local task is still running."""
+    """Compute `key`, or a list of keys. After an error or Ctrl-C, no local task is still running."""
     watched = graph.readers[:: -(-len(graph.readers) // _MOST_TICKS)] if settings.progress() else []
     client = cluster_for(graph.source)
     try:
@@ -73,24 +73,30 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
     ticks = {(f"tick-{name}", index): (name, index) for name, index in watched}
     tasks = graph.tasks_for_cluster()
     tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
-    result, *progress = client.get(tasks, [key, *ticks], sync=False)
+    keys = key if isinstance(key, list) else [key]
+    results, progress = client.get(tasks, [keys, list(ticks)], sync=False)
     try:
         with blas_shared_by(graph.workspaces.count):
-            has_ended = False
-            while not has_ended:
+            waiting = list(results)
+            while waiting:
+                result = waiting[0]
                 with suppress(TimeoutError):
                     result.exception(_POLL_SECONDS)
                 if result.cancelled():
                     # The scheduler may be gone, and asking it for the workers would wait for a timeout.
                     break
-                has_ended = result.done()
+                if result.done():
+                    waiting = waiting[1:] if result.status == "finished" else []
                 # Also after the end: a worker that joined may have caused the error, or read other data.
                 check_workers()
                 if progress:
                     bar.update(sum(tick.done() for tick in progress) - bar.n)
-            return result.result()
+            if result.status != "finished":
+                result.result()
+            values = [one.result() for one in results]
+            return values if isinstance(key, list) else values[0]
     finally:
-        client.cancel([result, *progress])
+        client.cancel([*results, *progress])
 
 
 def _nothing(_: Any) -> None:

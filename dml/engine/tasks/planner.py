@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.reduction import Panels, Work
 from dml.engine.signature import signature
+from dml.engine.tasks.task_count import FEWEST_TASKS, Effort
 from dml.engine.tasks.workspaces import READERS_AHEAD
-from dml.engine.view import Form, Reach, View
-from dml.numerics import costs
+from dml.engine.view import Reach, View
 from dml.numerics.arrays import Array
 from dml.storage.region import Region
 from dml.storage.source import Source
@@ -24,7 +25,6 @@ REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000
 _AHEAD_BYTES = 32_000_000
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
 _SLAB_BYTES = 24_000_000, 128_000_000
-_FEWEST_TASKS, MOST_TASKS = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,21 @@ class PassPlan:
     memory: int
     # The bytes that a task may fetch from a remote source before it needs them.
     ahead: int = 0
+    # Each band of the states has a task for each run.
+    bands: int = 1
+    # What all the tasks would take on one thread.
+    seconds: float = 0.0
+
+    @property
+    def tasks(self) -> int:
+        return self.bands * len(self.runs)
 
 
-def plan_pass(works: Sequence[Work], budget: Budget) -> PassPlan:
+def plan_pass(works: Sequence[Work], budget: Budget, bands: int = 1) -> PassPlan:
     """Plan one pass for `works`, which have one source and do not need both rows and columns.
 
     Under pressure it gives up the number of tasks, then large slabs, then threads. A cluster gives up
-    its many tasks last, since workers would be idle.
+    its many tasks last, since workers would be idle. With `bands`, the works are those of one band.
     """
     source = works[0].view.source
     whole_axis = next((1 - work.panels.value for work in works if work.panels.value is not None), None)
@@ -59,14 +67,18 @@ def plan_pass(works: Sequence[Work], budget: Budget) -> PassPlan:
     held += _held_by_transforms(works)
     cell_bytes = max(works[0].view.forms[0].cell_bytes, 1e-3)
     # A small store is still cut into enough regions to share among threads.
-    grouped = np.clip(works[0].view.forms[0].nbytes / _FEWEST_TASKS, _LEAST_REGION_BYTES, REGION_BYTES)
+    grouped = np.clip(works[0].view.forms[0].nbytes / FEWEST_TASKS, _LEAST_REGION_BYTES, REGION_BYTES)
     wanted = _wanted_tiles(works)
+    lines = (source.lines_read(axis)[wanted[axis] | (axis == whole_axis)].sum() for axis in (0, 1))
+    effort = Effort.of(works, math.prod(map(float, lines)) * cell_bytes, bands)
+    # Large states call for large regions, but not for fewer than there should be tasks.
+    grouped = max(grouped, min(2 * max(states), effort.bytes_read / max(effort.long_tasks, 1)))
+    spans_of = cache(lambda size: group_tiles(source, wanted, whole_axis, size / cell_bytes))
     needed = 0
     rounds = (True, False) if budget.on_cluster else (False,)
     for keeps_tasks, (threads, squeeze) in product(rounds, _concessions(budget.threads)):
-        region_bytes = min(max(grouped, 2 * max(states)), budget.limit / (8 * threads)) / squeeze
-        spans = group_tiles(source, wanted, whole_axis, region_bytes / cell_bytes)
-        regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
+        spans = spans_of(min(grouped, budget.limit / (8 * threads)) / squeeze)
+        count = len(spans[0]) * len(spans[1])
         extent = [max(map(len, spans[axis])) for axis in (0, 1)]
         axis = _slab_axis(works, whole_axis, extent)
         line = extent[1 - axis] * cell_bytes + max(_line_bytes(work, extent[1 - axis]) for work in works)
@@ -74,28 +86,42 @@ def plan_pass(works: Sequence[Work], budget: Budget) -> PassPlan:
         loaded = extent[0] * extent[1] * cell_bytes
         read = _most_read(source, 0, spans[0]) * _most_read(source, 1, spans[1]) * cell_bytes
         ahead = _ahead_bytes(source, read, squeeze)
-        counts = _task_counts(source, len(regions), read, sum(states), threads)
-        if keeps_tasks and counts[0] > 8 * budget.threads:
+        # The best number of tasks, then one whose states take less memory.
+        best = count if source.streamed else replace(effort, bytes_read=count * read).tasks(count)
+        counts = [best] if source.streamed else [best, min(best, threads)]
+        if keeps_tasks and bands * best > 8 * budget.threads:
             counts = counts[:1] if squeeze <= 8 else []
         for tasks in counts:
-            busy = min(threads, tasks)
+            busy = min(threads, bands * tasks)
             # Dask may load the next tiles of a streamed source while a task works on these.
             tiles = 2 * read if source.streamed else loaded
             each = tiles + source.load_overhead + slab_lines * line + max(states)
-            started = min(tasks, busy * (READERS_AHEAD if ahead else 1))
-            waiting = min(tasks + (tasks > 1), started + math.ceil(math.log2(tasks)) + 1)
-            if budget.on_cluster and tasks > 8 * threads and waiting * sum(states) > budget.limit / 4:
-                # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
-                waiting = min(waiting, started + 2)
+            started = min(bands * tasks, busy * (READERS_AHEAD if ahead else 1))
             # Answers that are still arriving also take the connections' buffers.
             fetched = started * ahead + min(started * ahead, _AHEAD_BYTES)
-            needed = int(held + busy * each + fetched + waiting * sum(states))
+            waiting = _waiting_bytes(effort, bands * tasks, started, replace(budget, threads=threads))
+            needed = int(held + busy * each + fetched + waiting)
             if needed <= budget.limit:
+                regions = [Region(rows, columns) for rows in spans[0] for columns in spans[1]]
                 cuts = [-(-len(regions) * task // tasks) for task in range(tasks + 1)]
                 runs = [regions[start:stop] for start, stop in pairwise(cuts)]
-                return PassPlan(runs, axis, slab_lines, busy, needed, ahead)
+                return PassPlan(runs, axis, slab_lines, busy, needed, ahead, bands, bands * effort.seconds)
     height, width = (int(np.diff(edges).max()) for edges in source.edges)
     raise MemoryLimitError(f"A pass over chunks of {height:,} x {width:,}", needed, budget.limit)
+
+
+def _waiting_bytes(effort: Effort, tasks: int, started: int, budget: Budget) -> int:
+    """The states of the tasks that have started, and of those that wait to be merged."""
+
+    def size(count: int) -> int:
+        # They cover different rows, so only one of them can straddle each border between two folds.
+        return min(count * effort.state_bytes, count * effort.state_bytes_a_task + effort.state_bytes)
+
+    count = min(tasks + (tasks > 1), started + math.ceil(math.log2(tasks)) + 1)
+    if budget.on_cluster and tasks > 8 * budget.threads and size(count) > budget.limit / 4:
+        # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
+        count = min(count, started + 2)
+    return size(count)
 
 
 def _held_by_transforms(works: Sequence[Work]) -> int:
@@ -105,11 +131,6 @@ def _held_by_transforms(works: Sequence[Work]) -> int:
             key = step.fusion_key() if step.nested else signature(step)
             sizes[key] = max(size, sizes.get(key, 0))
     return sum(sizes.values())
-
-
-def most_tasks(form: Form) -> int:
-    """About how many tasks a pass has at most."""
-    return int(np.clip(2 * form.nbytes / costs.TASK_BYTES, _FEWEST_TASKS, MOST_TASKS))
 
 
 def _ahead_bytes(source: Source, loaded: float, squeeze: int) -> int:
@@ -124,20 +145,6 @@ def _concessions(threads: int) -> Iterator[tuple[int, int]]:
         yield from ((threads, squeeze) for squeeze in (1, 2, 3, 4, 8, 32))
         threads = threads * 3 // 4
     yield from ((1, squeeze) for squeeze in (1, 2, 4, 8, 32, 128, 1024))
-
-
-def _task_counts(source: Source, regions: int, loaded: float, states: int, threads: int) -> list[int]:
-    """The best number of tasks, then one whose states take less memory."""
-    if source.streamed:
-        return [regions]
-    # On a worker, each task waits one round trip for its first chunks.
-    worthwhile = (
-        regions * loaded / max((1 + source.is_remote) * costs.TASK_BYTES, costs.STATE_BYTE_COST * states)
-    )
-    # A multiple of four keeps the usual numbers of threads busy to the end.
-    tasks = min(max(4 * math.ceil(worthwhile / 4), _FEWEST_TASKS), MOST_TASKS)
-    tasks = regions if regions < 1.5 * tasks else tasks
-    return [tasks, min(tasks, threads)]
 
 
 def _slab_axis(works: Sequence[Work], whole_axis: int | None, extent: list[int]) -> int:

@@ -112,8 +112,7 @@ def _expected_steps(problem: GreedyProblem) -> int:
 
 def _tall_plan(problems: Sequence[GreedyProblem]) -> GreedyPlan:
     samples = len({id(problem.sample) for problem in problems})
-    copies, memory = problems[-1].side.needs(2 + _GRAMS_PER_SAMPLE * samples)
-    return GreedyPlan(Plan("gram", 1 + copies, memory))
+    return GreedyPlan(problems[-1].side.plan(2 + _GRAMS_PER_SAMPLE * samples))
 
 
 def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:

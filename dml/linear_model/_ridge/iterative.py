@@ -15,8 +15,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.log import log_taken
 from dml.engine.report import Plan
 from dml.engine.solver import Request, Solver, ask
@@ -60,8 +59,7 @@ class IterativeRidge(Route):
         request = self._request(
             StandardisedColumns(np.zeros(width), np.ones(width), False), directions, directions.size
         )
-        copies, memory = estimate(request, Budget.of(self.X.source))
-        return Plan(SOLVER, copies + 1 + min(EXPECTED_STEPS, self.max_iter), memory)
+        return plan_rounds(SOLVER, request, rounds=1 + min(EXPECTED_STEPS, self.max_iter))
 
     def start(self) -> Solver[None]:
         if self._first is None:

@@ -11,7 +11,7 @@ columns, and then by QR; the last two are solved on a `stand_in`. Folds of a cro
 of `X X'`, so they need no pass of their own. It holds about six n x n matrices, and ten for a stand-in.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ import numpy as np
 import scipy.linalg
 
 from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import estimate, plan_rounds
 from dml.engine.kept_rows import rows_of
 from dml.engine.report import Plan
 from dml.engine.sample import Present, Sample
@@ -126,12 +126,12 @@ class WideRidge(Route):
     def plan(self, models: int) -> Plan:
         budget, size, precision = Budget.of(self.X.source), self.side.size, precisions_to_try(self.side)[0]
         solving = _GRAMS_HELD * 8 * size**2
-        budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
+        Budget.here().require(solving, f"Solving from cross-products of {size:,} x {size:,}")
         dual_coef = np.broadcast_to(np.zeros((), precision.dtype), (size, self.target_count + 1))
-        copies, memory = estimate(precision.request(self.side), budget)
         combinations = _combinations(self.side, dual_coef)
         last = estimate(Request(self.X, combinations, held_bytes=solving // 2), budget)[1]
-        return Plan(self.name, 2 + copies, max(solving, memory, last))
+        plan = plan_rounds(self.name, precision.request(self.side), memory=max(solving, last))
+        return replace(plan, passes=plan.passes + 1)
 
     def validation_passes(self, passes: int, folds: int) -> int:
         return passes

@@ -9,7 +9,8 @@ import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.matrix import Matrix
-from dml.engine.requests.reductions import estimate
+from dml.engine.report import Plan
+from dml.engine.requests.reductions import estimate, plan_rounds
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.engine.tasks.planner import plan_pass
@@ -55,13 +56,12 @@ class RegressionSide(FeatureSide):
                 return FLOAT32
         return FLOAT64
 
-    def needs(self, grams: int = 4, precision: Precision | None = None) -> tuple[int, int]:
-        """Scratch copies and memory, if the solver holds `grams` cross-products. Raises if too large."""
-        budget, size = Budget.of(self.matrix.source), self.size + self.targets.size // len(self.targets)
+    def plan(self, grams: int = 4, precision: Precision | None = None, solver: str = "gram") -> Plan:
+        """For a solver that holds `grams` cross-products on the client. Raises if they are too large."""
+        size = self.size + self.targets.size // len(self.targets)
         solving = grams * 8 * size**2
-        budget.require(solving, f"Solving from cross-products of {size:,} x {size:,}")
-        copies, memory = estimate((precision or precisions_to_try(self)[0]).request(self), budget)
-        return copies, max(memory, solving)
+        Budget.here().require(solving, f"Solving from cross-products of {size:,} x {size:,}")
+        return plan_rounds(solver, (precision or precisions_to_try(self)[0]).request(self), memory=solving)
 
     def shared_pass_memory(self, samples: int, precision: Precision, held_bytes: int) -> int:
         """For the cross-products of that many samples, asked for together; or a refusal."""

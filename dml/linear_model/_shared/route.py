@@ -175,8 +175,7 @@ class MomentsRoute(Route):
             + (not self.centre) * self.fit_count
             + self.keeps_factor * (self.fit_count - 1)
         )
-        copies, memory = self.side.needs(grams, precision)
-        return Plan(solver_name(precision), 1 + copies, memory)
+        return self.side.plan(grams, precision, solver_name(precision))
 
     def validation_passes(self, passes: int, folds: int) -> int:
         return passes + (0 if self.fit_count > 1 else folds)

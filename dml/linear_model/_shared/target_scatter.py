@@ -7,6 +7,7 @@ import numpy as np
 
 from dml.engine.view import Form
 from dml.numerics.arrays import Array
+from dml.numerics.summaries import Gram
 from dml.reductions.moments import Centring, Moments, has_rows
 from dml.reductions.scatter import Scatter, SharedSummed, Summed
 from dml.storage.block import Block
@@ -44,8 +45,9 @@ class TargetScatter(Scatter):
         if not self.summary.additive:
             return state
         of_x, of_y, gram, cross, target_gram = state
-        moments = Moments.side_by_side({0: of_x.moments(), len(gram): of_y.moments()})
-        return self.centred(moments, np.block([[gram, cross.T], [cross, target_gram]]))
+        moments = Moments.side_by_side({0: of_x.moments(), 1: of_y.moments()})
+        assert isinstance(self.summary, Gram)
+        return self.centred(moments, self.summary.bordered(gram, cross, target_gram))
 
     def finish(self, state: Summed) -> SharedSummed:
         return SharedSummed(*state)
