@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -19,12 +20,41 @@ from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
+from dml.numerics.resampling import draw_counts
 
 Result = TypeVar("Result")
 
 # A bag that expects this many rows of a kind is sure to hold one.
 _SURE = 50
 _REDRAWS = 100
+# How much more or less often than the average a class is drawn. A row drawn more often would hardly ever be
+# out of bag, and a class drawn less often would lose most of its rows.
+_RAREST, _COMMONEST = 2.0**-3, 2.0**1.5
+
+
+@dataclass(frozen=True)
+class ClassBootstrap(Bootstrap):
+    """Each row `rate` times the factor of its class, on average."""
+
+    factors: tuple[float, ...] = ()
+    codes: Array = field(kw_only=True, compare=False)
+
+    def counts(self, start: int, stop: int) -> Array:
+        counts, factors = np.empty(stop - start, np.int32), np.take(self.factors, self.codes[start:stop])
+        for factor in set(self.factors):
+            drawn = draw_counts(self.seed, self.replicate, self.rate * factor, self.replace, start, stop)
+            np.copyto(counts, drawn, where=factors == factor)
+        return counts
+
+
+def drawing_factors(class_weights: Array, sizes: Array) -> Array:
+    """How often to draw the rows of each class, which has `sizes` rows, relative to the average row.
+
+    Weights alone change little in a tree that is grown until its leaves are pure; more draws do. The factors
+    are powers of the root of 2, because each distinct one costs a draw for all the rows.
+    """
+    relative = np.clip(class_weights / np.average(class_weights, weights=sizes), _RAREST, _COMMONEST)
+    return 2 ** (np.rint(2 * np.log2(relative)) / 2)
 
 
 def share_of(value: Any, name: str, total: int, limited: bool) -> float:
@@ -35,20 +65,32 @@ def share_of(value: Any, name: str, total: int, limited: bool) -> float:
     return max(value / total if counts else float(value), 1 / total)
 
 
-def draw_bags(seed: int, count: int, rate: float, repeats: bool, y: Any, rows: Array) -> list[Bootstrap]:
-    """A bag of very few `rows` may hold none of them, or only one class, and is then drawn again."""
+def draw_bags(
+    seed: int, count: int, rate: float, repeats: bool, y: Any, rows: Array, factors: Array | None = None
+) -> list[Bootstrap]:
+    """A bag of very few `rows` may hold none of them, or only one class, and is then drawn again.
+
+    `factors` multiply the `rate` of each class.
+    """
     codes = y.codes[rows] if isinstance(y, Labels) else np.zeros(len(rows), np.intp)
-    sizes = np.sort(np.bincount(codes))[::-1]
+    sizes = np.bincount(codes)
+    expected = rate * sizes * (1 if factors is None else factors[: len(sizes)])
     kinds = min(int(np.count_nonzero(sizes)), 2)
+    sure = expected.sum() - (kinds - 1) * expected.max() > _SURE
+    kind = (
+        Bootstrap
+        if factors is None
+        else partial(ClassBootstrap, factors=tuple(factors.tolist()), codes=y.codes)
+    )
 
     def serves(bag: Bootstrap, attempt: int) -> bool:
-        if rate * sizes[kinds - 1] > _SURE:
+        if sure:
             return True
         drawn = codes[bag.counts(0, int(rows[-1]) + 1)[rows] > 0]
         return len(np.unique(drawn)) >= (kinds if attempt < _REDRAWS else 1)
 
     def draw(number: int) -> Bootstrap:
-        bags = (Bootstrap(seed, number + (attempt << 32), rate, repeats) for attempt in itertools.count())
+        bags = (kind(seed, number + (attempt << 32), rate, repeats) for attempt in itertools.count())
         return next(bag for attempt, bag in enumerate(bags) if serves(bag, attempt))
 
     return [draw(number) for number in range(count)]

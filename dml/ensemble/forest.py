@@ -17,12 +17,13 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import Sample
+from dml.engine.sample import Present, Sample
 from dml.engine.solver import Solver
-from dml.ensemble.bags import share_of
+from dml.ensemble.bags import drawing_factors, share_of
 from dml.ensemble.out_of_bag import Bagged
 from dml.numerics.arrays import Array
 from dml.tree._grow.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
+from dml.tree._grow.tree_rows import TreeRows, class_totals
 from dml.tree._kernels.tree import Tree
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees, training_rows
@@ -55,7 +56,8 @@ class _Forest(Bagged, Predictor):
         rows = training_rows(y, sample, "balanced" if each_bag else class_weight)
         rate = float(self._rate(rows.count))
         trees = [self._new_tree(random_state=state, **each_bag) for state in self._member_states(seed)]
-        bags = self._draw_bags(X, y, rows.present(), seed, rate)
+        factors, rows = _drawing_by_class(rows) if self.bootstrap else (None, rows)
+        bags = self._draw_bags(X, y, rows.present(), seed, rate, factors)
         members = [
             TreeMember(tree, bag if self.bootstrap else None) for tree, bag in zip(trees, bags, strict=True)
         ]
@@ -95,6 +97,18 @@ class _Forest(Bagged, Predictor):
         return tags
 
 
+def _drawing_by_class(rows: TreeRows) -> tuple[Array | None, TreeRows]:
+    """How often bootstraps draw each class, if not evenly, and the rows with what is left of its weight."""
+    weights = rows.class_factors
+    if weights is None:
+        return None, rows
+    factors = drawing_factors(
+        weights, class_totals(rows.y, Present(rows.sample), len(weights)) * (weights > 0)
+    )
+    factors[weights == 0] = 1
+    return (None, rows) if (factors == 1).all() else (factors, replace(rows, class_factors=weights / factors))
+
+
 class RandomForestClassifier(_Forest, ProbabilisticClassifier):
     """The mean of decision trees, each grown on a Poisson bootstrap of all the rows. `X` may hold NaN.
 
@@ -111,6 +125,7 @@ class RandomForestClassifier(_Forest, ProbabilisticClassifier):
     oob_score : bool or callable
         Score each row by the trees that did not see it: by accuracy, or by `oob_score(y_true, y_pred)`.
     class_weight : dict, "balanced", "balanced_subsample" or None
+        A class with more weight is drawn more often into each bootstrap.
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features, \\
 max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
         As in `dml.tree.DecisionTreeClassifier`.
@@ -119,6 +134,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
     ----------
     estimators_ : list of DecisionTreeClassifier
     estimators_samples_ : list of arrays
+        Absent if `class_weight` shaped the bootstraps.
     classes_ : (n_classes,)
     feature_importances_ : (n_features,)
     oob_score_ : float

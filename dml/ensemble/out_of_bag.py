@@ -26,6 +26,7 @@ class Bagged:
     n_estimators: int
     bootstrap: bool
     oob_score: Any
+    _drawn_by_class = False
 
     def _out_of_bag(self, X: Matrix, bags: tuple[Bootstrap, ...]) -> Matrix:
         """The mean answer of the members whose bag left a row out. NaN if there are none."""
@@ -34,12 +35,15 @@ class Bagged:
     def _member_states(self, seed: int) -> list[int]:
         return (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
 
-    def _draw_bags(self, X: Matrix, y: Any, rows: Array, seed: int, rate: float) -> tuple[Bootstrap, ...]:
+    def _draw_bags(
+        self, X: Matrix, y: Any, rows: Array, seed: int, rate: float, factors: Array | None = None
+    ) -> tuple[Bootstrap, ...]:
         """Scores that could not be held are refused here, before any member is fitted."""
         if self.oob_score:
             cells = X.shape[0] * (len(y.classes) if isinstance(y, Labels) else 1)
             Budget.of(X.source).require(16 * cells, "Holding every row's prediction for oob_score")
-        bags = draw_bags(seed, self.n_estimators, rate, bool(self.bootstrap), y, rows)
+        bags = draw_bags(seed, self.n_estimators, rate, bool(self.bootstrap), y, rows, factors)
+        self._drawn_by_class = factors is not None
         # Plain values, so that saved models do not depend on the engine's classes.
         self._draws = seed, rate, bool(self.bootstrap), X.shape[0], [bag.replicate for bag in bags]
         return tuple(bags)
@@ -47,6 +51,11 @@ class Bagged:
     @property
     def estimators_samples_(self) -> list[Array]:
         """Each member's rows, with repeats. They are drawn again each time, and ignore `sample_weight`."""
+        if self._drawn_by_class:
+            raise AttributeError(
+                "With class_weight the bootstraps depend on y, which the forest does not keep, so it has no "
+                "estimators_samples_"
+            )
         seed, rate, repeats, length, replicates = self._draws
         bags = (Bootstrap(seed, replicate, rate, repeats) for replicate in replicates)
         return [np.repeat(np.arange(length), bag.counts(0, length)) for bag in bags]

@@ -188,3 +188,37 @@ def test_spam_gives_the_published_errors(test_data):
     ]:
         error = 1 - model.fit(table[~test], y[~test]).score(table[test], y[test])
         assert error == pytest.approx(published, abs=0.007)
+
+
+def overlapping_rare_class(rows, seed):
+    rng = np.random.default_rng(seed)
+    X, rare = rng.normal(size=(rows, 5)), rng.random(rows) < 0.02
+    X[rare, :2] += 1.5
+    return X, rare
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {False: 1, True: 50}], ids=str)
+def test_class_weights_raise_the_recall_of_a_rare_class(class_weight):
+    (X, rare), (new, truth) = overlapping_rare_class(10_000, 0), overlapping_rare_class(100_000, 1)
+    plain, weighted = (
+        RandomForestClassifier(40, class_weight=weight, random_state=0)
+        .fit(X, rare)
+        .predict(new[truth])
+        .mean()
+        for weight in (None, class_weight)
+    )
+    assert weighted > plain + 0.06
+
+
+def test_bootstraps_drawn_by_class_keep_the_weights_and_leave_every_row_out_of_some_bag(tmp_path):
+    X, rare = overlapping_rare_class(3000, 0)
+    forest = RandomForestClassifier(200, class_weight={False: 1, True: 30}, oob_score=True, random_state=0)
+    forest.fit(da.from_array(X, chunks=700), rare)
+    totals = [tree.tree_.value[0, 0] * tree.tree_.weighted_n_node_samples[0] for tree in forest.estimators_]
+    np.testing.assert_allclose(np.mean(totals, axis=0), np.bincount(rare) * [1, 30], rtol=0.02)
+    assert not np.isnan(forest.oob_decision_function_).any()
+    # A tree that had seen these rows would get them all right.
+    assert forest.oob_decision_function_[rare, 1].mean() < 0.5
+    dml.save(forest, tmp_path / "forest.zarr")
+    with pytest.raises(AttributeError, match="bootstraps depend on y"):
+        dml.load(tmp_path / "forest.zarr").estimators_samples_  # noqa: B018

@@ -8,7 +8,6 @@ import time
 import traceback
 import warnings
 from contextlib import contextmanager
-from dataclasses import replace
 from unittest import mock
 
 import dask
@@ -17,7 +16,7 @@ import pytest
 from dml.engine.checkpoint.folder import CheckpointWarning
 from dml.engine.tasks import planner as layout
 from dml.storage.region import LoadedRegion
-from dml.tree import fitting
+from tests.support.awkward import forcing
 from tests.support.counting import METADATA_NAMES, CountingStore
 
 slow = pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="slow; set DML_SLOW_TESTS=1")
@@ -83,11 +82,8 @@ class LoggingStore(CountingStore):
 
 
 def spilling_trees():
-    """Trees keep their codes in scratch space, and sort the rows of nodes of up to 150 rows there."""
-    made = fitting.plan_memory
-    return mock.patch.object(
-        fitting, "plan_memory", lambda *given: replace(made(*given), resident=False, task_rows=150)
-    )
+    """Trees keep their codes in scratch space, and sort there the nodes of up to a quarter of the rows."""
+    return forcing(codes="scratch space", growth="levels")
 
 
 def one_tile_a_region():

@@ -15,7 +15,6 @@ import dml
 from dml.engine.reduction import Reduction
 from dml.engine.tasks.job import Job
 from dml.tree._grow.find_bins import FindBins
-from dml.tree._kernels.bins import MISSING
 from tests.support.faults import one_tile_a_region
 
 
@@ -109,9 +108,8 @@ def _unchanging(method, reduction, *states):
 def _meaning(reduction, state):
     """The state, less what may depend on the grouping without changing any result."""
     if isinstance(reduction, FindBins) and not isinstance(state, dict):
-        # Hash tables, which stop filling once a column has too many values for a bin each.
-        tables, counts, pieces = state
-        return np.sort(tables[counts <= MISSING]), counts > MISSING, pieces
+        # Hash tables, whose slots depend on the order of arrival.
+        return state.spans._replace(tables=state.spans.ordered(slice(None))), state.pieces
     summary = getattr(reduction, "summary", None)
     if summary is not None and not summary.additive:
         # A factor stands for its cross-product.

@@ -13,6 +13,7 @@ from dml.engine.sample import ALL_ROWS
 from dml.io.opening import open as open_matrix
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor, export_text
 from dml.tree.fitting import TreeMember, fit_trees
+from tests.support import counted, to_zarr
 from tests.support.trees import assert_same_trees, mixed_data
 
 LIMITS = [
@@ -209,3 +210,21 @@ def test_the_routes_are_logged_with_their_sizes(caplog, tmp_path):
     assert "Binning rejects codes in memory: they take 4 MB" in caplog.text
     assert "Tree growth rejects whole trees: the codes are in scratch space" in caplog.text
     assert "Tree growth takes level by level" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeClassifier(),
+        DecisionTreeClassifier(max_depth=2, class_weight="balanced"),
+        dml.ensemble.RandomForestClassifier(),
+        dml.ensemble.BaggingClassifier(),
+        dml.ensemble.AdaBoostClassifier(),
+    ],
+    ids=repr,
+)
+def test_too_many_classes_are_refused_before_any_reading(model, tmp_path):
+    X, reads = counted(to_zarr(tmp_path / "x.zarr", np.ones((100_000, 2)), (100_000, 2)))
+    with dask.config.set({"dml.memory-limit": "500MB"}), pytest.raises(MemoryError, match="100,000 classes"):
+        model.fit(X, np.arange(100_000))
+    assert not reads

@@ -1,8 +1,7 @@
 """Replace each value of a matrix by a one-byte bin code, once for any number of trees.
 
 Column `j` gets increasing edges `u[j, 0], u[j, 1], ...`, and a value `x` gets the least code `b` with
-`x <= u[j, b]`, or the last if there is none. NaN gets the code 255. A column with at most 255 distinct values
-has a bin for each, so its splits are exact. Any other gets quantile bins, from a sample of its rows.
+`x <= u[j, b]`, or the last if there is none. NaN gets the code 255. `_kernels/edges.py` chooses them.
 
 Every tree fit starts here, and reads X twice: once to find the bins, and once to encode. The codes take a
 byte a cell, even for sparse X. They stay in memory if the `MemoryPlan` allows, and else go to scratch space.
@@ -69,13 +68,17 @@ def bins_request(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> 
     """The request for the bins. Tiles are tried first, because column panels may need a scratch copy."""
     held_bytes -= bins_bytes(X.form)  # They are this request's result.
     request = Request(X, FindBins(sample, X.form), held_bytes=held_bytes)
+    by_columns = Request(X, FindBinsByColumns(sample, X.form), held_bytes=held_bytes)
+    if forced := settings.forced_route("bins", ("tiles", "column panels")):
+        log_taken("Binning", forced, "dml.routes demands it")
+        return request if forced == "tiles" else by_columns
     try:
         if request.work.result_bytes > budget.limit / 100:
             estimate(request, budget)
     except MemoryLimitError as error:
         log_rejected("Binning", "all columns together", error)
         log_taken("Binning", "column panels", f"{X.shape[1]:,} columns are too many to track together")
-        return Request(X, FindBinsByColumns(sample, X.form), held_bytes=held_bytes)
+        return by_columns
     return request
 
 

@@ -1,4 +1,4 @@
-"""One pass that finds every column's bins: its distinct values, or the quantiles of some rows."""
+"""One pass that finds every column's bins: from the spans of all its values, and a sample of rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,14 +14,15 @@ from dml.numerics.hashing import random_uniform
 from dml.numerics.intrinsics import read_only
 from dml.storage.block import Block
 from dml.tree._grow.tree_inputs import dense_pieces, refuse_infinity
-from dml.tree._kernels.bins import MISSING, SLOTS, Bins, choose_bins, no_distinct_values, note_distinct
+from dml.tree._kernels.bins import MISSING, Bins
+from dml.tree._kernels.edges import choose_bins
+from dml.tree._kernels.spans import SLOTS, Spans
 
 _SAMPLED_CELLS, _FEWEST_ROWS, _MOST_ROWS = 2**24, 2048, 16384
 
 
 class _Seen(NamedTuple):
-    tables: Array
-    counts: Array
+    spans: Spans
     # The first position among the sampled rows, the first column, and the values from there on.
     pieces: list[tuple[int, int, Array]]
 
@@ -61,12 +62,13 @@ class FindBins(Reduction[Bins]):
         return vars(self) | {"_sampled": self._sampled}
 
     def fold(self, state: Any, block: Block) -> Any:
-        return self._note(
-            state or _Seen(*no_distinct_values(self.form.shape[1]), []), block, block.column_start
-        )
+        return self._note(state or self._nothing_seen(self.form.shape[1]), block, block.column_start)
+
+    def _nothing_seen(self, columns: int) -> _Seen:
+        return _Seen(Spans.empty(columns, exact_dtype(self.form.dtype)), [])
 
     def _note(self, seen: _Seen, block: Block, first_column: int) -> _Seen:
-        columns, weights = slice(first_column, first_column + block.shape[1]), self.rows.weights(block.rows)
+        weights = self.rows.weights(block.rows)
         for span, values in dense_pieces(block):
             top = block.row_start + span.start
             first, stop = np.searchsorted(self._sampled, (top, top + len(values)))
@@ -75,23 +77,21 @@ class FindBins(Reduction[Bins]):
             if weights is not None and not weights[span].all():
                 kept = np.flatnonzero(weights[span])
                 values, rows = read_only(values[kept]), top + kept
-            refuse_infinity(values, rows, block.column_start)
-            note_distinct(values, seen.tables[columns], seen.counts[columns])
+            if not seen.spans.note(values, first_column):
+                refuse_infinity(values, rows, block.column_start)
         return seen
 
     def merge(self, first: Any, second: Any) -> Any:
-        tables, counts = first.tables.copy(), first.counts.copy()
-        note_distinct(read_only(second.tables.T), tables, counts)
-        return _Seen(tables, counts, first.pieces + second.pieces)
+        return _Seen(first.spans.merged(second.spans), first.pieces + second.pieces)
 
     def finish(self, state: Any) -> Bins:
-        sampled = np.empty((len(state.counts), len(self._sampled)), exact_dtype(self.form.dtype))
+        sampled = np.empty((len(state.spans.counts), len(self._sampled)), exact_dtype(self.form.dtype))
         for top, left, values in state.pieces:
             sampled[left : left + values.shape[1], top : top + len(values)] = values.T
-        return choose_bins(sampled, state.tables, state.counts)
+        return choose_bins(sampled, state.spans)
 
     def state_bytes(self, form: Form) -> int:
-        return 8 * SLOTS * form.shape[1]
+        return 2 * SLOTS * form.shape[1] * exact_dtype(form.dtype).itemsize
 
     def gathered_bytes(self, form: Form) -> int:
         rows = min(self._sample_size, 4 * form.shape[0])
@@ -108,7 +108,7 @@ class FindBinsByColumns(FindBins):
     panels = Panels.COLUMNS
 
     def fold(self, state: Any, block: Block) -> dict[int, Bins]:
-        seen = self._note(_Seen(*no_distinct_values(block.shape[1]), []), block, 0)
+        seen = self._note(self._nothing_seen(block.shape[1]), block, 0)
         return (state or {}) | {block.column_start: super().finish(seen)}
 
     def merge(self, first: dict[int, Bins], second: dict[int, Bins]) -> dict[int, Bins]:

@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 
+from dml.engine import settings
 from dml.engine.budget import Budget
 from dml.engine.view import Form
 from dml.tree._grow.find_bins import bins_bytes
 from dml.tree._kernels.growth import histogram_shape, most_possible_nodes
-from dml.tree._kernels.histograms import ENTRY
+from dml.tree._kernels.histograms import BINS, ENTRY
 from dml.tree._kernels.nodes import SQUARED_ERROR, TOTALS, Rules
 from dml.tree._kernels.tree import node_bytes
 
 _FEWEST_ROWS = 256
+# A thread needs room for this many times its histograms.
+_HISTOGRAM_ROOM = 4
 
 
 @dataclass(frozen=True)
@@ -49,21 +52,39 @@ def plan_memory(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Bu
     free = budget.limit - held
     outputs = 1 if rules.criterion == SQUARED_ERROR else rules.channels
     node = trees * node_bytes(outputs) + min(threads, trees) * table_bytes(rules)
+    if outputs > 2:
+        _require_room_for_classes(outputs, most_possible_nodes(height, 0, rules), node, held, budget)
     most_nodes = free // 2 // node
     model = min(most_possible_nodes(height, 0, rules), most_nodes) * node
     # Collecting the codes holds them twice, as pieces and joined, and the pass needs memory to read.
     most_codes = (free - model) // 3
-    resident = height * width <= most_codes
+    codes = settings.forced_route("codes", ("memory", "scratch space"))
+    if codes == "memory":
+        budget.require(held + model + 3 * height * width, "Keeping the bin codes in memory")
+    resident = height * width <= most_codes and codes != "scratch space"
     working = free - model - resident * height * width
     histograms = 8 * math.prod(histogram_shape(rules, width, height)) + 16 * width
-    threads = max(min(threads, working // (4 * histograms)), 1)
+    threads = max(min(threads, working // (_HISTOGRAM_ROOM * histograms)), 1)
     per_row = 2 * ENTRY.itemsize + 8 + (0 if resident else width)
     task_rows = max(int(0.8 * working / threads - histograms) // per_row, _FEWEST_ROWS)
+    if settings.forced_route("growth", ("levels",)):
+        task_rows = min(task_rows, max(height // 4, 1))
     tasks = threads * (min(task_rows, height) * per_row + histograms)
     peak = min(held + model + (2 * height * width + tasks if resident else working), budget.limit)
     return MemoryPlan(
         budget.limit, threads, held, model, most_nodes, resident, most_codes, working, task_rows, peak
     )
+
+
+def _require_room_for_classes(
+    classes: int, possible_nodes: int, node: int, held: int, budget: Budget
+) -> None:
+    """Every node and bin has a total for each class, and a tree needs a leaf for each that it predicts."""
+    # With fewer nodes than classes, a tree could predict no more than half of them.
+    model = min(classes, possible_nodes) * node
+    needed = held + max(2 * model, model + _HISTOGRAM_ROOM * 8 * BINS * classes)
+    what = f"y has {classes:,} classes (if it holds measurements, use a regressor), so growing trees"
+    budget.require(needed, what)
 
 
 def too_many_nodes(plan: MemoryPlan, trees: int) -> MemoryError:

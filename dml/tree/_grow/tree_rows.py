@@ -131,7 +131,8 @@ def _weighted(y: Array, sample: Sample, factors: Array | None = None) -> Iterato
 
 def class_totals(y: Array, sample: Sample, classes: int) -> Array:
     """The weight of each class."""
-    return np.sum([np.bincount(labels, weights, classes) for weights, labels in _weighted(y, sample)], axis=0)
+    pieces = (np.bincount(labels, weights, classes) for weights, labels in _weighted(y, sample))
+    return sum(pieces, np.zeros(classes))
 
 
 def _power_below(value: float) -> float:

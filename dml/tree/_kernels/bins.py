@@ -1,4 +1,4 @@
-"""Choose at most 255 bins for each column, and replace values by the numbers of their bins."""
+"""The bins of each column: from values to their codes, and from codes back to thresholds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ from dml.numerics.jit import exact_kernel
 
 # The code of NaN, and the most bins that a column has beside it.
 MISSING = 255
-# A column's distinct values are kept in a hash table this long.
-SLOTS = 512
 _ROWS_TOGETHER = 128
 
 
@@ -43,7 +41,7 @@ class Bins:
         above = self.uppers[first + np.where(bounded, high, low)].astype(FLOAT64)
         middle = below / 2 + above / 2
         between_values = np.where((below <= middle) & (middle < above), middle, below)
-        between_bins = self.uppers[first + (low + high - 1) // 2]
+        between_bins = _middle_edges(read_only(self.uppers), first + low, first + high - 1)
         return np.where(bounded, np.where(self.exact[features], between_values, between_bins), np.inf)
 
     def codes_up_to(self, features: Array, thresholds: Array) -> Array:
@@ -55,65 +53,18 @@ class Bins:
         return codes
 
 
-def no_distinct_values(columns: int) -> tuple[Array, Array]:
-    """Each column's hash table, and how many values it holds. Counting stops at 256."""
-    return np.full((columns, SLOTS), np.nan), np.zeros(columns, np.int64)
-
-
 @exact_kernel
-def note_distinct(values: Array, tables: Array, counts: Array) -> None:
-    """Add the values of each column, but for NaN, to its table."""
-    for top in range(0, len(values), _ROWS_TOGETHER):
-        for j in range(values.shape[1]):
-            for i in range(top, min(top + _ROWS_TOGETHER, len(values))):
-                if counts[j] > MISSING:
-                    break
-                value = np.float64(values[i, j]) + 0.0  # One zero, not two.
-                bits = np.float64(value).view(np.uint64)
-                slot = ((bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(55)
-                while tables[j, slot] != value and value == value:
-                    if np.isnan(tables[j, slot]):
-                        tables[j, slot] = value
-                        counts[j] += 1
-                    else:
-                        slot = (slot + np.uint64(1)) % np.uint64(SLOTS)
-
-
-def choose_bins(sampled: Array, tables: Array, counts: Array) -> Bins:
-    """Distinct values where there are few enough, and else quantiles of `sampled` (columns x rows)."""
-    exact = counts <= MISSING
-    uppers = np.full((len(counts), MISSING), np.nan, sampled.dtype)
-    uppers[exact] = np.sort(tables[exact], axis=1)[:, :MISSING]
-    for j in np.flatnonzero(~exact):
-        known = np.sort(sampled[j][~np.isnan(sampled[j])])
-        known = known if len(known) else np.zeros(1, sampled.dtype)
-        if known[0] == known[-1]:
-            # The sample missed all the column's other values, so they get a bin on each side.
-            with np.errstate(over="ignore", under="ignore"):
-                known = np.nextafter(known[0], np.array([-np.inf, known[0], np.inf], known.dtype))
-        _quantiles(known, uppers[j])
-    kept = ~np.isnan(uppers)
-    return Bins(uppers[kept], np.append(0, np.cumsum(kept.sum(axis=1))), exact)
-
-
-@exact_kernel
-def _quantiles(ordered: Array, uppers: Array) -> None:
-    """Bins of equal counts, where a frequent value counts only as much as one bin holds."""
-    most = len(ordered) // MISSING
-    mass, run, distinct = 0, 0, 0
-    for i in range(len(ordered)):
-        run = run + 1 if i and ordered[i] == ordered[i - 1] else 1
-        mass += run <= most
-        distinct += run == 1
-    filled, seen = 0, 0
-    for i in range(len(ordered) - 1):
-        run = run + 1 if i and ordered[i] == ordered[i - 1] else 1
-        seen += run <= most
-        full = distinct < MISSING or seen * MISSING >= (filled + 1) * mass
-        if full and ordered[i] != ordered[i + 1] and filled < MISSING - 1:
-            uppers[filled] = ordered[i]
-            filled += 1
-    uppers[filled] = ordered[-1]
+def _middle_edges(uppers: Array, low: Array, high: Array) -> Array:
+    """For each pair of places in `uppers`, the edge from one to the other that is nearest to their middle."""
+    edges = np.empty(len(low))
+    for i in range(len(low)):
+        below, above = low[i], high[i]
+        middle = uppers[below] / 2 + uppers[above] / 2
+        while above - below > 1:
+            half = (below + above) // 2
+            below, above = (half, above) if uppers[half] <= middle else (below, half)
+        edges[i] = uppers[below if middle - uppers[below] <= uppers[above] - middle else above]
+    return edges
 
 
 @exact_kernel
