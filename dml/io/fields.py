@@ -44,7 +44,7 @@ def stacked_fields(parts: Sequence[Field], axis: int, keys: Sequence[str] | None
     """The `fields` of a stack, whose other axis is that of its first part."""
     each = [part.fields() for part in parts]
     if axis:
-        named = zip(keys or [None] * len(parts), each, strict=True)
+        named = zip(keys or [""] * len(parts), each, strict=True)
         fields = [
             field.rename(key) if key and len(own) == 1 else field for key, own in named for field in own
         ]

@@ -33,6 +33,7 @@ class Column(NamedTuple):
     # Where the names are from, and whether their column is titled as identifiers.
     place: str = ""
     are_ids: bool = False
+    is_plink: bool = False
 
 
 def table_column(file: DataFile, X: Matrix | None, rows: LazyNames | None, is_weight: bool = False) -> Column:
@@ -79,9 +80,9 @@ def table_column(file: DataFile, X: Matrix | None, rows: LazyNames | None, is_we
         holding = [column for column in keys if column == plain or _holds_names(table, column, found[column])]
         key = min(holding, key=lambda column: column in table.row_numbers(), default=None)
     if key is None:
-        return Column(values)
+        return Column(values, is_plink=bool(table.keys))
     are_ids = (table.is_titled(key) or key == table.index) and key not in table.row_numbers()
-    return Column(values, found[key], f"the {table.place(key)}", are_ids)
+    return Column(values, found[key], f"the {table.place(key)}", are_ids, bool(table.keys))
 
 
 def _only_column(table: Table, columns: list[int], wanted: set[str]) -> int:

@@ -41,6 +41,8 @@ class Vector(Keys):
     length: int | None
     # The array, frame or Matrix that `load` reads, if there is one.
     unread: Any = None
+    # Whether PLINK's rule for a case status applies, which goes by all the values of one file.
+    is_plink: bool = False
 
 
 def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames | None = None) -> Vector:
@@ -59,7 +61,7 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
     if file.is_table:
         column = table_column(file, X, rows, is_weight="weight" in name)
         keys = column.place, LazyNames(column.names), column.are_ids
-        return Vector(*keys, load=lambda: column.values, length=len(column.values))
+        return Vector(*keys, load=lambda: column.values, length=len(column.values), is_plink=column.is_plink)
     if is_streamed(file):
         return _stored(f"{scratch_copy(file, TableOptions())}/{file.member or ''}", name)
     if file.format == "npy":
@@ -142,14 +144,27 @@ def _joined(parts: list[Vector], keys: list[str]) -> Vector:
     """One after the other, with names as `dml.open` gives them to the matches of a pattern."""
     if len(parts) == 1:
         return parts[0]
-    each, loaded = [part.names() for part in parts], [part.load() for part in parts]
+    each = [part.names() for part in parts]
     named = [names for names in each if names is not None]
     if 0 < len(named) < len(each):
         nameless = next(key for key, names in zip(keys, each, strict=True) if names is None)
         raise ValueError(f"The rows of {nameless} have no names, but those of other parts have.")
+    names = LazyNames(stacked_names(named, keys) if named else None)
+    lengths = [part.length for part in parts if part.length is not None]
+    length = sum(lengths) if len(lengths) == len(parts) else None
+    return Vector(
+        parts[0].place, names, parts[0].are_ids, load=partial(_end_to_end, parts, keys), length=length
+    )
+
+
+def _end_to_end(parts: list[Vector], keys: list[str]) -> Any:
+    loaded = [part.load() for part in parts]
     is_text = [part.dtype.kind in "OSU" for part in loaded]
     if any(is_text) and not all(is_text):
         raise ValueError(f"{keys[is_text.index(True)]} holds text, but {keys[is_text.index(False)]} numbers.")
-    values = (np.ma.concatenate if any(map(np.ma.isMaskedArray, loaded)) else np.concatenate)(loaded)
-    names = LazyNames(stacked_names(named, keys) if named else None)
-    return Vector(parts[0].place, names, parts[0].are_ids, load=lambda: values, length=len(values))
+    for key, part, own in zip(keys, parts, loaded, strict=True):
+        if part.is_plink and not any(is_text) and (np.isin(own, (0, 1)) | np.isnan(own)).all():
+            raise ValueError(
+                f"{key} may hold a case status, whose codes only the whole column shows. Join the files."
+            )
+    return (np.ma.concatenate if any(map(np.ma.isMaskedArray, loaded)) else np.concatenate)(loaded)

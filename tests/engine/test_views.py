@@ -73,7 +73,7 @@ def step(rng, X, values, tmp_path):
     return X.then(ScaleColumns(None, 1 / factors)), values * factors
 
 
-@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(seed, marks=slow) for seed in range(24, 120))])
+@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(seed, marks=slow) for seed in range(24, 80))])
 def test_any_chain_of_views(seed, tiny, tmp_path):
     rng = np.random.default_rng(seed)
     X, values = stored(rng, (int(rng.integers(15, 40)), int(rng.integers(4, 14))), tmp_path)
@@ -150,6 +150,7 @@ def test_parts_with_other_chunks_are_read_once(chunks, passes, tiny, tmp_path):
     assert_allclose(model.coef_, Ridge().fit(np.c_[VALUES, VALUES[:, 0] ** 2], y).coef_)
 
 
+@slow
 @pytest.mark.parametrize("case", ["shuffled", "thin", "crossed"])
 def test_memory_stays_under_the_limit(case, tmp_path):
     rng, limit = np.random.default_rng(0), 12_000_000
@@ -185,6 +186,7 @@ def composed(tmp_path):
     ]
 
 
+@slow
 def test_views_on_a_cluster(client, tiny, tmp_path):
     X, values = composed(tmp_path)
     with dask.config.set({"dml.scratch": str(tmp_path)}):

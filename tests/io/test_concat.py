@@ -150,6 +150,13 @@ def test_a_target_comes_from_each_match(ids, tmp_path, monkeypatch):
     assert_allclose(in_memory(dml.open("all.zarr")), table, atol=1e-6)
 
 
+def test_a_file_of_controls_alone_is_not_taken_for_cases(tmp_path):
+    for name, line in (("cases", "a a 2"), ("controls", "b b 1")):
+        (tmp_path / f"{name}.pheno").write_text(f"FID IID status\n{line}\n")
+    with pytest.raises(ValueError, match=r"may hold a case status"):
+        Ridge().fit(FRAME[:2], tmp_path / "*.pheno/status")
+
+
 def test_a_column_or_a_label_is_no_pattern_or_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     FRAME[["w"]].rename(columns={"w": "dose [mg]?"}).to_csv("y.csv")

@@ -62,7 +62,7 @@ def test_na_is_a_label_where_the_file_marks_it_as_text():
         assert align(path, "y").values.tolist() == ["NA", None, "EU"]
 
 
-@pytest.mark.parametrize("cell", ['"1,065.2"', "1\xa0065", "12.5%", "$4.20"])
+@pytest.mark.parametrize("cell", ['"1,065.2"', "1\xa0065", "12.5%", "$4.20", "(4.65)", "4.65-", '"($1,200)"'])
 def test_formatted_numbers_are_not_labels(cell):
     with pytest.raises(ValueError, match=r"holds numbers, but .* in row 2.*thousands"):
         column(f"id,y\np,419.9\nq,{cell}\nr,3\n", "pqr")

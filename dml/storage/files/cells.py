@@ -18,6 +18,8 @@ MISSING_LABELS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", 
 MISSING = [*MISSING_LABELS, f"NA{QUOTED}", "na", "NAN", "Null", "None", "none", ".", "-", "?", r"\N"]
 # Numbers as spreadsheets show them: in groups of thousands, or with a fraction and a currency or per cent.
 _FORMATTED = r"-?[$€£¥]?\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?|-?([$€£¥]\d+[.,]\d+|\d+[.,]\d+.?[%€])"
+# Negative amounts as accounts show them. Without a fraction they may be labels, such as the grade "2-".
+_DEBITS = r"\([$€£¥]?\d[\d.,]*[.,]\d+\)|[$€£¥]?\d[\d.,]*[.,]\d+-"
 _FLAGS = {"1": ["TRUE", "True", "true"], "0": ["FALSE", "False", "false"]}
 
 
@@ -103,14 +105,14 @@ def to_target(cells: Any, decimal: str, no_label: list[str], where: str) -> Arra
     cells = pc.fill_null(pc.cast(cells, pa.large_string()), "")
     numeric = is_number(cells, decimal)
     if not (numeric | is_in(cells, MISSING)).all() or not numeric.any():
-        formatted = matches(cells, _FORMATTED) & ~numeric
+        formatted = matches(cells, f"{_FORMATTED}|{_DEBITS}") & ~numeric
         fractions = (numeric & matches(cells, r".*\d[.,]\d.*")) | formatted
         known = numeric | is_in(cells, MISSING)
         if 2 * fractions.sum() > len(cells) or (formatted.any() and (known | formatted).all()):
             row = int(np.argmin(known))
             raise ValueError(
                 f"{where} holds numbers, but {cells[row].as_py()!r} in row {row + 1:,} of its data. Save "
-                "plain numbers, without units or thousands separators."
+                "plain numbers, without units or thousands separators, and with any minus in front."
             )
         return _labels(cells, no_label, where)
     if matches(cells, r"-?\d{1,18}").all():
