@@ -30,6 +30,7 @@ from benchmarks.cluster import local_cluster
 from dml.decomposition import PCA
 from dml.ensemble import RandomForestClassifier
 from dml.storage.output.report_file import GENERATOR, check_page, put_page
+from tests.support.web import is_sample
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 # Without storage options, a client finds no keys, and an endpoint where nothing listens.
@@ -122,8 +123,10 @@ class Relay(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.command, self.path))
-        fault = self.server.fault(self.command, self.path)
+        fault = None
+        if not is_sample(self.headers):
+            self.server.requests.append((self.command, self.path))
+            fault = self.server.fault(self.command, self.path)
         self.close_connection = fault in ("drop", "cut")
         if fault == "drop":
             return

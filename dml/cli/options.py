@@ -45,6 +45,8 @@ def input_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(**options: Any) -> Any:
+        import dask.config
+
         names = ("array", "rows", "transpose", "missing_value", "absent_chunks")
         table = {name: options.pop(name) for name in (*_TABLE_OPTIONS, *_TENX_OPTIONS)}
         given = {name: options.pop(name) for name in names}
@@ -52,7 +54,10 @@ def input_options(command: Command) -> Command:
         opening |= {name: value for name, value in table.items() if value not in (None, ())}
         if opening.get("name_column") == "":
             opening["name_column"] = False
-        return command(opening=opening, **options)
+        rule = given["absent_chunks"]
+        # As a setting, it also reaches the target, weights and groups.
+        with dask.config.set({"dml.absent-chunks": rule} if rule else {}):
+            return command(opening=opening, **options)
 
     return with_options(
         run,
@@ -68,7 +73,7 @@ def input_options(command: Command) -> Command:
         click.option(
             "--absent-chunks",
             type=click.Choice(["auto", "fill", "raise"]),
-            help="Whether a chunk that is not stored reads as the fill value. [default: auto]",
+            help="Whether a chunk that any input lacks reads as the fill value. [default: auto]",
         ),
         click.option("--name-column", metavar="COLUMN", help="A table's column of row names; '' for none."),
         click.option(

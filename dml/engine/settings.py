@@ -10,6 +10,7 @@ from dask.utils import parse_bytes
 dask.config.update_defaults(
     {
         "dml": {
+            "absent-chunks": "auto",
             "checkpoint": None,
             "checkpoint-token": None,
             "memory-limit": None,

@@ -15,7 +15,9 @@ from dml.storage.checks import is_instance
 from dml.storage.conventions.xarray import dimension_names
 from dml.storage.fs.extras import require
 from dml.storage.source import Source
+from dml.storage.versions import check_all
 from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.whole import check_stored
 
 
 class Field(Matrix):
@@ -128,6 +130,11 @@ def stored_variable(place: ZarrPath, array: "zarr.Array[Any]", axis: int) -> Any
         return rows_first(alone, axis)
     name = str(place).replace("\\", "/").rpartition("/")[2]
     dataset = xarray.open_zarr(parent.store, group=parent.path or None, chunks=None, consolidated=False)
+    check_all(place.opening.versions)
+    for coordinate in dataset[name].coords:
+        beside = parent.child(str(coordinate))
+        if isinstance(stored := beside.node(), zarr.Array) and stored.ndim:
+            check_stored(beside, stored)
     return rows_first(dataset[name], axis)
 
 

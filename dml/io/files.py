@@ -59,6 +59,20 @@ def write_file(
     transpose: bool = False,
 ) -> None:
     """One pass, in this process. A single-cell file is copied as it is."""
+    before = file.stamp()
+    _write_content(file, draft, options, target, dtype, transpose)
+    if file.stamp() != before:
+        raise OSError(f"{file} was changed or replaced while it was being read. Open it again.")
+
+
+def _write_content(
+    file: DataFile,
+    draft: Draft,
+    options: TableOptions,
+    target: str | None,
+    dtype: np.dtype | None,
+    transpose: bool,
+) -> None:
     budget = Budget.here()
     if file.member is not None and file.format not in ("h5ad", "hdf5"):
         raise ValueError(f"{file}/{file.member}: a column can be a target, but a matrix is the whole file.")

@@ -7,6 +7,8 @@ from dml.storage.encoding import Encoding
 from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.names import Names
 from dml.storage.source import Source
+from dml.storage.versions import Version
+from dml.storage.watched import Watched
 from dml.storage.wrappers import Decoded, Transposed
 
 
@@ -25,6 +27,9 @@ class Opened(NamedTuple):
 
     def with_rows(self, axis: int) -> "Opened":
         return self.transposed() if axis else self
+
+    def watched(self, version: Version) -> "Opened":
+        return self._replace(source=Watched(self.source, version))
 
     def decoded(self, encoding: Encoding) -> "Opened":
         return self._replace(source=Decoded(self.source, encoding)) if encoding.changes_values else self

@@ -1,11 +1,13 @@
 """`dml.open`: anything that holds a matrix, as a lazy Matrix."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import dask.array as da
 
+from dml.engine import settings
 from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_of
 from dml.io.fields import Field, data_variable, is_netcdf, one_field, open_netcdf
@@ -20,6 +22,8 @@ from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.patterns import matches_of
 from dml.storage.names import given_names
+from dml.storage.opening import ABSENT_RULES, Opening
+from dml.storage.versions import FileVersion
 
 
 def open(
@@ -62,9 +66,8 @@ def open(
     feature_names, row_names : sequence of str, optional
         Names for the result's columns and rows, in place of any stored ones.
     absent_chunks : {"auto", "fill", "raise"}
-        Whether a chunk that a Zarr store lacks holds the fill value or is an error. "auto" raises for
-        stores that dml wrote, for sparse matrices, and for float or packed ones whose fill value does not
-        mean missing.
+        Whether a chunk that Zarr or HDF5 lacks holds the fill value or is an error. "auto" follows the
+        setting `dml.absent-chunks`, and by default raises unless the fill value means missing.
     storage_options : dict, optional
         Passed to fsspec for a URL.
     name_column : str or False, optional
@@ -89,7 +92,7 @@ def open(
     genome : str, optional
         For counts from 10x Genomics that have several.
     """
-    if absent_chunks not in ("auto", "fill", "raise"):
+    if absent_chunks not in ABSENT_RULES:
         raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
     missing = markers(missing_value)
     refuse_list_of_matrices(source, or_texts=True)
@@ -99,18 +102,19 @@ def open(
         if matches:
             return _renamed(open_matches(partial(each, array=array), matches), row_names, feature_names)
         return _renamed(open_members(partial(each, source), array), row_names, feature_names)
-    source = open_netcdf(source) if is_netcdf(source) else source
+    netcdf = FileVersion(str(source), [os.path.abspath(source)]) if is_netcdf(source) else None
+    source = open_netcdf(source) if netcdf else source
     file = find_file(source, storage_options, table.get("format"))
     options = table_options(table, file) if table else TableOptions()
+    opening = Opening(absent_chunks, missing_value is not None, settings.memory_limit())
     if file is not None and is_streamed(file):
-        opened = open_zarr(scratch_copy(file, options), array or file.member, rows, missing, "auto", None)
+        opened = open_zarr(scratch_copy(file, options), array or file.member, rows, missing, opening, None)
     elif file is not None:
-        opened = open_array_file(file, array or file.member, rows, missing)
+        opened = open_array_file(file, array or file.member, rows, missing, opening)
     elif is_instance(source, "h5py", "Dataset") and array is None:
-        opened = open_dataset(source, rows, missing)
+        opened = open_dataset(source, rows, missing, opening)
     elif is_zarr(source):
-        stated = None if missing_value is None else missing
-        opened = open_zarr(source, array, rows, stated, absent_chunks, storage_options)
+        opened = open_zarr(source, array, rows, missing, opening, storage_options)
     else:
         if is_instance(source, "xarray", "Dataset"):
             source, array = data_variable(source, array), None
@@ -126,6 +130,7 @@ def open(
         if isinstance(source, Matrix) and rows is None and not transpose and not missing:
             return _renamed(source, row_names, feature_names)
         opened = open_object(source, rows)
+        opened = opened.watched(netcdf) if netcdf else opened
         if missing:
             opened = opened.decoded(Encoding(missing))
     if transpose:

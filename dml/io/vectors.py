@@ -20,7 +20,7 @@ from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.io.stacking import stacked_names
 from dml.io.table_vectors import table_column
-from dml.numerics.arrays import FLOAT64, as_dense
+from dml.numerics.arrays import as_dense
 from dml.storage.checks import is_instance
 from dml.storage.conventions.anndata import enclosing_anndata, is_coded_column, read_column
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
@@ -73,11 +73,12 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
 def _stored(values: Any, name: str) -> Vector:
     node = values if isinstance(values, zarr.Array | zarr.Group) else None
     place, stored = find_matrix(locate(values, None), None, node)
-    if is_coded_column(stored):
-        values = read_column(place, stored)
+    if isinstance(stored, zarr.Array) and stored.dtype.kind in "OSUT":
+        vector = replace(_of_object(stored, name), load=partial(read_column, place, stored))
     else:
-        values = stored if getattr(stored, "dtype", FLOAT64).kind in "OSUT" else open_matrix(values)
-    vector = _of_object(values, name)
+        vector = _of_object(
+            read_column(place, stored) if is_coded_column(stored) else open_matrix(values), name
+        )
     return replace(vector, names=stored_row_names(place, stored))
 
 

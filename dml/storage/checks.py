@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from distributed.system import MEMORY_LIMIT
 
 
 def real_dtype(dtype: np.dtype, what: str) -> np.dtype:
@@ -25,6 +26,12 @@ def check_not_empty(shape: tuple[int, int]) -> None:
                 f"The matrix has no {word}: found 0 {unit}(s) (shape={shape}) "
                 "while a minimum of 1 is required."
             )
+
+
+def check_fits_machine(needed: int, what: str) -> None:
+    """For what is read whole. Its size is only a claim of the metadata."""
+    if needed > MEMORY_LIMIT:
+        raise MemoryError(f"{what} is read whole, which needs {needed / 1e9:,.0f} GB: more than there is.")
 
 
 def row_axis(rows: Hashable, ndim: int, dimensions: Sequence[Hashable] = ()) -> int:

@@ -48,6 +48,10 @@ class Encoding:
             mask |= (numbers < self.valid[0]) | (numbers > self.valid[1])
         return mask
 
+    def means_missing(self, number: Any, dtype: np.dtype) -> bool:
+        stored = np.array([number], dtype.newbyteorder("="))
+        return bool(np.isnan(stored[0]) or self.is_missing(stored)[0])
+
     def _numbers(self, stored: Array) -> Array:
         return stored.view(f"u{stored.itemsize}") if self.unsigned else stored
 
@@ -84,20 +88,10 @@ def cf_encoding(attributes: Mapping[str, Any], dtype: np.dtype, v2_fill: Any, wh
         ) from None
     # xarray keeps the marker of a v2 array in its fill value. Other writers just default that to 0.
     packed = scale != 1 or offset != 0
-    # Both signs of xarray are needed to believe a zero; `is_zero_in_doubt` covers the names alone.
-    signs = "_ARRAY_DIMENSIONS" in attributes, packed
-    if dtype.kind != "b" and (all(signs) if v2_fill == 0 else any(signs)):
+    if dtype.kind != "b" and v2_fill != 0 and ("_ARRAY_DIMENSIONS" in attributes or packed):
         missing += markers(v2_fill)
     unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
     return Encoding(missing, scale, offset, unsigned, _valid(attributes, dtype, unsigned))
-
-
-def is_zero_in_doubt(attributes: Mapping[str, Any], dtype: np.dtype, v2_fill: Any) -> bool:
-    """Whether a v2 array's fill value of 0 may be xarray's marker, or just the default of another writer."""
-    is_declared = any(name in attributes for name in ("_FillValue", "missing_value"))
-    is_packed = attributes.get("scale_factor", 1) != 1 or attributes.get("add_offset", 0) != 0
-    is_plain = dtype.kind in "iuf" and not is_declared and not is_packed
-    return is_plain and "_ARRAY_DIMENSIONS" in attributes and v2_fill == 0
 
 
 def _valid(attributes: Mapping[str, Any], dtype: np.dtype, unsigned: bool) -> tuple[float, float] | None:

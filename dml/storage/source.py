@@ -9,6 +9,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.read_ahead import ReadAhead
+from dml.storage.versions import Checks, Version
 from dml.storage.workspace import Workspace
 
 # A position in the grid: (tile row, tile column).
@@ -25,6 +26,8 @@ class Reading:
     ahead: ReadAhead = field(default_factory=ReadAhead)
     # What a source keeps from one of the task's loads for the next.
     kept: dict[Hashable, Any] = field(default_factory=dict)
+    # Without these, each load of remote data waits until it knows that the data has not changed.
+    checks: Checks | None = None
     bytes_read: int = 0
     absent_chunks: int = 0
 
@@ -99,6 +102,10 @@ class Source(ABC):
         None if that cannot be known.
         """
         return None
+
+    def versions(self) -> list[Version]:
+        """Those of the stored data that `load` reads."""
+        return [version for source in self.inputs() for version in source.versions()]
 
     def locations(self) -> set[str]:
         """Absolute paths or URLs of the stores that are read, so that no output replaces them."""

@@ -27,11 +27,11 @@ HEADER = """##fileformat=VCFv4.2
 """
 
 
-def assert_matches_vcf(store, vcf):
+def assert_matches_vcf(store, vcf, **options):
     header, *records = (line.split("\t") for line in vcf.read_text().splitlines() if line[:2] != "##")
     calls = [[re.split("[/|]", call) for call in record[9:]] for record in records]
     dosages = [[np.nan if "." in call else len(call) - call.count("0") for call in row] for row in calls]
-    X = dml.open(store)
+    X = dml.open(store, **options)
     assert X.dtype == np.float32
     assert_array_equal(X.to_dask().compute(), np.transpose(dosages))
     assert X.row_names.tolist() == header[9:]
@@ -53,7 +53,11 @@ def test_odd_calls_in_a_store_from_bio2zarr(tmp_path, last):
     (tmp_path / "x.vcf").write_text(HEADER.replace(" ", "\t") + "".join(lines).replace(" ", "\t"))
     options = {"variants_chunk_size": 2, "samples_chunk_size": 2, "worker_processes": 0}
     bio2zarr.vcf.convert([tmp_path / "x.vcf"], tmp_path / "x.vcz", **options)
-    assert_matches_vcf(tmp_path / "x.vcz", tmp_path / "x.vcf")
+    assert_matches_vcf(tmp_path / "x.vcz", tmp_path / "x.vcf", absent_chunks="fill")
+    if last == "1|1":
+        # The first chunk holds only reference alleles.
+        with pytest.raises(FileNotFoundError, match="call_genotype is absent"):
+            assert_matches_vcf(tmp_path / "x.vcz", tmp_path / "x.vcf")
 
 
 @pytest.fixture(params=[(200, 30), (40, 500)], ids=["tall", "wide"])

@@ -127,13 +127,17 @@ def test_neighbours_in_a_shard_share_a_request(site, tmp_path):
 def test_opening_asks_for_the_metadata_of_a_level_at_once(site, tmp_path):
     dml.write(VALUES, tmp_path / "x", row_names=range(48), feature_names=range(6))
     levels = [["/x"], ["/x/X", "/x/obs", "/x/call_genotype"], ["/x/row", "/x/feature"]]
-    barriers = {}
+    barriers, seen = {}, set()
     for nodes in levels:
         barriers |= dict.fromkeys(nodes, threading.Barrier(5 * len(nodes)))
 
     def wait_for_the_level(path, query):
-        barriers[path.rpartition("/")[0]].wait(timeout=10)
+        # The look at the matrix's version goes with the last level, and does not wait.
+        if (node := path.rpartition("/")[0]) in barriers and path not in seen:
+            seen.add(path)
+            barriers[node].wait(timeout=10)
 
     site.answer = wait_for_the_level
     assert dml.open(f"{site.url}/x").shape == VALUES.shape
-    assert len(site.requests) == 30
+    assert len(seen) == 30
+    assert (len(site.requests), len(site.samples)) == (32, 1)

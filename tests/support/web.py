@@ -5,6 +5,13 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from dml.storage.versions import SAMPLE_BYTES
+
+
+def is_sample(headers):
+    """Whether a request is for the start of a chunk, by which dml tells that a store has changed."""
+    return headers.get("Range") == f"bytes=0-{SAMPLE_BYTES - 1}"
+
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -12,7 +19,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         site, (path, _, query) = self.server, self.path.partition("?")
-        site.requests.append((self.command, path))
+        (site.samples if is_sample(self.headers) else site.requests).append((self.command, path))
         file = site.folder / path.lstrip("/")
         status = site.answer(path, query) or (200 if file.is_file() else 404)
         body = file.read_bytes() if status in (200, "cut") else b""
@@ -41,7 +48,7 @@ class Site(http.server.ThreadingHTTPServer):
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.requests = Path(folder), []
+        self.folder, self.requests, self.samples = Path(folder), [], []
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answer = lambda path, query: None
 

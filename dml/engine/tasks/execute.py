@@ -16,6 +16,7 @@ from dml.engine.budget import cluster_for
 from dml.engine.cluster.worker_checks import WorkerCheck, run_if_fit
 from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.graph import Graph
+from dml.storage.versions import check_all
 
 _MOST_TICKS = 100
 # A pass shorter than this draws no bar.
@@ -26,6 +27,18 @@ _POLL_SECONDS = 0.25
 
 def execute(graph: Graph, key: Any, label: str) -> Any:
     """Compute `key`, or a list of keys. After an error or Ctrl-C, no local task is still running."""
+    versions = graph.source.versions()
+    try:
+        result = _compute(graph, key, label)
+    except Exception as error:
+        # A change explains any other error, but a server that has just failed is not asked again.
+        check_all(version for version in versions if not (version.is_remote and isinstance(error, OSError)))
+        raise
+    check_all(versions)
+    return result
+
+
+def _compute(graph: Graph, key: Any, label: str) -> Any:
     watched = graph.readers[:: -(-len(graph.readers) // _MOST_TICKS)] if settings.progress() else []
     client = cluster_for(graph.source)
     try:

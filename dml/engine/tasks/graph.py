@@ -32,7 +32,8 @@ class Graph:
         *,
         reads_ahead: bool = False,
     ) -> None:
-        self.source, self.workspaces = source, Workspaces(threads, lent)
+        checked = frozenset(version.token for version in source.versions())
+        self.source, self.workspaces = source, Workspaces(threads, lent, checked)
         self.tasks_at_once = threads * (READERS_AHEAD if reads_ahead else 1)
         self.tasks: dict[Any, Any] = dict(source.graph())
         self._has_upstream = bool(self.tasks)
@@ -44,7 +45,10 @@ class Graph:
         self.tasks[self._workspaces] = DataNode(self._workspaces, self.workspaces)
 
     def renew_workspaces_each_run(self) -> None:
-        """For a graph that outlives its computation, and must not keep the buffers."""
+        """For a graph that outlives its computation, and must not keep the buffers.
+
+        Nobody awaits its end, so each task checks that the data has not changed.
+        """
         self.tasks[self._workspaces] = Task(self._workspaces, Workspaces, self.workspaces.count)
 
     def wrap_readers(self, wrapper: Callable[..., Any], argument: Any) -> None:

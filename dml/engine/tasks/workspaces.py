@@ -11,6 +11,7 @@ from dml.engine.tasks.spare_memory import spare_workspace
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.region import Region, tiles_in
 from dml.storage.source import Reading, Source
+from dml.storage.versions import Checks
 from dml.storage.workspace import Workspace
 
 # For each workspace, one task reads ahead while it computes, and the next while it waits its turn.
@@ -20,8 +21,14 @@ READERS_AHEAD = 2
 class Workspaces:
     """As many workspaces as the plan allows. A task waits for one, so spare threads use no memory."""
 
-    def __init__(self, count: int, lent: list[Workspace] | None = None) -> None:
-        """Workspaces in `lent` are used first. New ones join them, and keep their buffers after the pass."""
+    def __init__(
+        self, count: int, lent: list[Workspace] | None = None, checked: frozenset[str] = frozenset()
+    ) -> None:
+        """Workspaces in `lent` are used first. New ones join them, and keep their buffers after the pass.
+
+        `checked` has the tokens of the versions that the client checks when the pass ends.
+        """
+        self._checked = checked
         self.count, self._cancelled, self._owned = count, False, lent is None
         lent = [] if lent is None else lent
         lent.extend(Workspace() for _ in range(count - len(lent)))
@@ -31,16 +38,17 @@ class Workspaces:
             self._idle.put(workspace)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self) if self._owned else _KeptOnWorker, (self.count,)
+        return type(self) if self._owned else _KeptOnWorker, (self.count, None, self._checked)
 
     @contextmanager
     def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
-        workspace = self._idle.get()
+        workspace, checks = self._idle.get(), Checks(self._checked)
         try:
             self.stop_if_cancelled()
-            yield Reading(workspace, delivered)
+            yield Reading(workspace, delivered, checks=checks)
         finally:
             self._idle.put(workspace)
+        checks.wait()
 
     @contextmanager
     def reading_ahead(
@@ -74,5 +82,5 @@ class _KeptOnWorker(Workspaces):
 
     @contextmanager
     def reading(self, delivered: Mapping[Hashable, Any]) -> Iterator[Reading]:
-        with super().reading(delivered), spare_workspace() as workspace:
-            yield Reading(workspace, delivered)
+        with super().reading(delivered) as reading, spare_workspace() as reading.workspace:
+            yield reading

@@ -10,8 +10,8 @@ import zarr
 
 from dml.numerics.arrays import Array
 from dml.storage.names import as_names
-from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import Node, ZarrPath, metadata_file
+from dml.storage.zarr.location import Node, ZarrPath
+from dml.storage.zarr.whole import read_whole
 
 # The tables that name the rows and the columns of each kind of member.
 _TABLES = {
@@ -118,7 +118,10 @@ def read_column(place: ZarrPath, node: Node) -> Array:
     elif node.attrs["encoding-type"] == "categorical":
         codes, categories = _member(place, "codes"), _member(place, "categories")
     else:
-        return np.ma.MaskedArray(_member(place, "values"), _member(place, "mask"))
+        values = _member(place, "values")
+        # Missing text is stored as "". With none, the mask is all fill, and has no chunks to read.
+        is_complete = values.dtype.kind == "O" and values.all()
+        return np.ma.MaskedArray(values, False if is_complete else _member(place, "mask"))
     values = np.ma.getdata(categories)[codes] if len(categories) else codes
     return np.ma.MaskedArray(values, codes < 0)
 
@@ -131,9 +134,5 @@ def _member(group: ZarrPath, name: str) -> Array:
 
 
 def _read(place: ZarrPath, array: Any) -> Array:
-    with place.explaining("the values"):
-        values = np.asarray(array[...])
-    # A store that is gone reads as its fill value.
-    if not bytes_at(place).exist([metadata_file(array)]):
-        raise FileNotFoundError(f"The Zarr array at {place} is gone.")
+    values = read_whole(place, array)
     return values.astype(object) if values.dtype.kind == "T" else values

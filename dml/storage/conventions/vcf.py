@@ -12,11 +12,12 @@ from dml.numerics.arrays import FLOAT32, Array, Values
 from dml.numerics.dosages import count_alternates
 from dml.storage.conventions.anndata import read_column
 from dml.storage.conventions.xarray import dimension_names
+from dml.storage.encoding import Encoding
 from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.names import LazyNames, as_names
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.wrappers import Transposed, Wrapper, held_bytes
-from dml.storage.zarr.array import ZarrSource
+from dml.storage.zarr.array import ZarrSource, refuses_absent
 from dml.storage.zarr.location import Node, ZarrPath
 
 GENOTYPES = "call_genotype"
@@ -66,12 +67,12 @@ class _Dosages(Wrapper):
         return [out.reshape(heights[i], widths[j]) for (i, j), out in zip(tiles, outs, strict=True)]
 
 
-def dosage_source(place: ZarrPath, array: "zarr.Array[Any]", absent_chunks: str) -> Source:
+def dosage_source(place: ZarrPath, array: "zarr.Array[Any]") -> Source:
     """Samples by variants, in float32."""
     ploidy = array.shape[2]
     if array.dtype.kind != "i" or not ploidy:
         raise ValueError(f"{place} must hold signed allele indices, of shape (variants, samples, ploidy).")
-    calls = ZarrSource(place, array, 0, absent_chunks == "raise")
+    calls = ZarrSource(place, array, 0, refuses_absent(place, array, Encoding((-1,))))
     if (calls.edges[1] % ploidy).any():
         raise ValueError(f"{place} has chunks of one sample and part of a call. Store it with whole calls.")
     return Transposed(_Dosages(calls, ploidy))
@@ -124,13 +125,24 @@ def _variant_names(root: ZarrPath, length: int) -> Array | None:
     unnamed = np.flatnonzero((names == ".") | (names == ""))
     if not len(unnamed):
         return names
-    contigs, positions = (_field(root, f"variant_{name}", length) for name in ("contig", "position"))
+    contigs, positions = _contigs(root, length), _field(root, "variant_position", length)
     if contigs is None or positions is None:
         return None if ids is None else names
     labels = _field(root, "contig_id")
     contigs = as_names(contigs[unnamed]) if labels is None else as_names(labels)[contigs[unnamed]]
     names[unnamed] = contigs + ":" + as_names(positions[unnamed])
     return names
+
+
+def _contigs(root: ZarrPath, length: int) -> Array | None:
+    try:
+        return _field(root, "variant_contig", length)
+    except FileNotFoundError:
+        # bio2zarr stores no chunk for the first contig, but its index counts the variants of each in turn.
+        index = _field(root, "region_index")
+        if index is None or index.shape[1:] != (6,) or index[:, 5].sum() != length:
+            raise
+        return np.repeat(index[:, 1], index[:, 5])
 
 
 def _field(root: ZarrPath, name: str, length: int | None = None) -> Array | None:

@@ -11,8 +11,8 @@ import zarr
 from dml.numerics.arrays import Array
 from dml.storage.encoding import cf_encoding
 from dml.storage.names import as_names
-from dml.storage.zarr.bytes import bytes_at
-from dml.storage.zarr.location import ZarrPath, metadata_file
+from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.whole import read_whole
 
 
 def dimension_names(array: "zarr.Array[Any]") -> Sequence[Any]:
@@ -55,7 +55,7 @@ def _label_loader(sibling: ZarrPath, name: str, length: int, complete: bool) -> 
         or dimension_names(labels)[0] not in (name, None)
     ):
         return None
-    return partial(_load_labels, sibling, labels, length, complete)
+    return partial(_load_labels, sibling, labels, length)
 
 
 def _is_listed(group: ZarrPath | None, name: str) -> bool:
@@ -75,20 +75,13 @@ def _refuse_lost_labels(place: ZarrPath) -> Array:
     )
 
 
-def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int, complete: bool) -> Array:
+def _load_labels(place: ZarrPath, labels: "zarr.Array[Any]", length: int) -> Array:
     if labels.shape != (length,):
         raise ValueError(
             f"{place} holds {labels.shape[0]:,} names for a dimension of length {length:,}. "
             "Repair it, or pass feature_names or row_names to dml.open."
         )
-    with place.explaining("the names"):
-        values = np.asarray(labels[:])
-    keys = [metadata_file(labels)]
-    if complete:
-        count = -(-length // (labels.shards or labels.chunks)[0])
-        keys += [labels.metadata.encode_chunk_key((index,)) for index in range(count)]
-    if not bytes_at(place).exist(keys):
-        raise FileNotFoundError(f"The names at {place} are gone, or some of their chunks are absent.")
+    values = read_whole(place, labels)
     if values.dtype.kind not in "iuf":
         return as_names(values)
     encoding = cf_encoding(labels.attrs, values.dtype, None, str(place))

@@ -12,9 +12,11 @@ from dml.storage.checks import real_dtype
 from dml.storage.conventions.netcdf import default_fill
 from dml.storage.encoding import CF_ATTRIBUTES
 from dml.storage.files.data_file import DataFile
-from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_hdf5
+from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_hdf5, unwritten_part
 from dml.storage.files.tables import listing
 from dml.storage.names import as_names
+from dml.storage.opening import Opening
+from dml.storage.versions import Version
 
 _TILE_BYTES = 16 << 20
 
@@ -24,6 +26,9 @@ class StoredArray(NamedTuple):
     # For each dimension: its name and its labels, either of which may be None.
     axes: list[tuple[str | None, Array | None]]
     attributes: dict[str, Any]
+    # Words for the part that was never written, if there is one, and the value that it reads as.
+    unwritten: str | None = None
+    fill: Any = 0
 
 
 def map_npy(path: str) -> Array:
@@ -41,12 +46,17 @@ class _Slices:
     dataset: str | None
     shape: tuple[int, ...]
     dtype: np.dtype
+    version: Version
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     def __getitem__(self, region: Any) -> Array:
+        with self.version.guarding():
+            return self._read(region)
+
+    def _read(self, region: Any) -> Array:
         if self.dataset is None:
             return np.array(map_npy(self.path)[region], self.dtype)
         with open_hdf5(self.path) as opened:
@@ -55,17 +65,26 @@ class _Slices:
             return dataset[region].astype(self.dtype, copy=False)
 
 
-def open_array(file: DataFile, member: str | None, limit: int) -> StoredArray:
+def open_array(
+    file: DataFile, member: str | None, limit: int, version: Version, opening: Opening
+) -> StoredArray:
+    def lazy(name: str | None, stored: Any, unit: Any, by_columns: bool = False) -> dask.array.Array:
+        dtype = real_dtype(stored.dtype, str(file))
+        tile = _tile(stored, unit, min(_TILE_BYTES, limit // 32), by_columns)
+        opening.check_plannable(str(file), stored.shape, tile)
+        slices = _Slices(file.path, name, stored.shape, dtype, version)
+        meta = np.empty((0,) * stored.ndim, dtype)
+        return dask.array.from_array(slices, tile, name=False, meta=meta, inline_array=True, fancy=False)
+
     if file.format == "npy":
         if member is not None:
             raise ValueError(f"{file} is one array, so the member {member!r} does not apply.")
         mapped = map_npy(file.local_path())
-        values = _lazy(file, None, mapped, [1] * mapped.ndim, limit, by_columns=not mapped.flags.c_contiguous)
+        values = lazy(None, mapped, [1] * mapped.ndim, by_columns=not mapped.flags.c_contiguous)
         return StoredArray(values, [(None, None)] * mapped.ndim, {})
     with open_hdf5(file) as opened:
         dataset = _find_dataset(opened, member, file)
-        values = _lazy(file, dataset.name, dataset, dataset.chunks or [1] * dataset.ndim, limit)
-        return described(dataset, values)
+        return described(dataset, lazy(dataset.name, dataset, dataset.chunks or [1] * dataset.ndim))
 
 
 def described(dataset: Any, values: dask.array.Array) -> StoredArray:
@@ -75,7 +94,8 @@ def described(dataset: Any, values: dask.array.Array) -> StoredArray:
     is_netcdf = "_NCProperties" in dataset.file.attrs or any(key.startswith("_Netcdf4") for key in stored)
     attributes = {name: as_python(np.squeeze(stored[name])) for name in CF_ATTRIBUTES if name in stored}
     implied = default_fill(dataset.dtype) if is_netcdf else {}
-    return StoredArray(values, list(map(_axis, dataset.dims)), implied | attributes)
+    axes = list(map(_axis, dataset.dims))
+    return StoredArray(values, axes, implied | attributes, unwritten_part(dataset), dataset.fillvalue)
 
 
 def _axis(dimension: Any) -> tuple[str | None, Array | None]:
@@ -87,17 +107,13 @@ def _axis(dimension: Any) -> tuple[str | None, Array | None]:
     return dimension.label or scale.name.rpartition("/")[2], None if is_blank else as_names(scale[()])
 
 
-def _lazy(
-    file: DataFile, name: str | None, stored: Any, unit: Any, limit: int, by_columns: bool = False
-) -> dask.array.Array:
-    """In tiles of whole stored chunks, which grow along the dimensions that are contiguous first."""
-    dtype, tile = real_dtype(stored.dtype, str(file)), list(unit)
+def _tile(stored: Any, unit: Any, size: int, by_columns: bool) -> tuple[int, ...]:
+    """Whole stored chunks of about `size` bytes, which grow along contiguous dimensions first."""
+    tile = list(unit)
     for axis in range(stored.ndim) if by_columns else reversed(range(stored.ndim)):
-        times = max(min(_TILE_BYTES, limit // 32) // (math.prod(tile) * dtype.itemsize), 1)
+        times = max(size // (math.prod(tile) * stored.dtype.itemsize), 1)
         tile[axis] = max(min(tile[axis] * times, stored.shape[axis]), 1)
-    slices = _Slices(file.path, name, stored.shape, dtype)
-    meta = np.empty((0,) * stored.ndim, dtype)
-    return dask.array.from_array(slices, tuple(tile), name=False, meta=meta, inline_array=True, fancy=False)
+    return tuple(tile)
 
 
 def _find_dataset(opened: Any, member: str | None, file: DataFile) -> Any:

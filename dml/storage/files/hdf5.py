@@ -7,6 +7,7 @@ from typing import Any
 
 from dml.storage.files.data_file import DataFile
 from dml.storage.fs.extras import require
+from dml.storage.opening import count_chunks
 
 
 @contextmanager
@@ -33,6 +34,17 @@ def datasets_in(group: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     group.visititems(lambda name, node: found.update({name: node} if hasattr(node, "dtype") else {}))
     return found
+
+
+def unwritten_part(dataset: Any) -> str | None:
+    """Words for the part of a dataset that was never written, where HDF5 gives the fill value."""
+    if dataset.is_virtual or dataset.external or not dataset.size:
+        return None
+    if dataset.chunks is None:
+        return None if dataset.id.get_storage_size() else "all of its values"
+    chunks = count_chunks(dataset.shape, dataset.chunks)
+    absent = chunks - dataset.id.get_num_chunks()
+    return f"{absent:,} of its {chunks:,} chunks" if absent > 0 else None
 
 
 def check_sources(dataset: Any, region: Sequence[slice] = ()) -> None:

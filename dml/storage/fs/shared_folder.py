@@ -1,13 +1,18 @@
 """A folder that the client makes and its workers write to."""
 
 import os
+import shutil
 import socket
+import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from dml.storage.fs.paths import PARTIAL, FsPath
 from dml.storage.fs.whole_files import put_file, whole_file
+
+# NFS keeps a removed file, under another name, until its writer closes it.
+_REMOVALS, _PAUSE_SECONDS = 100, 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +35,7 @@ class SharedFolder:
         return repr(self.root)
 
     def create(self) -> None:
-        self.root.make_folder()
+        (self._unfinished if self.root.is_local else self.root).make_folder()
         self.root.fs.pipe_file((self.root / self.marker).path, b"")
 
     def is_visible(self) -> bool:
@@ -53,18 +58,25 @@ class SharedFolder:
 
     def writing(self, key: str) -> AbstractContextManager[Any]:
         """Open a file for writing. It appears whole or not at all."""
-        return whole_file(self._prepare(key), partial_in=self.root, sync=self.sync)
+        return whole_file(self._prepare(key), partial_in=self._unfinished, sync=self.sync)
 
     def put(self, key: str, *pieces: bytes) -> None:
-        put_file(self._prepare(key), *pieces, partial_in=self.root, sync=self.sync)
+        put_file(self._prepare(key), *pieces, partial_in=self._unfinished, sync=self.sync)
 
     def close(self) -> None:
-        """Let no more writes begin, and remove the unfinished files of tasks that were killed."""
+        """Let no more writes begin, and remove the unfinished files of killed or repeated tasks."""
         (self.root / self.marker).remove_file()
-        for name in self.root.names() if self.root.is_local else []:
-            if name.endswith(PARTIAL):
-                with suppress(FileNotFoundError):
-                    (self.root / name).remove_file()
+        # A task that saw the marker a moment ago can still begin a file, but not once its folder is gone.
+        for _ in range(_REMOVALS if self.root.is_local else 0):
+            shutil.rmtree(self._unfinished.path, ignore_errors=True)
+            if not os.path.exists(self._unfinished.path):
+                return
+            time.sleep(_PAUSE_SECONDS)
+
+    @property
+    def _unfinished(self) -> FsPath:
+        """Where a local file is until it is whole."""
+        return self.root / PARTIAL
 
     def _prepare(self, key: str) -> FsPath:
         """The path of `key`, with the folders that lead to it."""

@@ -15,7 +15,8 @@ from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.output.zarr_writer import FORMAT
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile, regular_edges
-from dml.storage.wrappers import Decoded
+from dml.storage.versions import Version
+from dml.storage.wrappers import Decoded, Wrapper
 from dml.storage.zarr.chunks import Chunks, Position
 from dml.storage.zarr.location import Node, ZarrPath
 
@@ -32,6 +33,7 @@ class ZarrSource(Source):
         self.dtype = real_dtype(array.dtype, str(place))
         self.stored_ndim, self.is_remote = array.ndim, place.is_remote
         self._chunks = Chunks(place, array, self.dtype, strict)
+        place.opening.check_plannable(str(place), array.shape, self._chunks.decoder.shape)
         self._axis, self._strict = axis, strict
         decoder = self._chunks.decoder
         self._order = (axis, *(other for other in range(array.ndim) if other != axis))
@@ -66,6 +68,9 @@ class ZarrSource(Source):
 
     def identity(self) -> Any:
         return self._chunks.place, self._axis, self._strict
+
+    def versions(self) -> list[Version]:
+        return [self._chunks.version]
 
     def locations(self) -> set[str]:
         return self._chunks.place.locations()
@@ -102,21 +107,48 @@ class ZarrSource(Source):
         return tuple(position)
 
 
+class _WithoutZeros(Wrapper):
+    """An array in which nothing tells whether a 0 is a value or is missing."""
+
+    def __init__(self, inner: Source, place: ZarrPath) -> None:
+        super().__init__(inner)
+        self._place = place
+
+    def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
+        loaded = self.inner.load(tiles, reading)
+        if not all(values.all() for values in loaded):
+            raise ValueError(
+                f"{self._place} holds zeros, and its fill value is 0. To xarray they are missing, but other "
+                "writers of Zarr v2 mean nothing by that fill value. Open it with missing_value=0 if they "
+                "are missing, or with missing_value=[] if they are data (--missing-value 0 or nan)."
+            )
+        return loaded
+
+
 def zarr_source(
-    place: ZarrPath, array: "zarr.Array[Any]", axis: int, missing: tuple[float, ...], absent_chunks: str
+    place: ZarrPath,
+    array: "zarr.Array[Any]",
+    axis: int,
+    missing: tuple[float, ...],
+    zeros_are_values: bool = False,
 ) -> Source:
     """The values that an array stands for. Stored numbers in `missing` become NaN, like those it declares."""
     dtype = real_dtype(array.dtype, str(place))
     v2_fill = array.fill_value if array.metadata.zarr_format == 2 else None
     encoding = cf_encoding(array.attrs, dtype, v2_fill, str(place))
     encoding = replace(encoding, missing=encoding.missing + missing)
-    complete = written_by_dml(place, array)
-    if absent_chunks == "auto":
-        strict = complete or _absence_is_suspect(array, encoding)
-    else:
-        strict = absent_chunks == "raise"
-    source = ZarrSource(place, array, axis, strict)
+    source: Source = ZarrSource(place, array, axis, refuses_absent(place, array, encoding))
+    is_xarrays_marker = v2_fill == 0 and dtype.kind != "b" and "_ARRAY_DIMENSIONS" in array.attrs
+    if is_xarrays_marker and not (zeros_are_values or encoding.missing or place.opening.knows_missing):
+        source = _WithoutZeros(source, place)
     return Decoded(source, encoding) if encoding.changes_values else source
+
+
+def refuses_absent(place: ZarrPath, array: "zarr.Array[Any]", encoding: Encoding | None) -> bool:
+    """Whether an absent chunk is an error. With no `encoding`, no fill value means missing."""
+    fill_is_missing = encoding is not None and encoding.means_missing(array.fill_value or 0, array.dtype)
+    is_complete = written_by_dml(place, array)
+    return place.opening.refuses_absent(is_complete=is_complete, fill_is_missing=fill_is_missing)
 
 
 def written_by_dml(place: ZarrPath, node: Node) -> bool:
@@ -130,11 +162,3 @@ def written_by_dml(place: ZarrPath, node: Node) -> bool:
             f"this release reads up to format {FORMAT}. Upgrade dml."
         )
     return True
-
-
-def _absence_is_suspect(array: "zarr.Array[Any]", encoding: Encoding) -> bool:
-    """Writers skip chunks that hold only fill. That is likely for counts and labels, not measurements."""
-    fill = np.array([array.fill_value or 0], array.dtype)
-    if np.isnan(fill[0]) or encoding.is_missing(fill)[0]:
-        return False
-    return array.ndim > 1 and (array.dtype.kind == "f" or encoding.packed)

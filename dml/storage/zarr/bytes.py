@@ -17,6 +17,7 @@ from zarr.storage import LocalStore
 from dml.numerics.arrays import Array
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
+from dml.storage.versions import FileVersion, Version
 from dml.storage.zarr.location import ZarrPath
 from dml.storage.zarr.loop import start
 
@@ -58,10 +59,10 @@ class StoreBytes:
             self.expect([span], reading.ahead)
             yield reading.ahead.take((self, span))[span]
 
-    def exist(self, keys: Iterable[str]) -> bool:
+    def exist(self, keys: Iterable[str]) -> list[bool]:
         with self._place.explaining("the contents"):
             answers = [start(self._place.store.exists(self._place.key(key))) for key in keys]
-            return all(answer.result() for answer in answers)
+            return [answer.result() for answer in answers]
 
     def _start(self, request: Span, parts: Sequence[Span]) -> Future[Any]:
         async def cut() -> dict[Span, Array | None]:
@@ -86,9 +87,9 @@ class StoreBytes:
 class FileBytes(StoreBytes):
     """Reads local files into reused buffers, without the GIL."""
 
-    def __init__(self, place: ZarrPath, folder: str) -> None:
+    def __init__(self, place: ZarrPath, folder: str, version: FileVersion) -> None:
         super().__init__(place)
-        self._prefix = os.path.join(folder, "")
+        self._prefix, self._version = os.path.join(folder, ""), version
 
     def expect(self, spans: Sequence[Span], ahead: ReadAhead) -> None:
         """Local files are not read ahead."""
@@ -106,7 +107,9 @@ class FileBytes(StoreBytes):
                 yield from (None for _ in zip(parts, buffers, strict=False))
                 continue
             with file:
-                end = os.fstat(file.fileno()).st_size
+                status = os.fstat(file.fileno())
+                self._version.check_part(status)
+                end = status.st_size
                 for (_, first, length), buffer in zip(parts, buffers, strict=False):
                     size = end
                     if length is not None:
@@ -127,10 +130,10 @@ def _filled(file: io.FileIO, buffer: Array) -> Array:
     return buffer[:done]
 
 
-def bytes_at(place: ZarrPath, chunk_bytes: int = 1) -> StoreBytes:
+def bytes_at(place: ZarrPath, chunk_bytes: int, version: Version) -> StoreBytes:
     """The quickest reader for the objects under `place`. A subclass of LocalStore keeps its own `get`."""
-    if type(place.store) is LocalStore:
-        return FileBytes(place, str(place.store.root / place.path))
+    if type(place.store) is LocalStore and isinstance(version, FileVersion):
+        return FileBytes(place, str(place.store.root / place.path), version)
     return StoreBytes(place, chunk_bytes)
 
 

@@ -1,5 +1,6 @@
 """The chunks of a Zarr array, by their position in its grid; in a sharded array, the inner chunks."""
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -9,16 +10,19 @@ import numpy as np
 import zarr
 
 from dml.numerics.arrays import Array
+from dml.storage.opening import IF_WHOLE
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading
 from dml.storage.zarr.bytes import FileBytes, Span, bytes_at
 from dml.storage.zarr.codecs import Decoder, decoder_for
-from dml.storage.zarr.location import ZarrPath, metadata_file
+from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.versions import version_of
 
 Position: TypeAlias = tuple[int, ...]
 
 # The offset and length that a shard's index gives an absent chunk.
 _ABSENT = 2**64 - 1
+_LOOKED_FOR_AT_ONCE = 1024
 
 
 class Chunks:
@@ -28,8 +32,8 @@ class Chunks:
         metadata: dict[str, Any] = array.metadata.to_dict()
         self.place, self._array_shape = place, array.shape
         self._strict = strict
-        self._fill = np.array(array.fill_value or 0, dtype)
-        self._metadata_key = metadata_file(array)
+        self._fill = np.zeros((), dtype) if array.fill_value is None else np.array(array.fill_value, dtype)
+        self._is_dmls = isinstance(array.attrs.get("dml"), dict)
         self._index: _ShardIndex | None = None
         if metadata["zarr_format"] == 2:
             shape = metadata["chunks"]
@@ -45,7 +49,10 @@ class Chunks:
                 self._index = _ShardIndex(metadata, shape, sharding)
                 shape, metadata = sharding["chunk_shape"], {**metadata, "codecs": sharding["codecs"]}
         self.decoder = decoder_for(metadata, shape, dtype)
-        self._bytes = bytes_at(place, self.decoder.nbytes)
+        self._grid = [-(-length // max(step, 1)) for length, step in zip(array.shape, shape, strict=True)]
+        ends = (0,) * array.ndim, tuple(max(count - 1, 0) for count in self._grid)
+        self.version = version_of(place, array, list(dict.fromkeys(map(self._key, ends))))
+        self._bytes = bytes_at(place, self.decoder.nbytes, self.version)
         # Along each dimension, the position of the first chunk that reaches past the array.
         self._overhanging = [length // max(step, 1) for length, step in zip(array.shape, shape, strict=True)]
         overhangs = any(length % max(step, 1) for length, step in zip(array.shape, shape, strict=True))
@@ -59,6 +66,22 @@ class Chunks:
 
     def read(self, positions: Sequence[Position], reading: Reading) -> list[Array]:
         """The chunks, cut to the array's bounds. They last until the workspace's next use."""
+        with self.version.guarding(reading.checks):
+            return self._read(positions, reading)
+
+    def require_stored(self) -> None:
+        """If `strict`, raise at the first absent chunk. This is for arrays that Zarr is left to read."""
+        positions = np.ndindex(*self._grid)
+        while self._strict and (some := list(itertools.islice(positions, _LOOKED_FOR_AT_ONCE))):
+            spans = self._spans(some, Reading())
+            found = spans if self._index else self._bytes.exist(map(self._key, some))
+            for position, is_stored in zip(some, found, strict=True):
+                if not is_stored:
+                    self._refuse_absent(position)
+                if self.decoder.may_have_gaps and self._fill.dtype.kind in "biuf":
+                    self._read([position], Reading())
+
+    def _read(self, positions: Sequence[Position], reading: Reading) -> list[Array]:
         decoder, workspace = self.decoder, reading.workspace
         spans = self._spans(positions, reading)
         present = [i for i, span in enumerate(spans) if span]
@@ -88,9 +111,9 @@ class Chunks:
             if i not in decoded:
                 decoded[i] = self._inside(np.broadcast_to(self._fill, decoder.shape), position)
                 absent.append(position)
-        if absent:
-            self._check_absent(absent[0])
-            reading.absent_chunks += len(absent)
+        if absent and self._strict:
+            self._refuse_absent(absent[0])
+        reading.absent_chunks += len(absent)
         return [decoded[i] for i in range(len(positions))]
 
     def _inside(self, chunk: Array, position: Position) -> Array:
@@ -123,24 +146,26 @@ class Chunks:
                 raise ValueError("it is cut off")
             return decoder.decode(data, out)
         except Exception as error:
+            self.version.check()
             kind = "Chunk" if self._index is None else "Shard"
             raise OSError(f"{kind} {span.key} of {self.place} is damaged: {error}") from error
 
-    def _check_absent(self, position: Position) -> None:
-        if not self._bytes.exist([self._metadata_key]):
+    def _key(self, position: Position) -> str:
+        """Of the object that holds a chunk."""
+        grid = self._index.grid if self._index else [1] * len(position)
+        return str(self._key_format % tuple(map(operator.floordiv, position, grid)))
+
+    def _refuse_absent(self, position: Position) -> None:
+        self.version.check()
+        name = f"{position} in shard {self._key(position)}" if self._index else self._key(position)
+        absent = f"Chunk {name} of {self.place} is absent."
+        if self._is_dmls:
             raise FileNotFoundError(
-                f"The Zarr array at {self.place} is gone: it was deleted or moved after it was opened, "
-                "or this worker cannot see it."
+                f"{absent} dml stores every chunk, so it was lost. Restore it from a copy."
             )
-        if not self._strict:
-            return
-        if self._index is None:
-            name = self._key_format % position
-        else:
-            name = f"{position} in shard {self._key_format % tuple(np.array(position) // self._index.grid)}"
         raise FileNotFoundError(
-            f"Chunk {name} of {self.place} is absent, so the store may be incomplete. If its writer skipped "
-            f'chunks that hold only {self._fill}, open it with dml.open(..., absent_chunks="fill").'
+            f"{absent} Either the store is incomplete, or its writer skipped chunks that hold only the fill "
+            f"value, {self._fill.item()!r}, as Zarr does by default. {IF_WHOLE}"
         )
 
 

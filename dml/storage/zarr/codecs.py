@@ -124,7 +124,8 @@ def _steps(metadata: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
     steps: list[tuple[str, Mapping[str, Any]]] = [("filter", {})] if metadata.get("filters") else []
     if metadata["order"] == "F":
         steps.append(("transpose", {"order": range(len(metadata["shape"]))[::-1]}))
-    steps.append(("bytes", {"endian": metadata["dtype"][0]}))
+    is_record = not isinstance(metadata["dtype"], str)
+    steps.append(("record", {}) if is_record else ("bytes", {"endian": metadata["dtype"][0]}))
     if compressor := metadata.get("compressor"):
         # numcodecs' own checksum codecs are laid out differently from those of Zarr v3.
         steps.append((compressor["id"] if compressor["id"] in _COMPRESSORS else "other", {}))

@@ -11,6 +11,7 @@ import numpy as np
 from zarr.storage import LocalStore, ZipStore
 
 from dml.numerics.arrays import Array
+from dml.storage.versions import clock_tick
 from dml.storage.zarr.location import ZarrPath, innermost
 from dml.storage.zarr.url_store import UrlStore
 
@@ -19,8 +20,6 @@ _TIMES = "mtime", "LastModified", "Last-Modified", "last_modified"
 _STAMPS = "ETag", "etag", "generation", "md5Hash", "CRC", *_TIMES
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 _SECOND = 10**9
-# The steps of a file system's clock, at most. Some, such as Lustre, keep whole seconds.
-_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
 class Fingerprint(NamedTuple):
@@ -88,7 +87,7 @@ def local_stamp(path: str, wait: bool) -> str:
         # Copying and unpacking can set mtime back, but not ctime.
         total.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
         newest = max(newest, status.st_ctime_ns)
-    tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
+    tick = clock_tick(newest)
     if wait and (left := min(newest + tick - time.time_ns(), tick)) > 0:
         time.sleep(left / _SECOND)
     return total.hexdigest()

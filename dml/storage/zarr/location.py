@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -19,6 +19,8 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 from dml.storage.fs.paths import FsPath, path_text
 from dml.storage.fs.redaction import failure
 from dml.storage.fs.remote import RemoteFileSystem, blocking_version, connect
+from dml.storage.opening import Opening
+from dml.storage.versions import check_all
 from dml.storage.zarr.url_store import NODE_FILES, UrlStore
 
 Node: TypeAlias = zarr.Array | zarr.Group
@@ -30,6 +32,7 @@ class ZarrPath:
 
     store: Store
     path: str = ""
+    opening: Opening = field(default_factory=Opening, compare=False)
 
     def __repr__(self) -> str:
         return _address(self.store, self.path) or f"{type(self.store).__name__}/{self.path}"
@@ -48,11 +51,11 @@ class ZarrPath:
     def parent(self) -> "ZarrPath | None":
         store = self.store
         if self.path:
-            return ZarrPath(store, self.path.rpartition("/")[0])
+            return replace(self, path=self.path.rpartition("/")[0])
         if type(store) is LocalStore:
-            return ZarrPath(LocalStore(store.root.parent, read_only=True))
+            return replace(self, store=LocalStore(store.root.parent, read_only=True))
         if isinstance(store, UrlStore) and (above := store.parent()) is not None:
-            return ZarrPath(above)
+            return replace(self, store=above)
         return None
 
     def locations(self) -> set[str]:
@@ -66,6 +69,13 @@ class ZarrPath:
 
     def node(self) -> "Node | None":
         """What is stored here, by its own metadata: a consolidated copy may be stale or unreadable."""
+        node = self._stored_node()
+        # Names that seem absent, or of another length, may be those of a store that took this one's place.
+        if node is None or not self.is_remote:
+            check_all(self.opening.versions)
+        return node
+
+    def _stored_node(self) -> "Node | None":
         with self.explaining("the Zarr metadata"):
             try:
                 return zarr.open_array(self.store, path=self.path, mode="r")

@@ -8,10 +8,12 @@ import scipy.sparse
 import zarr
 
 from dml.numerics.arrays import Array, Values
-from dml.storage.checks import real_dtype
+from dml.storage.checks import check_fits_machine, real_dtype
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import compressed
+from dml.storage.versions import Version
+from dml.storage.zarr.array import refuses_absent
 from dml.storage.zarr.chunks import Chunks
 from dml.storage.zarr.location import Node, ZarrPath
 
@@ -27,12 +29,13 @@ def is_sparse_group(node: Node | None) -> bool:
 class _Vector:
     """Any stretch of a stored vector."""
 
-    def __init__(self, place: ZarrPath, strict: bool) -> None:
+    def __init__(self, place: ZarrPath, is_all_fill: bool = False) -> None:
         array = place.node()
         if not isinstance(array, zarr.Array) or array.ndim != 1:
             raise ValueError(f"The sparse matrix is incomplete: there is no vector at {place}.")
         self.length, self.dtype = array.shape[0], real_dtype(array.dtype, str(place))
-        self.chunks = Chunks(place, array, self.dtype, strict)
+        self.strict = not is_all_fill and refuses_absent(place, array, None)
+        self.chunks = Chunks(place, array, self.dtype, self.strict)
         self.step = max(self.chunks.decoder.shape[0], 1)
 
     def numbers(self, start: int, stop: int) -> range:
@@ -58,18 +61,17 @@ class _Vector:
 class SparseSource(Source):
     """Reads `indptr` at once. A tile is whole lines, which are the rows of CSR or the columns of CSC."""
 
-    def __init__(self, place: ZarrPath, group: zarr.Group, absent_chunks: str = "auto") -> None:
+    def __init__(self, place: ZarrPath, group: zarr.Group) -> None:
         self._place, self._kind = place, _KINDS[str(group.attrs["encoding-type"])]
         self._axis = axis = int(self._kind is scipy.sparse.csc_array)
         shape: Any = group.attrs.get("shape")
         if not isinstance(shape, list | tuple) or len(shape) != 2:
             raise ValueError(f"The sparse matrix at {place} has no shape attribute of two lengths.")
-        strict, self.is_remote = absent_chunks != "fill", place.is_remote
+        self.is_remote = place.is_remote
         for name in ("data", "indices", "indptr"):
             place.child(name).expect_node()
-        self._data, self._indices = (_Vector(place.child(name), strict) for name in ("data", "indices"))
-        self._strict = strict
-        starts = self._read_starts(shape[axis], strict and self._data.length > 0)
+        self._data, self._indices = (_Vector(place.child(name)) for name in ("data", "indices"))
+        starts = self._read_starts(shape[axis])
         self.dtype = np.dtype(np.float32) if self._data.dtype == np.float16 else self._data.dtype
 
         step = max(self._data.step, self._indices.step)
@@ -88,12 +90,13 @@ class SparseSource(Source):
         )
         self.load_overhead = min(self.load_overhead, 64 * self._data.length)
 
-    def _read_starts(self, lines: int, strict: bool) -> Array:
-        stored = _Vector(self._place.child("indptr"), strict)
+    def _read_starts(self, lines: int) -> Array:
+        stored = _Vector(self._place.child("indptr"), is_all_fill=not self._data.length)
         if stored.dtype.kind not in "iu" or self._indices.dtype.kind not in "iu":
             raise self._damaged("indptr and indices must hold integers")
         if stored.length != lines + 1:
             raise self._damaged(f"indptr has {stored.length:,} values, but the shape needs {lines + 1:,}")
+        check_fits_machine(2 * 8 * stored.length, f"{self._place}/indptr, of {stored.length:,} entries,")
         starts = stored.read(0, stored.length, Reading()).astype(np.int64, copy=False)
         if starts[0] != 0 or (np.diff(starts) < 0).any():
             raise self._damaged("indptr does not rise from 0")
@@ -142,7 +145,10 @@ class SparseSource(Source):
         return OSError(f"The sparse matrix at {self._place} is damaged or half-written: {cause}.")
 
     def identity(self) -> Any:
-        return self._place, self._strict
+        return self._place, self._data.strict
+
+    def versions(self) -> list[Version]:
+        return [self._data.chunks.version, self._indices.chunks.version]
 
     def locations(self) -> set[str]:
         return self._place.locations()

@@ -89,6 +89,16 @@ class UrlStore(Store):
                         return None
             raise
 
+    async def read_anew(self, key: str) -> bytes | None:
+        """Unlike `get`, this asks the server even for metadata that it has kept."""
+        return await asyncio.wrap_future(_start(self._read, self.path_of(key)))
+
+    async def describe(self, key: str) -> Any:
+        """What fsspec knows of an object, or None if it is absent."""
+        with suppress(*_ABSENT):
+            return await asyncio.wrap_future(_start(self.fs.info, self.path_of(key)))
+        return None
+
     def _read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes | None:
         try:
             data: bytes = self.fs.cat_file(path, start=start, end=stop)

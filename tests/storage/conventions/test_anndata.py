@@ -1,6 +1,7 @@
 import zipfile
 
 import anndata
+import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -55,8 +56,13 @@ def test_an_anndata_in_memory(cells):
 
 def test_columns_of_obs_are_vectors(cells):
     path, data = cells
-    for column in ("kind", "donor", "depth", "age"):
+    for column in ("kind", "donor", "depth"):
         assert read_vector(path / "obs" / column, "y").tolist() == data.obs[column].tolist()
+    # With no age missing, anndata stored no chunk of the mask.
+    with pytest.raises(FileNotFoundError, match="age/mask is absent"):
+        read_vector(path / "obs/age", "y")
+    with dask.config.set({"dml.absent-chunks": "fill"}):
+        assert read_vector(path / "obs/age", "y").tolist() == data.obs.age.tolist()
     assert_holds(dml.open(path / "obs/donor"), np.array(data.obs[["donor"]]), data.obs_names, None)
     with pytest.raises(ValueError, match="y is missing at row 2"):
         read_vector(path / "obs/patchy", "y")

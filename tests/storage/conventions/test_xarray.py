@@ -78,12 +78,17 @@ def test_a_v2_fill_of_zero_beside_dimension_names_gets_a_question(dtype, tmp_pat
     array = zarr.create_array(
         tmp_path, data=values, zarr_format=2, attributes={"_ARRAY_DIMENSIONS": ["a", "b"]}
     )
-    with pytest.raises(ValueError, match=r"fill value 0.*missing_value=0.*missing_value=\[\]"):
-        dml.open(tmp_path)
+    question = r"fill value is 0.*missing_value=0.*missing_value=\[\]"
+    with pytest.raises(ValueError, match=question):
+        read(dml.open(tmp_path))
     for answer, expected in ((0, gappy), ([], values), (np.nan, values), (-1, values)):
         assert_array_equal(read(dml.open(tmp_path, missing_value=answer)), expected)
     array.attrs["scale_factor"] = 0.5
-    assert_array_equal(read(dml.open(tmp_path)), gappy / 2)
+    with pytest.raises(ValueError, match=question):
+        read(dml.open(tmp_path))
+    assert_array_equal(read(dml.open(tmp_path, missing_value=0)), gappy / 2)
+    array[:] = values + 1
+    assert_array_equal(read(dml.open(tmp_path)), (values + 1) / 2)
 
 
 def test_a_data_array_opened_without_dask_stays_lazy(write):
@@ -117,10 +122,10 @@ def test_names_load_on_first_use(named):
 def test_lost_names_are_not_read_as_empty(named, tmp_path):
     matrices = dml.open(tmp_path), dml.open(tmp_path)
     (tmp_path / "row/c/1").unlink()
-    with pytest.raises(FileNotFoundError, match="names at"):
+    with pytest.raises(FileNotFoundError, match=r"c/1 of .*row is absent"):
         _ = matrices[0].row_names
     shutil.rmtree(tmp_path / "row")
-    with pytest.raises(FileNotFoundError, match="names at"):
+    with pytest.raises(FileNotFoundError, match=r"row is gone"):
         _ = matrices[1].row_names
 
 

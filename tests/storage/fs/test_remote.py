@@ -19,7 +19,6 @@ from dml.storage.fs.redaction import failure, without_secrets
 from dml.storage.zarr.location import innermost
 from tests.storage.reading import read
 
-# Integers, whose absent chunks are filled without a word.
 COUNTS = np.arange(1, 49).reshape(8, 6)
 SECRETS = "hunter2", "signature99"
 
@@ -57,9 +56,11 @@ def test_a_lasting_failure_is_not_an_absent_chunk(site, url, status, kind, tries
     site.answer = lambda path, query: status if path == "/x/c/1/0" else None
     for source in (url, zarr.open_array(url, mode="r")):
         site.requests.clear()
+        site.samples.clear()
         with pytest.raises(kind, match=rf"chunk c/1/0 of .*{status}"):
             read(dml.open(source, absent_chunks="fill"))
-        assert site.chunk_requests().count("/x/c/1/0") == tries
+        # The last shard is sampled on opening, and may fail there.
+        assert (site.requests.count(failing := ("GET", "/x/c/1/0")) or site.samples.count(failing)) == tries
 
 
 @pytest.mark.parametrize("name", ["x", "x.csv", "x.zip"])
@@ -77,7 +78,7 @@ def test_a_silent_server_is_given_up_and_is_not_an_absent_file(site, monkeypatch
 
 def test_an_absent_chunk_is_filled_while_the_store_is_there(url, tmp_path):
     (tmp_path / "x/c/0/0").unlink()
-    matrix = dml.open(url)
+    matrix = dml.open(url, absent_chunks="fill")
     assert_array_equal(read(matrix), zarr.open_array(tmp_path / "x")[:])
     shutil.rmtree(tmp_path / "x")
     with pytest.raises(FileNotFoundError, match="is gone"):

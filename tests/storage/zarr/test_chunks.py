@@ -2,10 +2,10 @@
 
 import shutil
 
+import dask
 import numcodecs
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_array_equal
 from zarr import codecs
 from zarr.storage import LocalStore, WrapperStore
@@ -63,19 +63,23 @@ def test_a_complete_store_with_some_fill_values_passes_the_strict_rule(tmp_path,
     )
 
 
-@pytest.mark.parametrize(("dtype", "fill"), [("i1", 0), ("u2", 7), ("?", False), ("f4", np.nan)])
-def test_integers_fill_and_nan_is_missing(tmp_path, dtype, fill):
+@pytest.mark.parametrize(("dtype", "fill"), [("i1", 0), ("u2", 7), ("?", False), ("f8", -1.0)])
+def test_every_type_is_asked_about(tmp_path, dtype, fill):
     values = with_gap(tmp_path, dtype, fill)
-    reading = Reading()
+    with pytest.raises(FileNotFoundError, match=f"c/1/0 .* incomplete, or .* only the fill value, {fill},"):
+        read(dml.open(tmp_path))
+    with dask.config.set({"dml.absent-chunks": "fill"}):
+        assert_array_equal(read(dml.open(tmp_path)), values)
+        with pytest.raises(FileNotFoundError, match="c/1/0"):
+            read(dml.open(tmp_path, absent_chunks="raise"))
+
+
+def test_nan_is_missing(tmp_path):
+    values, reading = with_gap(tmp_path, "f4", np.nan), Reading()
     assert_array_equal(read(dml.open(tmp_path), reading), values)
     assert reading.absent_chunks == 1
-    with pytest.raises(FileNotFoundError, match="c/1/0"):
-        read(dml.open(tmp_path, absent_chunks="raise"))
-
-
-def test_a_float_target_fills(tmp_path):
-    zarr.create_array(tmp_path, shape=(6,), chunks=(3,), dtype="f8")[3:] = 1
-    assert read(dml.open(tmp_path)).ravel().tolist() == [0, 0, 0, 1, 1, 1]
+    with dask.config.set({"dml.absent-chunks": "raise"}), pytest.raises(FileNotFoundError, match="c/1/0"):
+        read(dml.open(tmp_path))
 
 
 @pytest.mark.parametrize("declared", [False, True])
@@ -85,11 +89,11 @@ def test_a_fill_value_that_means_missing_is_missing(tmp_path, declared):
     assert_array_equal(read(dml.open(tmp_path, missing_value=None if declared else 1e20)), values)
 
 
-@pytest.mark.parametrize("attributes", [{"dml": {"format": 1}}, {"scale_factor": 0.5, "_FillValue": -1}])
-def test_integers_that_dml_wrote_or_that_are_packed_never_fill(tmp_path, attributes):
-    with_gap(tmp_path, "i2", attributes=attributes)
-    with pytest.raises(FileNotFoundError, match="c/1/0"):
+def test_the_setting_does_not_fill_what_dml_wrote(tmp_path):
+    values = with_gap(tmp_path, "i2", attributes={"dml": {"format": 1}})
+    with dask.config.set({"dml.absent-chunks": "fill"}), pytest.raises(FileNotFoundError, match="was lost"):
         read(dml.open(tmp_path))
+    assert_array_equal(read(dml.open(tmp_path, absent_chunks="fill")), values)
 
 
 @pytest.mark.parametrize("layout", ["v2", "inside a shard"])
