@@ -1,7 +1,7 @@
 """Open what is stored: Zarr in each of its layouts, and files that hold one array."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,8 +25,9 @@ from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
-from dml.storage.names import as_names, flattened_names
+from dml.storage.names import Names, as_names, flattened_names
 from dml.storage.opening import IF_WHOLE, Opening
+from dml.storage.source import Source
 from dml.storage.versions import FileVersion
 from dml.storage.zarr.array import written_by_dml, zarr_source
 from dml.storage.zarr.location import Node, ZarrPath, locate
@@ -75,11 +76,17 @@ def _open_found(place: ZarrPath, found: Node, rows: int | str | None, missing: t
     else:
         opened = _open_stored_array(place, found, rows, missing)
         if names := anndata_names(place, found.shape):
-            return Opened(opened.source, *(names[::-1] if row_axis(rows, found.ndim) else names))
+            return _named(opened.source, names[::-1] if row_axis(rows, found.ndim) else names)
         return opened
     shape = opened.source.shape[: opened.source.stored_ndim]
-    opened = Opened(opened.source, *anndata_names(place, shape) or ())
+    opened = _named(opened.source, anndata_names(place, shape) or [])
     return opened.with_rows(row_axis(rows, len(shape))).decoded(Encoding(missing))
+
+
+def _named(source: Source, names: Sequence[Names]) -> Opened:
+    """`names` are those of the rows and then of the columns, as far as there are any."""
+    rows, columns, *_ = *names, None, None
+    return Opened(source, rows, columns)
 
 
 def _open_call_field(

@@ -88,7 +88,9 @@ def find_layout(file: DataFile, options: TableOptions, named: str | None) -> Tex
     top, has_header = padded(top, width), options.header
     implied = None if has_header else phenotypes.implied_header(top, file.suffix)
     if has_header is None:
-        wanted = {named, options.name_column, *options.drop} & {*top} or {*(options.keep or [None])} <= {*top}
+        wanted = {named, options.name_column, *options.drop} & {*top} or (
+            options.keep and {*options.keep} <= {*top}
+        )
         has_header = not implied and (bool(wanted) or _is_header(top, sample, is_text, len(rows), where))
     spacers = blank & np.equal(top, "")
     if not has_header:
@@ -162,7 +164,7 @@ def _has_spaced_columns(lines: list[str], suffix: str) -> bool:
     if len(rows[0]) < 2 and lines[0][0] != '"':
         return False
     firsts = [row[0] for row in rows[1:]]
-    keyed = len(set(firsts)) == len(firsts) or is_number(firsts).all()
+    keyed = len(set(firsts)) == len(firsts) or bool(is_number(firsts).all())
     return min(map(len, below)) > (1 if keyed else 2) and (keyed or suffix not in (".csv", ".tsv", ".tab"))
 
 
@@ -234,7 +236,7 @@ def _is_header(top: list[str], sample: Array, is_text: Array, lines: int, where:
     if is_text.all():
         return lines == 1 or not repeated.any()
     names_below = is_text[0] or all(map(str.isdecimal, sample[:, 0]))
-    if words.sum() >= max((numeric & ~is_text).sum(), 1) or (
+    if words.sum() >= max(int((numeric & ~is_text).sum()), 1) or (
         is_identifier(top[0]) and (top[0] or names_below)
     ):
         return True
