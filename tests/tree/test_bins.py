@@ -10,6 +10,7 @@ import sklearn.tree
 from dml.engine.drive import drive
 from dml.engine.sample import ALL_ROWS
 from dml.engine.solver import ask
+from dml.ensemble import RandomForestClassifier
 from dml.io.opening import open as open_matrix
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree._grow.find_bins import FindBins, FindBinsByColumns
@@ -99,11 +100,14 @@ def test_a_marker_is_split_from_all_other_values(ordinary, marker, count):
     np.testing.assert_array_equal(tree.predict(x[:, None]), x == marker)
 
 
-def test_a_rare_cluster_is_split_off_in_the_middle_of_its_gap():
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_rare_cluster_is_split_off_in_the_middle_of_its_gap(sign):
     x = np.random.default_rng(0).normal(size=200_000)
     x[::20_000] += 20
-    tree = DecisionTreeClassifier(max_depth=1).fit(x[:, None], x > 10)
-    assert tree.tree_.threshold[0] == pytest.approx((x[x < 10].max() + x[x > 10].min()) / 2)
+    middle = (x[x < 10].max() + x[x > 10].min()) / 2
+    # A tree whose bag lacks the ordinary rows nearest to the gap must still send them the ordinary way.
+    forest = RandomForestClassifier(10, max_depth=1, random_state=0).fit(sign * x[:, None], x > 10)
+    assert [tree.tree_.threshold[0] for tree in forest.estimators_] == pytest.approx([sign * middle] * 10)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.engine import settings
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.passes.runner import Call
 from dml.engine.requests.calls import Calls
@@ -68,6 +69,8 @@ class _Growth:
         worth_sharing = rows * min(specs[0].rules.max_features, self.width) >= _CELLS_TO_SHARE
         if len(specs) < plan.threads and worth_sharing:
             self.task_rows = min(self.task_rows, 3 * rows * len(specs) // (4 * plan.threads))
+        if settings.forced_route("growth", ("levels",)):
+            self.task_rows = min(self.task_rows, rows // 4)
         sizes = f"a tree has up to {rows:,} rows, and each of {plan.threads} threads takes {self.task_rows:,}"
         if data.resident is not None and rows <= self.task_rows:
             log_taken("Tree growth", "whole trees", sizes)

@@ -67,8 +67,6 @@ def plan_memory(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Bu
     threads = max(min(threads, working // (_HISTOGRAM_ROOM * histograms)), 1)
     per_row = 2 * ENTRY.itemsize + 8 + (0 if resident else width)
     task_rows = max(int(0.8 * working / threads - histograms) // per_row, _FEWEST_ROWS)
-    if settings.forced_route("growth", ("levels",)):
-        task_rows = min(task_rows, max(height // 4, 1))
     tasks = threads * (min(task_rows, height) * per_row + histograms)
     peak = min(held + model + (2 * height * width + tasks if resident else working), budget.limit)
     return MemoryPlan(

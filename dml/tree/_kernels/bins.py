@@ -36,13 +36,13 @@ class Bins:
     def thresholds(self, features: Array, low: Array, high: Array) -> Array:
         """Values halfway across the empty bins between `low` and `high`. Infinity sets NaN apart."""
         first, bounded = self.starts[features], high != MISSING
-        high = np.where(bounded, high, low + 1)
         below = self.uppers[first + low].astype(FLOAT64)
         above = self.uppers[first + np.where(bounded, high, low)].astype(FLOAT64)
         middle = below / 2 + above / 2
-        between_values = np.where((below <= middle) & (middle < above), middle, below)
-        between_bins = _middle_edges(read_only(self.uppers), first + low, first + high - 1)
-        return np.where(bounded, np.where(self.exact[features], between_values, between_bins), np.inf)
+        found = np.where((below <= middle) & (middle < above), middle, below)
+        binned = bounded & ~self.exact[features]
+        found[binned] = _middle_edges(read_only(self.uppers), first[binned], low[binned], high[binned] - 1)
+        return np.where(bounded, found, np.inf)
 
     def codes_up_to(self, features: Array, thresholds: Array) -> Array:
         """The last code that each of those thresholds sends left."""
@@ -54,17 +54,26 @@ class Bins:
 
 
 @exact_kernel
-def _middle_edges(uppers: Array, low: Array, high: Array) -> Array:
-    """For each pair of places in `uppers`, the edge from one to the other that is nearest to their middle."""
+def _middle_edges(uppers: Array, first: Array, low: Array, high: Array) -> Array:
+    """Of the edges `low` to `high` of the column that starts at `first`, the one nearest to the middle."""
     edges = np.empty(len(low))
     for i in range(len(low)):
-        below, above = low[i], high[i]
+        below, above = first[i] + low[i], first[i] + high[i]
+        # An edge in a gap is far from the rows, and it is their middle that is wanted.
         middle = uppers[below] / 2 + uppers[above] / 2
+        middle += _half_margin(uppers, first[i], above) - _half_margin(uppers, first[i], below)
         while above - below > 1:
             half = (below + above) // 2
             below, above = (half, above) if uppers[half] <= middle else (below, half)
         edges[i] = uppers[below if middle - uppers[below] <= uppers[above] - middle else above]
     return edges
+
+
+@exact_kernel
+def _half_margin(uppers: Array, first: int, edge: int) -> float:
+    """Half of how far values may be from an edge on both sides, which is the narrower of its two bins."""
+    above = uppers[edge + 1] / 2 - uppers[edge] / 2
+    return min(above, uppers[edge] / 2 - uppers[edge - 1] / 2) if edge > first else above
 
 
 @exact_kernel
