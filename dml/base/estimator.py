@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dml.base.columns import matched_to, without_other_columns
 from dml.base.inputs import as_matrix, with_sample
 from dml.engine.drive import drive, in_memory, plan_rounds
+from dml.engine.kept.policy import with_kept_copy
 from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_names
 from dml.engine.report import Meter, Plan
@@ -69,7 +70,8 @@ class Estimator(BaseEstimator, ABC):
             y, sample = with_sample(y, sample_weight, matrix)
             targets = self._targets(y, matrix)
             fitting = self._fitting(matrix, targets, sample, meter, **options)
-            return drive(fitting, matrix, meter, type(self).__name__, (self, targets, sample, options))
+            job = self, targets, sample, options
+            return drive(fitting, matrix, meter, type(self).__name__, job, partial(plan_aside, self, matrix))
 
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
@@ -139,6 +141,11 @@ def flat_as(dtype: np.dtype) -> Callable[[Any], Any]:
     return lambda values: flat(values).astype(dtype)
 
 
+def plan_aside(estimator: Estimator, X: Matrix) -> Plan:
+    """For a fit that is about to start: it reads no `y`, and uses up no generator among the parameters."""
+    return clone(estimator)._plan(X, None)
+
+
 def plan(estimator: Any, X: Any, y: Any = None) -> Plan:
     """What `estimator.fit(X, y)` is expected to cost, found without a pass over `X`.
 
@@ -149,7 +156,7 @@ def plan(estimator: Any, X: Any, y: Any = None) -> Plan:
     if not isinstance(estimator, Estimator):
         raise TypeError(f"dml.plan takes one of dml's estimators, not a {type(estimator).__name__}")
     matrix = estimator._open(X)
-    found = estimator._plan(matrix, y)
+    found = with_kept_copy(estimator._plan(matrix, y), matrix.source)
     tasks = found.tasks
     if found.passes and not tasks:
         # An estimator that does not say is taken to have small states and little arithmetic.

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from dml.engine.budget import Budget
 from dml.engine.checkpoint.scope import runner_for
 from dml.engine.collect import collector
+from dml.engine.kept.copy import KeptCopy
 from dml.engine.matrix import Matrix
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
 from dml.engine.reduction import Failure
-from dml.engine.report import Meter
+from dml.engine.report import Meter, Plan
 from dml.engine.requests.calls import Calls, answer_calls
 from dml.engine.requests.gathered import OnGatheredRows, answer_on_gathered_rows
 from dml.engine.requests.reductions import answer_reductions, estimate, plan_rounds
@@ -33,20 +34,26 @@ _ANSWERS: dict[type[BaseRequest], Callable[[Any, Scanner], list[Any]]] = {
 
 
 def drive(
-    solver: Solver[Result], matrix: Matrix, meter: Meter | None = None, label: str = "dml", job: Any = None
+    solver: Solver[Result],
+    matrix: Matrix,
+    meter: Meter | None = None,
+    label: str = "dml",
+    job: Any = None,
+    plan: Callable[[], Plan] | None = None,
 ) -> Result:
     """Answer the solver's requests about `matrix` and its views until it returns.
 
     `job` holds the arguments that tell this call from others with its label. Only a call that has them
-    keeps a checkpoint.
+    keeps a checkpoint. `plan()` tells whether a kept copy will pay, and how much memory is left for it.
     """
     meter = meter or Meter()
     with (
         runner_for(matrix.view, label, job, meter) as runner,
         closing(Staging(Budget.of(matrix.source))) as staging,
+        closing(KeptCopy(matrix.source, staging.budget, plan)) as kept,
         closing(solver),
     ):
-        scanner = Scanner(runner, staging, meter, label)
+        scanner = Scanner(runner, staging, kept, meter, label)
         requests: Sequence[BaseRequest] = ()
         try:
             requests = next(solver)

@@ -30,6 +30,7 @@ class Report:
     `passes` is rounded up, and includes copies into scratch space. `bytes_read` is after decompression.
     `absent_chunks` counts reads of chunks that were not stored and took the fill value.
     They describe the whole fit; `bytes_resumed` is the part of `bytes_read` that a checkpoint spared.
+    `bytes_from_copy` is the part that came from the fit's kept copy, and so not from the store.
     """
 
     solver: str
@@ -39,6 +40,7 @@ class Report:
     error_estimate: float | None = None
     absent_chunks: int = 0
     bytes_resumed: int | None = None
+    bytes_from_copy: int = 0
 
     def _repr_html_(self) -> str:
         return facts_html("dml.Report", asdict(self))
@@ -52,6 +54,7 @@ class Reads:
     bytes_read: int = 0
     absent_chunks: int = 0
     bytes_resumed: int = 0
+    bytes_from_copy: int = 0
 
     def __add__(self, other: "Reads") -> "Reads":
         return Reads(
@@ -59,6 +62,7 @@ class Reads:
             self.bytes_read + other.bytes_read,
             self.absent_chunks + other.absent_chunks,
             self.bytes_resumed + other.bytes_resumed,
+            self.bytes_from_copy + other.bytes_from_copy,
         )
 
 
@@ -76,7 +80,7 @@ class Meter:
     def report(self, solver: str, error_estimate: float | None = None) -> Report:
         seconds = time.perf_counter() - self.started
         reads = self.reads
-        counts = reads.absent_chunks, reads.bytes_resumed or None
+        counts = reads.absent_chunks, reads.bytes_resumed or None, reads.bytes_from_copy
         return Report(solver, self.passes, reads.bytes_read, seconds, error_estimate, *counts)
 
 

@@ -13,6 +13,7 @@ dask.config.update_defaults(
             "absent-chunks": "auto",
             "checkpoint": None,
             "checkpoint-token": None,
+            "disk-limit": None,
             "memory-limit": None,
             "scratch": None,
             "progress": None,
@@ -25,15 +26,24 @@ dask.config.update_defaults(
 
 def memory_limit() -> int | None:
     """`dml.memory-limit` in bytes, if it is set."""
-    setting = dask.config.get("dml.memory-limit", None)
+    return _size("dml.memory-limit", least=1)
+
+
+def disk_limit() -> int | None:
+    """`dml.disk-limit` in bytes, if it is set: the most that a process's kept copy may put on disk."""
+    return _size("dml.disk-limit", least=0)
+
+
+def _size(key: str, least: int) -> int | None:
+    setting = dask.config.get(key, None)
     if setting is None:
         return None
     try:
         limit = parse_bytes(setting)
     except (TypeError, ValueError):
-        limit = 0
-    if limit <= 0:
-        raise ValueError(f"dml.memory-limit must be a size such as '4GB', not {setting!r}")
+        limit = -1
+    if limit < least:
+        raise ValueError(f"{key} must be a size such as '4GB', not {setting!r}")
     return limit
 
 

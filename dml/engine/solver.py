@@ -31,6 +31,8 @@ class Request(BaseRequest):
     # A window; None means all rows or all columns.
     rows: range | None = None
     columns: range | None = None
+    # How many later passes will read the same source. Needed only where the fit's plan does not tell.
+    again: int = 0
 
     @property
     def work(self) -> Work:

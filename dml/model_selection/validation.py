@@ -1,21 +1,25 @@
 """Cross-validation of one estimator."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
+from dml.base.estimator import plan_aside
 from dml.base.folds import Folds, make_folds
 from dml.base.inputs import as_sample
 from dml.engine.drive import drive
 from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
-from dml.engine.report import Meter
+from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.metrics.scoring import named_scorings, targets_for
 from dml.model_selection.evaluation import Evaluation, describe
 from dml.model_selection.out_of_fold import out_of_fold
+from dml.model_selection.search import GridSearchCV
 from dml.pipeline.pipeline import adopt
 from dml.pipeline.steps import with_samples
 
@@ -26,6 +30,12 @@ class _Problem(NamedTuple):
     folds: Folds
     options: dict[str, Any]
     fit_weights: Sample
+
+
+def _plan(estimator: Any, X: Matrix, folds: int, scoring: Any = None, least_passes: int = 0) -> Plan:
+    """That of a search with one candidate."""
+    plan = plan_aside(GridSearchCV(estimator, {}, scoring=scoring, cv=folds, refit=False), X)
+    return replace(plan, passes=max(plan.passes, least_passes))
 
 
 def _problem(
@@ -93,7 +103,8 @@ def cross_validate(
     )
     solver = evaluation.trials([adopt(estimator)], [describe(estimator)])
     job = estimator, targets, folds, options, weights, scoring
-    (trials,) = drive(solver, matrix, meter, "cross-validation", job)
+    plan = partial(_plan, estimator, matrix, len(folds), scoring)
+    (trials,) = drive(solver, matrix, meter, "cross-validation", job, plan)
     results: dict[str, Any] = {
         name: np.array([getattr(trial, name) for trial in trials]) for name in ("fit_time", "score_time")
     }
@@ -148,5 +159,6 @@ def cross_val_predict(
     meter = Meter()
     solver = out_of_fold(estimator, matrix, targets, folds, meter, method, options, weights)
     job = estimator, targets, folds, options, weights, method
-    values = drive(solver, matrix, meter, "cross-validation", job)
+    plan = partial(_plan, estimator, matrix, len(folds), least_passes=2)
+    values = drive(solver, matrix, meter, "cross-validation", job, plan)
     return values if matrix.source.in_memory else da.from_array(values, chunks=-1, name=False)

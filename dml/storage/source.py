@@ -29,6 +29,7 @@ class Reading:
     # Without these, each load of remote data waits until it knows that the data has not changed.
     checks: Checks | None = None
     bytes_read: int = 0
+    bytes_from_copy: int = 0
     absent_chunks: int = 0
 
 

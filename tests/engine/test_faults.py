@@ -14,18 +14,25 @@ import dask
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, LocalCluster, SchedulerPlugin, Worker
+from distributed import Client, SchedulerPlugin, Worker
 
 import dml
 from benchmarks.cluster import local_cluster
 from dml.decomposition import PCA
 from dml.ensemble import RandomForestRegressor
 from tests.support import to_zarr
-from tests.support.faults import PATIENCE_SECONDS, failing_if_stalled, one_tile_a_region, slow, spilling_trees
+from tests.support.faults import (
+    HERE,
+    PATIENCE_SECONDS,
+    failing_if_stalled,
+    one_tile_a_region,
+    slow,
+    spilling_trees,
+    threaded_cluster,
+)
 
 X = np.random.default_rng(0).standard_normal((20_000, 24))
 y = X[:400, 0] - X[:400, 3]
-HERE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def several_passes(folder):
@@ -94,11 +101,6 @@ def assert_unharmed(job, cluster, action, seed, folder, keeps):
             np.testing.assert_array_equal(job(), expected)
     assert fault.finished > fault.at
     assert not [*folder.glob("scratch/*"), *folder.glob("kept/*")]
-
-
-def threaded_cluster():
-    options = {"protocol": "tcp://", "worker_dashboard_address": "127.0.0.1:0", **HERE}
-    return LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options)
 
 
 @slow

@@ -25,6 +25,7 @@ from dml.model_selection import cross_val_predict, cross_val_score, cross_valida
 from dml.pipeline import make_pipeline
 from dml.preprocessing import OneHotEncoder
 from tests.support import as_storage, counted, to_zarr
+from tests.support.awkward import forcing
 
 SHUFFLED = theirs.KFold(3, shuffle=True, random_state=0)
 TheirRidge = sklearn.linear_model.Ridge
@@ -73,6 +74,7 @@ def test_scores_of_predictions_for_any_storage(regression, kind, chunks, tmp_pat
     assert_same_scores(found, theirs.cross_validate(TheirRidge(), X, y, **options))
 
 
+@forcing(**{"kept-copy": "none"})
 def test_wide_products_are_scored_from_tiles_in_one_pass(tmp_path):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 4000)), rng.normal(size=60)

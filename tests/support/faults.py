@@ -12,6 +12,7 @@ from unittest import mock
 
 import dask
 import pytest
+from distributed import LocalCluster
 
 from dml.engine.checkpoint.folder import CheckpointWarning
 from dml.engine.tasks import planner as layout
@@ -24,6 +25,7 @@ slow = pytest.mark.skipif(not os.environ.get("DML_SLOW_TESTS"), reason="slow; se
 
 # Time enough to start a worker or to compile a kernel on a busy machine.
 PATIENCE_SECONDS = 90
+HERE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @contextmanager
@@ -46,6 +48,11 @@ def failing_if_stalled(cluster, patience=PATIENCE_SECONDS):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+
+
+def threaded_cluster():
+    options = {"protocol": "tcp://", "worker_dashboard_address": "127.0.0.1:0", **HERE}
+    return LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options)
 
 
 def _diagnosis(cluster):

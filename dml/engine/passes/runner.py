@@ -1,7 +1,7 @@
 """Run the tasks of a pass, or a list of calls. A checkpoint wraps this to keep their results."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,9 +33,13 @@ class Pass:
     lent: list[Workspace] | None = None
     state_bytes: int = 0
     reads_ahead: bool = False
+    # The worker that should take the run that starts with a region.
+    homes: dict[Region, str] = field(default_factory=dict)
 
     def empty_graph(self) -> Graph:
-        return Graph(self.source, self.job, self.threads, self.lent, reads_ahead=self.reads_ahead)
+        graph = Graph(self.source, self.job, self.threads, self.lent, reads_ahead=self.reads_ahead)
+        graph.homes = self.homes
+        return graph
 
     def graph(self) -> tuple[Graph, Any]:
         """The graph, and the key of the merged result."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dml.engine.kept.copy import KeptCopy
 from dml.engine.log import log, size
 from dml.engine.passes.runner import Pass, Runner
 from dml.engine.passes.staging import Staging
@@ -13,6 +14,8 @@ from dml.engine.report import Meter
 from dml.engine.tasks.bands import in_bands, joined
 from dml.engine.tasks.job import Job
 from dml.engine.tasks.planner import PassPlan
+from dml.storage.region import Region
+from dml.storage.source import Source
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Scanner:
 
     runner: Runner
     staging: Staging
+    kept: KeptCopy
     meter: Meter
     label: str
 
@@ -32,6 +36,7 @@ class Scanner:
                 "%s: the chunks do not suit the order that it reads in, so it copies them to scratch",
                 self.label,
             )
+            self.kept.make_room(copy.memory)
             self.meter.reads += copy.fill(self.runner, f"{self.label}: rechunking")
 
     def scan(self, works: Sequence[Work], plan: PassPlan) -> list[Any]:
@@ -48,18 +53,24 @@ class Scanner:
                 size(plan.memory),
                 size(self.staging.budget.limit),
             )
-        bands = in_bands(works, plan.bands)
-        passes = [self._pass(list(band.values()), plan) for band in bands]
+        source, bands = works[0].view.source, in_bands(works, plan.bands)
+        self.kept.make_room(plan.memory)
+        reader = self.kept.reader(source, self.meter.passes)
+        homes = self.kept.homes(reader, plan)
+        passes = [self._pass(list(band.values()), plan, reader, homes) for band in bands]
         parts: list[list[Any]] = [[] for _ in works]
         for band, (states, reads) in zip(bands, self.runner.run_passes(passes, label), strict=True):
             self.meter.reads += reads
+            self.kept.note_pass(source, reads)
             for position in band:
                 parts[position].append(states.pop(0))
         # Each work's bands are let go as soon as they are joined.
         return [joined(work, parts.pop(0)) for work in works]
 
-    def _pass(self, works: Sequence[Work], plan: PassPlan) -> Pass:
-        job = Job(works, plan.axis, plan.slab_lines, ahead=plan.ahead)
+    def _pass(
+        self, works: Sequence[Work], plan: PassPlan, reader: Source | None, homes: dict[Region, str]
+    ) -> Pass:
+        job = Job(works, plan.axis, plan.slab_lines, ahead=plan.ahead, kept=reader)
         asked = [(work.view, work.reduction, work.rows, work.columns) for work in works]
         return Pass(
             job.source,
@@ -72,4 +83,5 @@ class Scanner:
             lent=self.staging.workspaces_for(plan),
             state_bytes=sum(work.reduction.state_bytes(work.view.form) for work in works),
             reads_ahead=bool(plan.ahead),
+            homes=homes,
         )

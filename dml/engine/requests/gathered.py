@@ -204,6 +204,7 @@ def _run(planned: list[tuple[_Gathering, PassPlan]], on_cluster: bool, scanner: 
     budget, largest = Budget.of(source), max(plan.memory for _, plan in planned)
     at_once = max(min(budget.threads, budget.limit // max(2 * largest, 1)), 1) if on_cluster else 1
     log.info("%s gathers rows in %d task(s), %d at a time in a process", scanner.label, len(planned), at_once)
+    scanner.kept.make_room(at_once * 2 * largest)
     graph = Graph(source, _Gatherings([task for task, _ in planned]), at_once)
     keys = [graph.read(_RunAt(position), task.regions(plan)) for position, (task, plan) in enumerate(planned)]
     results, reads = scanner.runner.run_graph(graph, graph.tree(_Gatherings.join, keys), scanner.label)

@@ -18,6 +18,7 @@ from dml.engine.report import Plan
 from dml.engine.solver import Request
 from dml.engine.tasks.bands import plan_in_bands
 from dml.engine.tasks.planner import PassPlan
+from dml.storage.source import Source
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,12 @@ def estimate(request: Request, budget: Budget) -> tuple[int, int]:
 
 def answer_reductions(requests: Sequence[Request], scanner: Scanner) -> list[Any]:
     """The result of each request. Those that can be stacked are answered as one."""
+    again: dict[Source, int] = defaultdict(int)
+    for request in requests:
+        again[request.matrix.source] = max(again[request.matrix.source], request.again)
     results: dict[int, Any] = {}
     for turn in _turns(requests, scanner.staging.budget):
-        answers = _answer_shared([stacked.request.work for stacked in turn], scanner)
+        answers = _answer_shared([stacked.request.work for stacked in turn], scanner, again)
         for stacked, answer in zip(turn, answers, strict=True):
             results.update(stacked.results(answer))
     return [results[index] for index in range(len(requests))]
@@ -89,9 +93,11 @@ def _placed(works: Sequence[Work], staging: Staging) -> list[tuple[Work, PassPla
     return [staging.place(work) for work in works]
 
 
-def _answer_shared(works: Sequence[Work], scanner: Scanner) -> list[Any]:
+def _answer_shared(works: Sequence[Work], scanner: Scanner, again: dict[Source, int]) -> list[Any]:
     distinct, recipes = share(works)
     placed = _placed(distinct, scanner.staging)
+    for work, (staged, _) in zip(distinct, placed, strict=True):
+        scanner.kept.promise(staged.view.source, again[work.view.source])
     scanner.fill_copies()
     states: dict[int, Any] = {}
     for batch, plan in _batches(placed, scanner.staging.budget):

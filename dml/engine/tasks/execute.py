@@ -1,8 +1,9 @@
 """Run a graph on the active cluster or on threads, with progress and a clean stop."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import dask
@@ -87,7 +88,8 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
     tasks = graph.tasks_for_cluster()
     tasks |= {tick: Task(tick, _nothing, TaskRef(reader)) for tick, reader in ticks.items()}
     keys = key if isinstance(key, list) else [key]
-    results, progress = client.get(tasks, [keys, list(ticks)], sync=False)
+    with _placing(graph):
+        results, progress = client.get(tasks, [keys, list(ticks)], sync=False)
     try:
         with blas_shared_by(graph.workspaces.count):
             waiting = list(results)
@@ -110,6 +112,13 @@ def _on_cluster(client: Any, graph: Graph, key: Any, watched: list[Any], bar: An
             return values if isinstance(key, list) else values[0]
     finally:
         client.cancel([*results, *progress])
+
+
+def _placing(graph: Graph) -> AbstractContextManager[Any]:
+    """A wish, not a demand: a task still moves if its worker dies or another is idle."""
+    if not graph.placed or "workers" in dask.get_annotations():
+        return nullcontext()
+    return dask.annotate(workers=defaultdict(list, graph.placed).__getitem__, allow_other_workers=True)
 
 
 def _nothing(_: Any) -> None:

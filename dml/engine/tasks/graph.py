@@ -39,6 +39,9 @@ class Graph:
         self._has_upstream = bool(self.tasks)
         # The tasks that read the source.
         self.readers: list[Hashable] = []
+        # The worker for the task that starts with a region, and from that, the worker for each such task.
+        self.homes: dict[Region, str] = {}
+        self.placed: dict[Hashable, list[str]] = {}
         self._token = uuid4().hex
         self._job, self._workspaces = self._key("job"), self._key("workspaces")
         self.tasks[self._job] = DataNode(self._job, job)
@@ -79,6 +82,8 @@ class Graph:
         refs = map(TaskRef, (self._job, self._workspaces, *inputs))
         self.tasks[key] = Task(key, _Reader(method, regions, inputs), *refs)
         self.readers.append(key)
+        if regions and regions[0] in self.homes:
+            self.placed[key] = [self.homes[regions[0]]]
         return key
 
     def call(self, method: Callable[..., Any], *inputs: Any, key: Any = None) -> Any:

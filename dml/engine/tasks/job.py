@@ -41,7 +41,8 @@ def reads_of(source: Source, regions: Sequence[Region], reading: Reading) -> Rea
     if not source.counted:
         return Reads()
     cells = sum(len(region.rows) * len(region.columns) for region in regions)
-    return Reads(cells / (source.shape[0] * source.shape[1]), reading.bytes_read, reading.absent_chunks)
+    share = cells / (source.shape[0] * source.shape[1])
+    return Reads(share, reading.bytes_read, reading.absent_chunks, bytes_from_copy=reading.bytes_from_copy)
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Job:
     axis: int
     slab_lines: int
     ahead: int = field(default=0, kw_only=True)
+    # Gives the source's tiles in its place, if they are kept from pass to pass.
+    kept: Source | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         # Number the transforms, so that views which start alike compute their common start once a block.
@@ -80,9 +83,10 @@ class Job:
         after_region: Callable[[int, Reading], None] | None = None,
     ) -> Partial:
         """Add to open `states`, and seal them. `after_region` is told how many regions are done."""
-        with workspaces.reading_ahead(delivered, self.source, regions, self.ahead) as reading:
+        source = self.kept or self.source
+        with workspaces.reading_ahead(delivered, source, regions, self.ahead) as reading:
             for done, region in enumerate(regions, 1):
-                loaded = LoadedRegion(self.source, region, reading)
+                loaded = LoadedRegion(source, region, reading)
                 for span in even_parts(self._clipped(region), self.slab_lines):
                     workspaces.stop_if_cancelled()
                     self._fold_block(states, loaded.block(region.along(self.axis, span)))

@@ -1,0 +1,1 @@
+"""The kept copy: a fit with several passes fetches and decodes each chunk once."""

@@ -1,0 +1,1 @@
+"""Decoded tiles that one process holds for later passes."""
