@@ -69,7 +69,7 @@ def _open_found(place: ZarrPath, found: Node, rows: int | str | None, missing: t
         opened = Opened(SparseSource(place, found))
     elif is_genotypes(place, found):
         dosages = dosage_source(place, found)
-        opened = Opened(dosages, *vcf_names(place, dosages.shape))
+        opened = _named(dosages, vcf_names(place, dosages.shape))
         return opened.with_rows(row_axis(rows, 2, ("samples", "variants"))).decoded(Encoding(missing))
     elif is_call_field(place, found):
         return _open_call_field(place, found, rows, missing)
