@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 
@@ -82,6 +83,24 @@ def test_the_store_is_sound_wherever_the_write_stops(tmp_path, monkeypatch, vers
         widths.append([part.shape[-1] for part in found if part is not None])
         assert others(copy) == before
     assert widths == [[2, 2, 2], [2, 2], [2], [], [4], [4, 4], [4, 4, 4]]
+
+
+@pytest.mark.parametrize("step", ["fsync", "rename"])
+def test_ctrl_c_leaves_no_draft(tmp_path, monkeypatch, step):
+    path, pca = small_store(tmp_path), PCA(2).fit(VALUES)
+    before, call, calls = others(path), getattr(os, step), itertools.count()
+
+    def interrupt(*arguments):
+        call(*arguments)
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        add_pca(path, pca)
+    assert os.listdir(tmp_path) == ["x.zarr"]
+    assert others(path) == before
+    assert list(anndata.read_zarr(path).obsm) == ["other"]
 
 
 def test_refusals_and_failures_change_nothing(tmp_path):

@@ -8,7 +8,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
@@ -204,6 +206,52 @@ def test_the_half_written_file_of_a_killed_task_is_not_published(tmp_path):
         put_array(draft, np.ones(3))
     assert listing(str(tmp_path / "out")) == ["/c", "/c/0", "/zarr.json"]
     assert zarr.open_array(tmp_path / "out")[:].tolist() == [1, 1, 1]
+
+
+def test_a_task_that_runs_twice_cannot_begin_a_file_while_the_output_is_published(tmp_path, monkeypatch):
+    def begin_late(folder):
+        with pytest.raises(FileNotFoundError):
+            late.__enter__()
+
+    monkeypatch.setattr(publishing, "sync_folders_in", begin_late)
+    with publish(tmp_path / "out") as draft:
+        late = draft.folder.writing("c/0")
+        put_array(draft, np.ones(3))
+    assert listing(str(tmp_path / "out")) == ["/c", "/c/0", "/zarr.json"]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_writers_that_meet_leave_one_whole_output(home, overwrite):
+    def succeeds(target, value):
+        start.wait(60)
+        with contextlib.suppress(FileExistsError):
+            write(target, value, overwrite=overwrite)
+            return True
+        return False
+
+    start, targets = threading.Barrier(2), [f"{home}/{number}" for number in range(10)]
+    with ThreadPoolExecutor(2) as pool:
+        for target in targets:
+            winners = np.flatnonzero(list(pool.map(succeeds, [target] * 2, [0, 1])))
+            assert len(winners) == 1 + overwrite
+            assert value_of(target) in winners
+    assert {name.split("/")[1] for name in listing(home)} == set("0123456789")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be synced")
+def test_the_new_output_is_on_disk_before_the_old_one_goes(tmp_path, monkeypatch):
+    write(target := tmp_path / "out", 1)
+    old, synced = target.stat().st_ino, {}
+
+    def note(descriptor):
+        synced[os.fstat(descriptor).st_ino] = target.stat().st_ino == old, len(os.listdir(tmp_path))
+
+    monkeypatch.setattr(os, "fsync", note)
+    write(target, 2, overwrite=True)
+    assert all(synced[part.stat().st_ino][0] for part in (target, *target.rglob("*")))
+    is_old, names = synced[tmp_path.stat().st_ino]
+    assert not is_old
+    assert names == 3, "the new output, the old one and the lock"
 
 
 def assert_whole_or_shut(folder):
