@@ -62,6 +62,11 @@ def _grouped_values(rows: slice, columns: slice) -> np.ndarray:
     return values
 
 
+def write_target(path: Path, values: np.ndarray, rows: int) -> None:
+    """With its chunks of zeros, which dml would otherwise take for lost."""
+    zarr.create_array(path, data=values, chunks=(rows,), overwrite=True, config={"write_empty_chunks": True})
+
+
 def _write_dense(dataset: Dataset, folder: Path, values: Values) -> zarr.Array:
     X = zarr.create_array(
         folder / "X.zarr",
@@ -93,7 +98,7 @@ def _write_regression(dataset: Dataset, folder: Path, values: Values, true_colum
         return tile
 
     _write_dense(dataset, folder, values_adding_to_y)
-    zarr.create_array(folder / "y.zarr", data=y, chunks=dataset.chunks[:1])
+    write_target(folder / "y.zarr", y, dataset.chunks[0])
     np.save(folder / "coef.npy", coef)
 
 
@@ -111,7 +116,7 @@ def write_forest(
     X, rng = _write_dense(dataset, folder, noise), np.random.default_rng(TARGET)
     signal = np.concatenate([forest_signal(X[rows, :20], rng) for rows in spans(0, X.shape[0], X.chunks[0])])
     y = target(signal) if target else (signal > 0).astype("i1")
-    zarr.create_array(folder / "y.zarr", data=y, chunks=X.chunks[:1])
+    write_target(folder / "y.zarr", y, X.chunks[0])
 
 
 def _write_sparse(dataset: Dataset, folder: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from scipy.sparse import csr_array
 
-from benchmarks.data import TARGET, low_rank_values, noise
+from benchmarks.data import TARGET, low_rank_values, noise, write_target
 from benchmarks.families import SMALL_SHAPE
 from benchmarks.stores import Dataset, Store
 
@@ -80,7 +80,7 @@ class Column:
             classes = (y > np.median(y)).astype("i1")
             self._write_matrix(X[:n], data.chunks, folder / "X.zarr")
             for name, target in {"y": y, "classes": classes}.items():
-                zarr.create_array(folder / f"{name}.zarr", data=target[:n], chunks=data.chunks[:1])
+                write_target(folder / f"{name}.zarr", target[:n], data.chunks[0])
             np.savez(folder / "new.npz", X=X[n:], y=y[n:], classes=classes[n:])
 
         rows = min(n, max(1_000, -(-n // 8)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from benchmarks.data import FOREST, TALL, TARGET, WIDE, write_low_rank
+from benchmarks.data import FOREST, TALL, TARGET, WIDE, write_low_rank, write_target
 from benchmarks.definitions import BLAS_THREADS, DASK_THREADS, Results, Side, Workload
 from benchmarks.meter import Meter
 from benchmarks.stores import Dataset, Store, dask_opener, load, tiles
@@ -40,7 +40,7 @@ def _write(values: Callable[[Dataset, Path], None], classes: int, dataset: Datas
     scores = _scores(str(folder / "X.zarr"), n, coef)
     scores -= scores.mean(axis=0)
     labels = (2 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1).astype("i1")
-    zarr.create_array(folder / "y.zarr", data=labels, chunks=dataset.chunks[:1], overwrite=True)
+    write_target(folder / "y.zarr", labels, dataset.chunks[0])
 
 
 def _labelled(data: Dataset, classes: int = 2) -> Dataset:

@@ -20,6 +20,7 @@ from dml.storage.row_vectors import RowValues, RowVector, StoredVector, piece_ro
 from dml.storage.scratch.vectors import VectorWriter, Written
 from dml.storage.source import Source
 from dml.storage.taken_rows import GatheredRows
+from dml.storage.zarr.whole import read_lazily
 
 # A thread keeps two chunks of a vector that it reads in place, and plans do not count them.
 _CHUNK_SHARE, _SMALL_CHUNK_BYTES = 1 / 32, 2**20
@@ -45,10 +46,8 @@ def lazy_vector(values: Any, X: Matrix) -> RowValues | None:
             return StoredVector(values.source, values.shape[: 2 - is_flat])
         values = values.to_dask()[:, 0] if is_flat else values.to_dask()
     elif isinstance(values, zarr.Array):
-        # Text, which no source holds. Dask would take an absent chunk for empty labels.
-        if values.nchunks_initialized < values.nchunks:
-            return None
-        values = da.from_array(values, chunks=values.chunks, name=False, meta=np.empty(0, values.dtype))
+        # Text, which no source holds.
+        values = read_lazily(values)
     elif is_instance(values, "dask.dataframe", "DataFrame", "Series"):
         values = values.to_dask_array(lengths=True)
     elif is_instance(values, "xarray", "DataArray"):

@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import zarr
 
@@ -42,8 +41,7 @@ from dml.storage.output.zarr_writer import (
     put_array,
 )
 from dml.storage.source import regular_edges
-from dml.storage.zarr.location import locate
-from dml.storage.zarr.whole import check_stored
+from dml.storage.zarr.whole import read_lazily
 
 
 def write(
@@ -113,9 +111,7 @@ class NamedArray:
             array = np.asarray(array)
         self._labels = None
         if getattr(array, "ndim", None) == 1 and array.dtype.kind in "OSTU":
-            if isinstance(array, zarr.Array):
-                check_stored(locate(array), array)
-            self._labels = da.from_zarr(array) if isinstance(array, zarr.Array) else array
+            self._labels = read_lazily(array) if isinstance(array, zarr.Array) else array
             # A Matrix holds no text. These booleans have the labels' length and inputs.
             array = open_matrix(self._labels == self._labels).with_names(row_names_of(array))
         self._matrix = matrix = open_matrix(array)

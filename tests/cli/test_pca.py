@@ -56,6 +56,15 @@ def test_absent_chunks_fill_only_on_request(run, values):
     assert run.json("pca holes.zarr -k 2 -o out --absent-chunks fill")["report"]["absent_chunks"] == 1
 
 
+def test_absent_chunks_of_a_target(run, values):
+    np.save("x.npy", values)
+    y = np.where(np.arange(len(values)) < 20, 0, values[:, 0])
+    zarr.create_array("y.zarr", data=y, chunks=(20,), overwrite=True)
+    assert "--absent-chunks fill" in run.error("fit Ridge x.npy y.zarr -o model")
+    run("fit Ridge x.npy y.zarr -o model --absent-chunks fill")
+    np.testing.assert_allclose(dml.load("model").coef_, dml.linear_model.Ridge().fit(values, y).coef_)
+
+
 def test_a_dry_run_reads_and_writes_nothing(run, values):
     Path("in.zarr/X/c/0/0").write_bytes(b"unreadable")
     plan = run.json("pca in.zarr -k 2 --dry-run --memory-limit 200MB")

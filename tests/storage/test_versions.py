@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 
-import anndata
 import dask
 import h5py
 import numpy as np
@@ -20,8 +19,10 @@ from dml.io import files
 from dml.pipeline import make_pipeline
 from dml.preprocessing import FunctionTransformer, StandardScaler
 from dml.storage import versions
+from dml.storage.zarr.whole import read_lazily
 from tests.storage.reading import read
 from tests.support import to_zarr
+from tests.support.faults import slow
 
 OLD = np.random.default_rng(0).uniform(1, 2, (40, 4))
 NEW = {"values": OLD + 1, "type": np.arange(160).reshape(40, 4), "shape": np.vstack([OLD, OLD])}
@@ -46,8 +47,11 @@ def write_netcdf(path, values):
 
 
 def write_sparse(path, values):
-    group = zarr.open_group(path, mode="w")
-    anndata.io.write_elem(group, "X", scipy.sparse.csr_array(values))
+    layout = {"encoding-type": "csr_matrix", "shape": values.shape}
+    group = zarr.create_group(path, overwrite=True, attributes=layout)
+    matrix = scipy.sparse.csr_array(values)
+    for name in ("data", "indices", "indptr"):
+        group[name] = getattr(matrix, name)
 
 
 WRITERS = {
@@ -103,6 +107,7 @@ def test_replaced_during_a_fit(data):
     assert not waiting
 
 
+@slow
 def test_workers_notice_and_nothing_is_written(tmp_path, client):
     X = dml.open(to_zarr(tmp_path / "x", OLD, (10, 4)))
     lazy = scaler().fit(X).transform(X)
@@ -145,6 +150,14 @@ def test_names_are_not_taken_from_a_new_store(tmp_path):
     dml.write(NEW["values"], tmp_path / "x", feature_names=list("dcba"), overwrite=True)
     with pytest.raises(OSError, match=REFUSAL):
         _ = X.feature_names
+
+
+def test_text_labels_that_are_read_lazily(tmp_path):
+    labels = read_lazily(zarr.create_array(tmp_path, data=np.array(list("abcd"), "T"), chunks=(2,)))
+    assert labels.compute().tolist() == list("abcd")
+    zarr.open_array(tmp_path)[:] = list("dcba")
+    with pytest.raises(OSError, match=REFUSAL):
+        labels.compute()
 
 
 def test_a_table_is_read_as_it_was_opened_or_not_at_all(tmp_path, monkeypatch):

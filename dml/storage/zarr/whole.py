@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import zarr
 
@@ -12,7 +13,7 @@ from dml.storage.encoding import cf_encoding
 from dml.storage.versions import Version, check_all
 from dml.storage.zarr.array import refuses_absent
 from dml.storage.zarr.chunks import Chunks
-from dml.storage.zarr.location import ZarrPath
+from dml.storage.zarr.location import ZarrPath, locate
 
 # Zarr sets up the reading of all chunks before it reads one.
 _CHUNK_BYTES = 2_000
@@ -28,6 +29,18 @@ def read_whole(place: ZarrPath, array: "zarr.Array[Any]") -> Array:
             return np.asarray(array[...])
     finally:
         check_all([version, *place.opening.versions])
+
+
+def read_lazily(array: "zarr.Array[Any]") -> da.Array:
+    """`read_whole`, lazily and in the stored chunks. Absent chunks are looked for at once."""
+    version, meta = check_stored(locate(array), array), np.empty((0,) * array.ndim, array.dtype)
+    blocks = da.from_array(array, chunks=array.chunks, name=False, meta=meta)
+    return blocks.map_blocks(_if_unchanged, version, meta=meta)
+
+
+def _if_unchanged(block: Array, version: Version) -> Array:
+    version.check()
+    return block
 
 
 def check_stored(place: ZarrPath, array: "zarr.Array[Any]") -> Version:
