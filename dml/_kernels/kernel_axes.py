@@ -15,10 +15,11 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 from dml.numerics.arrays import EPS64, FLOAT64, Array
+from dml.numerics.costs import EIGH_SECONDS, LANCZOS_SECONDS
 from dml.numerics.spectra import component_signs, leading_eigenpairs
 
 # Lanczos beats a full decomposition on a matrix with this many rows, and this many for each pair.
-_LANCZOS_ROWS, LANCZOS_ROWS_PER_PAIR = 200, 25
+_LANCZOS_ROWS, _LANCZOS_ROWS_PER_PAIR = 200, 25
 
 
 class KernelAxes(NamedTuple):
@@ -67,10 +68,21 @@ def kernel_axes(
     return KernelAxes(values, vectors, projection, -means @ projection)
 
 
+def axes_matrices(size: int, count: int) -> int:
+    """How many matrices `kernel_axes` and its caller hold. Many axes need LAPACK's copies."""
+    return 2 if count <= size // _LANCZOS_ROWS_PER_PAIR else 5
+
+
+def axes_seconds(size: int, count: int) -> float:
+    if count <= size // _LANCZOS_ROWS_PER_PAIR:
+        return min(LANCZOS_SECONDS * max(1, count / 20), EIGH_SECONDS * size) * size**2
+    return EIGH_SECONDS * size**3
+
+
 def greatest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """As `leading_eigenpairs`, but a few pairs of a large matrix cost `O(size**2)`."""
     size = len(matrix)
-    if size > max(_LANCZOS_ROWS, LANCZOS_ROWS_PER_PAIR * count):
+    if size > max(_LANCZOS_ROWS, _LANCZOS_ROWS_PER_PAIR * count):
         # Products are bound by memory, and the symmetric one reads half the matrix.
         columns, symv = np.asfortranarray(matrix.T), scipy.linalg.get_blas_funcs("symv", [matrix])
         operator = scipy.sparse.linalg.LinearOperator(

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from dml._kernels.elementwise import decay_in_place
 from dml._kernels.polynomial import SplitPolynomial
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, as_dense
 from dml.numerics.distances import as_operand, inner_products, squared_distances
 
 # Among fewer rows, a float64 kernel costs too little to be worth avoiding.
@@ -33,17 +33,24 @@ class KernelFunction:
             return bool(options["coef0"] >= 0 and options["degree"] % 1 == 0)
         return self.metric in ("linear", "rbf", "laplacian", "cosine", "chi2")
 
+    @property
+    def polynomial(self) -> bool:
+        """Whether it is an inner product of monomials."""
+        return self.metric == "poly" and self.definite
+
     def worth_float32(self, rows: Values) -> bool:
         """Whether to try float32 for the kernel among `rows`. Its values are then at most one."""
         return self.metric == "rbf" and rows.dtype == FLOAT32 and rows.shape[0] > _WORTH_FLOAT32_ROWS
 
     def split(self, landmarks: Values) -> SplitPolynomial | None:
-        """A more accurate form of a polynomial kernel against dense landmarks, where they need it."""
+        """A more accurate form of a polynomial kernel against these landmarks, where they need it."""
         options = dict(self.options)
-        if self.metric != "poly" or not self.definite or options["degree"] not in _SMALL_DEGREES:
+        if not self.polynomial or options["degree"] not in _SMALL_DEGREES:
             return None
-        if not isinstance(landmarks, np.ndarray):
+        # The split is dense, so sparse landmarks get it only if it is no larger than their kernel matrix.
+        if scipy.sparse.issparse(landmarks) and landmarks.shape[1] > landmarks.shape[0]:
             return None
+        landmarks = as_dense(landmarks)
         return SplitPolynomial.of(landmarks, options["gamma"], options["coef0"], int(options["degree"]))
 
     def __call__(self, rows: Values, landmarks: Values, dtype: np.dtype = FLOAT64) -> Array:

@@ -11,7 +11,7 @@ from dml._kernels.polynomial import SplitPolynomial
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.signature import signature
 from dml.engine.view import Form, Reach, Transform
-from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, all_finite, result_dtype
+from dml.numerics.arrays import FLOAT32, FLOAT64, Array, Values, all_finite, as_dense, result_dtype
 from dml.storage.block import Block
 
 # Kernel values are made and used in pieces. Each piece also sweeps the landmarks, so it has many rows.
@@ -68,8 +68,8 @@ class KernelMap(Transform):
         out, right = np.empty((rows.shape[0], self.right.shape[1]), self.dtype), self.right
         for top in range(0, len(out), self._piece_rows):
             piece = slice(top, top + self._piece_rows)
-            if self._split is not None and isinstance(rows, np.ndarray):
-                product = self._split.times(rows[piece], right)
+            if self._split is not None:
+                product = self._split.times(as_dense(rows[piece]), right)
                 # Otherwise a row has no split form, or overflows, which the plain kernel will report.
                 if all_finite(product):
                     np.add(product, self.offset, out=out[piece])

@@ -22,10 +22,13 @@ from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmarks import Landmarks
 from dml.engine.matrix import Matrix
+from dml.engine.settings import forced_route
 from dml.engine.signature import signature
 from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
 from dml.solvers.precision import Precision
 from dml.solvers.sides import FeatureSide
+
+_ROUNDINGS = 8
 
 
 class RawValues(NamedTuple):
@@ -67,6 +70,11 @@ class LandmarkBasis:
         return values, vectors / np.sqrt(np.abs(values))
 
     @property
+    def roundings(self) -> float:
+        """How many roundings of a kernel value an eigenvalue must exceed to be in `spectrum`."""
+        return 1 if self.kernel.split(self.rows) else _ROUNDINGS
+
+    @property
     def whitening(self) -> Array:
         """Maps kernel values to features whose inner products are Nystrom's approximation of the kernel."""
         return self.spectrum[1]
@@ -89,6 +97,8 @@ class LandmarkBasis:
 
     def raw_values(self, X: Matrix, centred: bool) -> Iterator[RawValues]:
         """From the quickest to the most exact. Rows are not checked for NaN."""
+        if forced_values() == "whitened":
+            return
         count, (variance, squared_mean) = self.rows.shape[0], self._column_sizes
         quick = FeatureSide(X).product_dtype(count**2 // X.shape[1] + count) == FLOAT32
         for precision in (Precision.FLOAT32, Precision.FLOAT64)[not quick :]:
@@ -100,5 +110,9 @@ class LandmarkBasis:
             yield RawValues(view, precision, rounding, (count * noise) ** 0.5)
 
 
+def forced_values() -> str | None:
+    return forced_route("kernel-values", ("raw", "whitened"))
+
+
 def _above_rounding(eigenvalues: Array) -> Array:
-    return np.abs(eigenvalues) > 8 * EPS64 * np.abs(eigenvalues).max()
+    return np.abs(eigenvalues) > _ROUNDINGS * EPS64 * np.abs(eigenvalues).max()

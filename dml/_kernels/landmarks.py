@@ -12,7 +12,7 @@ from dml.engine.collect import Collect, Pieces
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
-from dml.engine.solver import Request, Solver
+from dml.engine.solver import Request, Solver, ask
 from dml.engine.view import Form
 from dml.numerics.arrays import Array, Values, row_major
 from dml.reductions.chosen_rows import ChosenRows
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 # Up to this many rows, the draw is scikit-learn's, which shuffles them all.
 _MOST_SHUFFLED = 1_000_000
+_WEIGHTS_AT_ONCE = 8192
 _LATEST: "WeakKeyDictionary[Landmarks, tuple[Hashable, Any]]" = WeakKeyDictionary()
 
 
@@ -65,11 +66,19 @@ def count_rows(X: Matrix, sample: Sample) -> int:
     return X.shape[0] if weights is None else int(np.count_nonzero(weights))
 
 
+def total_weight(X: Matrix, sample: Sample) -> float:
+    total = 0.0
+    for top in range(0, X.shape[0], _WEIGHTS_AT_ONCE):
+        rows = slice(top, min(top + _WEIGHTS_AT_ONCE, X.shape[0]))
+        total += rows.stop - top if (weights := sample.weights(rows)) is None else weights.sum()
+    return total
+
+
 def log_landmarks(model: object, count: int, exact: bool, setting: str) -> None:
     """Log the choice between an exact fit and landmarks, which follows from the parameter in `setting`."""
     name = type(model).__name__
     if exact:
-        log_taken(name, "an exact fit", f"{count:,} rows are within {setting}")
+        log_taken(name, "an exact fit", f"{count:,} rows are within what {setting} allows")
     else:
         log_rejected(name, "an exact fit", f"there are too many rows for {setting}")
         log_taken(name, "landmarks", f"a matrix among {count:,} takes {8 * count**2 / 1e6:.3g} MB")
@@ -109,12 +118,14 @@ class _DrawnRows(Collect):
     among: Sample
     count: int
     seed: int
+    # Rows that were drawn already.
+    given: Array | None = None
 
     takes_terms = False
 
     @cached_property
     def _drawn(self) -> Array:
-        return draw_rows(self.length, self.among, self.count, self.seed)
+        return draw_rows(self.length, self.among, self.count, self.seed) if self.given is None else self.given
 
     @cached_property
     def _chosen(self) -> ChosenRows:
@@ -144,3 +155,8 @@ def draw_landmarks(X: Matrix, sample: Sample, count: int, seed: int) -> Solver[L
     """`count` rows of the sample, or all if it has no more, in one pass that refuses NaN and infinity."""
     (landmarks,) = yield [landmark_request(X, sample, count, seed)]
     return landmarks
+
+
+def gather_landmarks(X: Matrix, sample: Sample, rows: Array) -> Solver[Landmarks]:
+    """As `draw_landmarks`, for those rows."""
+    return ask(X, _DrawnRows(length=X.shape[0], among=sample, count=len(rows), seed=0, given=rows))

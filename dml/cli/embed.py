@@ -28,7 +28,7 @@ _RESULTS = ("eigenvalues_", "stress_", "n_iter_", "n_connected_components_")
     "--landmarks",
     "n_landmarks",
     type=click.IntRange(2),
-    help="The most rows to embed exactly. [default: 2000; for isomap 4000]",
+    help="Embed this many rows, and place the rest. [default: as many as the fit needs]",
 )
 @click.option(
     "--seed", "random_state", type=click.IntRange(0, 2**32 - 1), help="Draws the landmarks. [default: 0]"

@@ -1,24 +1,28 @@
 """Principal components in the feature space of a kernel."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from dml._kernels.kernel_axes import LANCZOS_ROWS_PER_PAIR, KernelAxes, kernel_axes
+from dml._kernels.growth import Cost, Growth, is_exact, require
+from dml._kernels.kernel_axes import KernelAxes, axes_matrices, axes_seconds, kernel_axes
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
-from dml._kernels.landmarks import Landmarks
+from dml._kernels.landmarks import Landmarks, total_weight
 from dml._kernels.parameters import (
+    LANDMARK_MATRICES,
     TakesPrecomputedKernel,
     count_landmarks,
     kernel_of,
-    plan_cross_product,
     plan_landmarks,
 )
+from dml._kernels.rounding import require_resolved
 from dml.base.estimator import Fitted
+from dml.base.inputs import as_seed
 from dml.base.parameters import check_flag, check_number
 from dml.base.transformer import Transformer, numbered_names
-from dml.decomposition._kernel_components import exact_axes, landmark_axes, zero_padded
+from dml.decomposition._kernel_components import exact_axes, grown_axes, landmark_axes, zero_padded
 from dml.decomposition.pca import PCA
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
@@ -29,13 +33,16 @@ from dml.storage.block import Block
 from dml.storage.workspace import Workspace
 from dml.transforms.product import Product
 
+# On more rows `PCA` gives the linear kernel's axes far sooner.
+_MOST_LINEAR_ROWS = 5000
+
 
 class KernelPCA(TakesPrecomputedKernel, Transformer):
     """Principal components in the feature space of a kernel.
 
-    With no more rows than landmarks the fit is exact, in one pass and `O(n_samples**2)` memory. Otherwise it
-    finds the best axes for all the rows in the span of the landmarks, in two passes and `O(n_landmarks**2)`
-    memory; but the linear kernel then stays exact, with the passes and memory of `PCA`.
+    An exact fit takes one pass and `O(n_samples**2)` memory. Otherwise it finds the best axes for all the
+    rows in the span of the landmarks, in `O(n_landmarks**2)` memory: two passes for a given number, or three
+    for each number that is tried. The linear kernel then stays exact, with the passes and memory of `PCA`.
 
     Parameters
     ----------
@@ -46,7 +53,7 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
     remove_zero_eig : bool
         Leave out the components whose eigenvalue is zero or negative. They are otherwise zero.
     n_landmarks : int or None
-        None means every row up to 5,000 rows, and 1,000 landmarks past that.
+        None is exact as far as memory and time allow, and past that adds landmarks until the axes settle.
     random_state : int, RandomState, Generator or None
         Draws the landmarks.
 
@@ -55,11 +62,13 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
     eigenvalues_ : float64 ndarray of shape (n_components,)
         Of the centred kernel among all the rows: the sums of the squared scores.
     eigenvectors_ : float64 ndarray of shape (n_landmarks, n_components)
-        The landmarks' entries. It and the next two are absent when `PCA` does the work.
+        The landmarks' entries. It and the next three are absent when `PCA` does the work.
     X_fit_ : ndarray or CSR array of shape (n_landmarks, n_features)
     landmark_indices_ : ndarray of shape (n_landmarks,)
+    n_landmarks_ : int
     report_ : dml.Report
-        `solver` is "exact", "landmarks", or that of `PCA`.
+        `solver` is "exact", "landmarks", or that of `PCA`. If the landmarks grew, `error_estimate` is how far
+        an eigenvalue may be from the exact one, as a share of the first.
     """
 
     def __init__(
@@ -99,17 +108,37 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
     def _pca(self, X: Matrix) -> PCA:
         return PCA(self._wanted(min(X.shape)), random_state=self.random_state)
 
-    def _memory(self, X: Matrix, count: int, exact: bool) -> int:
-        # A few axes are found in place; more need LAPACK's copies.
-        few = self._wanted(count) <= count // LANCZOS_ROWS_PER_PAIR
-        return self._memory_of(X, count, (2 if few else 5) if exact else 8)
+    def _exact_cost(self, X: Matrix) -> Cost:
+        return Cost(
+            lambda count: self._memory_of(X, count, axes_matrices(count, self._wanted(count))),
+            lambda count: axes_seconds(count, self._wanted(count)),
+        )
+
+    def _matrices_held(self, count: int) -> int:
+        """On landmarks. Many axes are themselves as large as a kernel matrix."""
+        return LANDMARK_MATRICES + axes_matrices(count, self._wanted(count)) - axes_matrices(count, 0)
+
+    def _growth(self, X: Matrix) -> Growth:
+        if self.kernel == "linear":
+            return Growth(type(self).__name__)
+        least = 0 if self.n_components is None else 2 * self._wanted(X.shape[0])
+        return self._growth_with(X, self._exact_cost(X), least)
+
+    def _takes_pca(self, X: Matrix, exact: bool) -> bool:
+        if self.kernel != "linear":
+            return False
+        if self.n_landmarks is None:
+            exact = X.shape[0] <= _MOST_LINEAR_ROWS and is_exact(X.shape[0], self._exact_cost(X))
+        if not exact and self.n_components is not None:
+            require(16 * X.shape[1] * self._wanted(X.shape[0]), f"A map to n_components={self.n_components}")
+        return not exact
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         self._kernel = kernel_of(self, X.shape[1])
         count, exact = count_landmarks(self.n_landmarks, X, sample)
         for name in ("X_fit_", "landmark_indices_", "eigenvectors_"):
             self.__dict__.pop(name, None)
-        if self._kernel.metric == "linear" and not exact:
+        if self._takes_pca(X, exact):
             pca = yield from self._pca(X)._fitting(X, None, sample, Meter())
             squares = pca.singular_values_.astype(FLOAT64) ** 2
             squares *= squares > 1e-12 * squares[0]
@@ -118,7 +147,14 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
             self._set_map(zero_padded(squares, wanted), zero_padded(projection, wanted), np.zeros(wanted))
             self._origin = pca.mean_
             return Fitted(pca.report_.solver, pca.report_.error_estimate)
-        self._memory(X, count, exact)
+        if (growth := self._growth(X)).counts:
+            gather, seed = partial(self._gather, X, sample), as_seed(self.random_state)
+            if grown := (yield from grown_axes(growth, self._kernel, gather, X, sample, self._wanted, seed)):
+                self._keep(*grown[:2], X, sample)
+                return Fitted("landmarks", grown[2])
+        self._memory_of(
+            X, count, axes_matrices(count, self._wanted(count)) if exact else self._matrices_held(count)
+        )
         X, landmarks = yield from self._draw(X, sample, count, exact)
         if exact:
             axes = self._exact_axes(landmarks, landmarks.weights(sample))
@@ -126,10 +162,17 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
             axes = yield from landmark_axes(
                 LandmarkBasis.of(self._kernel, landmarks), X, sample, self._wanted(count)
             )
+        self._keep(landmarks, axes, X, sample)
+        return Fitted("exact" if exact else "landmarks")
+
+    def _keep(self, landmarks: Landmarks, axes: KernelAxes, X: Matrix, sample: Sample) -> None:
+        if self._kernel.polynomial:
+            # With no number given, the axes end where rounding begins.
+            least = axes.values[0 if self.n_components is None else -1]
+            require_resolved(self._kernel, landmarks.values, least / total_weight(X, sample))
         self._set_map(axes.values, axes.projection, axes.offset)
         self.eigenvectors_ = axes.vectors[:, : len(self.eigenvalues_)].copy()
         self.X_fit_, self.landmark_indices_ = landmarks.values, landmarks.rows
-        return Fitted("exact" if exact else "landmarks")
 
     def _exact_axes(self, landmarks: Landmarks, weights: Array | None) -> KernelAxes:
         rows, wanted = landmarks.values, self._wanted(len(landmarks.rows))
@@ -152,10 +195,14 @@ class KernelPCA(TakesPrecomputedKernel, Transformer):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         count, exact = count_landmarks(self.n_landmarks, X, ALL_ROWS)
-        if kernel_of(self, X.shape[1]).metric == "linear" and not exact:
+        kernel_of(self, X.shape[1])
+        if self._takes_pca(X, exact):
             return self._pca(X)._plan(X, y)
-        memory = self._memory(X, count, exact)
-        return plan_landmarks("exact", X, count, memory) if exact else plan_cross_product(X, count, memory)
+        if (growth := self._growth(X)).counts:
+            return self._plan_growth(X, growth, self._exact_cost(X), 3)
+        if exact:
+            return plan_landmarks("exact", X, count, self._exact_cost(X).memory(count))
+        return self._plan_step(X, count)
 
     def _view(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":

@@ -8,6 +8,7 @@ from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
 from dml._kernels.landmarks import count_rows, draw_landmarks, log_landmarks
 from dml._kernels.parameters import kernel_of, landmark_bytes, plan_landmarks
+from dml._kernels.rounding import require_resolved_features
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
@@ -88,6 +89,7 @@ class Nystroem(Transformer):
         self.components_ = landmarks.values[landmarks.order]
         self.component_indices_ = landmarks.rows[landmarks.order]
         values, whitening = LandmarkBasis(self._kernel, self.components_).spectrum
+        require_resolved_features(self._kernel, self.components_)
         self.normalization_ = (whitening * (np.sign(values) * np.sqrt(np.abs(values)))) @ whitening.T
         return Fitted(solver)
 
@@ -136,7 +138,7 @@ class RBFSampler(Transformer):
         else:
             check_number(self.gamma, "gamma", most=np.finfo(float).max)
         check_number(self.n_components, "n_components", least=1, integer=True)
-        memory = 12 * X.shape[1] * int(self.n_components)
+        memory = 12 * (X.shape[1] + 1) * int(self.n_components)
         Budget.here().require(memory, f"Drawing {X.shape[1]:,} x {self.n_components:,} random weights")
         return memory
 

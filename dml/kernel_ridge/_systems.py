@@ -4,11 +4,11 @@
 
 `K` holds the kernel values of the rows against the `m` landmarks, `L` those among the landmarks, and `w` the
 rows' weights. If every row is a landmark then `K = L`, and `DualSystem` solves `(K + alpha / w) c = y` in
-memory, after the one pass that gathers the rows. That is the default up to 5,000 rows.
+memory, after the one pass that gathers the rows.
 
 Otherwise this is the Nystrom, or subset-of-regressors, approximation. A second pass sums `K'WK` and `K'Wy`,
-for the normal equations `(K'WK + alpha L) c = K'Wy`. Those square the condition number, so `from_raw_values`
-gives up where rounding would show, and the estimator fits `Ridge` to whitened kernel values instead. An
+for the normal equations `(K'WK + alpha L) c = K'Wy`. Those square the condition number, so `_from_raw_values`
+gives up where rounding would show, and `on_landmarks` fits `Ridge` to whitened kernel values instead. An
 attempt that is found wanting after its pass costs one more. Memory is `O(m**2)` in every case.
 """
 
@@ -20,14 +20,18 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from dml._kernels.kernel_functions import KernelFunction
-from dml._kernels.landmark_basis import LandmarkBasis, RawValues
+from dml._kernels.landmark_basis import LandmarkBasis, RawValues, forced_values
+from dml._kernels.landmarks import total_weight
+from dml._kernels.rounding import require_resolved, rounding_error
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
+from dml.engine.report import Meter
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._ridge.systems import GramSystem
 from dml.linear_model._shared.held_out_moments import trusted_errors, with_held_out
 from dml.linear_model._shared.regression_moments import RegressionMoments, RegressionSide, from_moments
+from dml.linear_model.ridge import Ridge
 from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array, Values
 from dml.numerics.definite import cholesky, solve_factored
 from dml.solvers.precision import Precision
@@ -38,6 +42,8 @@ _GOOD_CONDITION = 1e8
 _FLOAT32_ERROR = 1e-4
 # What rounding may add to the sum of squared residuals, as a share of it.
 _TOLERANCE = 1e-5
+# What rounding may do to a polynomial's predictions, as a share of the target's deviation.
+_POLYNOMIAL_ERROR = 1e-3
 # An attempt usually meets that tolerance if the least eigenvalue is this many times `RawValues.resolution`.
 _MARGINS = {Precision.FLOAT32: 2.5, Precision.FLOAT64: 0.01}
 
@@ -93,21 +99,52 @@ class DualSystem:
         system = self._system or GramSystem(self._matrix, self._right, diagonal, _GOOD_CONDITION)
         self._system = system if reuse else None
         values, condition = system.solve(alpha)
-        if condition < 1 / EPS64:
+        if condition < 1 / EPS64 and self._holds(values, alpha):
             return values
         del system
+        self._system = None
+        require_resolved(self._kernel, self._rows, alpha / np.square(self._roots).sum(), len(diagonal))
         shifted = self._matrix.copy()
         shifted.flat[:: len(shifted) + 1] += alpha
         return scipy.linalg.lstsq(shifted.T, self._right, len(shifted) * EPS64, overwrite_a=True)[0]
 
+    def _holds(self, values: Array, alpha: float) -> bool:
+        """Whether a polynomial's large values, times the coefficients, still add up to the targets."""
+        if not self._kernel.polynomial:
+            return True
+        unit = self._roots / np.linalg.norm(self._roots)
+        missed, varying, whole = np.linalg.norm(
+            [
+                self._right - self._matrix @ values - alpha * values,
+                self._right - unit @ (unit.T @ self._right),
+                self._right,
+            ],
+            axis=1,
+        )
+        return bool((missed <= _POLYNOMIAL_ERROR * varying + EPS64**0.5 * whole).all())
 
-def from_raw_values(
+
+def on_landmarks(
+    basis: LandmarkBasis, X: Matrix, y: Array, sample: Sample, alphas: Array, held_out: Sequence[Sample] = ()
+) -> Solver[tuple[Array, Sequence[Array | None]]]:
+    """The coefficients, and the squared errors on `held_out` as `Regressor._fitting_with_errors` has them."""
+    if basis.kernel.polynomial:
+        require_resolved(basis.kernel, basis.rows, alphas.min() / total_weight(X, sample), basis.roundings)
+    if found := (yield from _from_raw_values(basis, X, y, sample, alphas, held_out)):
+        return found
+    log_taken("KernelRidge", "whitened kernel values", f"{basis.whitening.shape[1]:,} directions")
+    ridge = Ridge(alphas, fit_intercept=False)
+    errors = yield from ridge._fitting_with_errors(basis.features(X), y, sample, Meter(), held_out)
+    # A far row that is no landmark shows only here.
+    if basis.kernel.polynomial and (ridge.report_.error_estimate or 0) > 10 * _POLYNOMIAL_ERROR:
+        raise rounding_error("a far row")
+    return basis.whitening @ np.atleast_2d(ridge.coef_).T, errors
+
+
+def _from_raw_values(
     basis: LandmarkBasis, X: Matrix, y: Array, sample: Sample, alphas: Array, held_out: Sequence[Sample]
 ) -> Solver[tuple[Array, list[Array | None]] | None]:
-    """Solve `(K'K + alpha * basis.matrix()) @ coef = K'y`; or None, if rounding would spoil that.
-
-    Also gives the squared errors on `held_out`, as `Regressor._fitting_with_errors` does.
-    """
+    """Solve `(K'K + alpha * basis.matrix()) @ coef = K'y`; or None, if rounding would spoil that."""
     values = basis.eigenvalues
     # Where many directions are only rounding, the others are few enough to normalise row by row.
     if values[0] < 0 or np.count_nonzero(values) < 0.9 * len(values):
@@ -116,7 +153,8 @@ def from_raw_values(
         return None
     for raw in basis.raw_values(X, centred=False):
         # The choice does not depend on the penalty, so the candidates of a search share their work.
-        least, needed = values[values > 0][0], _MARGINS[raw.precision] * raw.resolution
+        least = values[values > 0][0]
+        needed = 0 if forced_values() == "raw" else _MARGINS[raw.precision] * raw.resolution
         log = log_rejected if least < needed else log_taken
         reason = f"the least eigenvalue is {least:.2g}, against {needed:.2g} needed"
         log("KernelRidge", f"raw kernel values in {raw.precision}", reason)

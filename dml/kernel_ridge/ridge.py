@@ -1,44 +1,49 @@
 """Ridge regression with a kernel."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
+from dml._kernels.growth import Cost, Growth
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
+from dml._kernels.landmarks import Landmarks
 from dml._kernels.parameters import (
+    LANDMARK_MATRICES,
     TakesPrecomputedKernel,
     count_landmarks,
     kernel_of,
-    plan_cross_product,
     plan_landmarks,
 )
 from dml.base.estimator import Fitted
+from dml.base.inputs import as_seed
 from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.budget import Budget
-from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.signature import signature
 from dml.engine.solver import Solver
-from dml.kernel_ridge._systems import DualSystem, from_raw_values
+from dml.kernel_ridge._growing import MATRICES, grown_fit
+from dml.kernel_ridge._systems import DualSystem, on_landmarks
 from dml.linear_model.penalised import check_numbers
 from dml.linear_model.ridge import Ridge
 from dml.numerics.arrays import Array
+from dml.numerics.costs import DENSE_FLOP_SECONDS
 
-# Kernel matrices held at once: for an exact fit, for one that keeps its factors, and for landmarks.
-_EXACT_MATRICES, _REUSING_MATRICES, _LANDMARK_MATRICES = 2, 5, 8
+# Kernel matrices held at once: for an exact fit, and for one that keeps its factors.
+_EXACT_MATRICES, _REUSING_MATRICES = 2, 5
 
 
 class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputMixin, Regressor):
     """Ridge regression in the feature space of a kernel, with no intercept.
 
-    With no more rows than landmarks the fit is exact, in one pass and `16 * n_samples**2` bytes. Otherwise it
-    is the best model in the span of the landmarks, in two passes and `O(n_landmarks**2)` memory. The linear
-    kernel is exact at any size, with the passes and memory of `Ridge`.
+    An exact fit takes one pass and `16 * n_samples**2` bytes. Otherwise it is the best model in the span of
+    the landmarks, in `O(n_landmarks**2)` memory: two passes for a given number, or three for each number
+    that is tried. The linear kernel is exact at any size, with the passes and memory of `Ridge`.
 
     Parameters
     ----------
@@ -46,7 +51,7 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
     kernel, gamma, degree, coef0, kernel_params : as in `Nystroem`
         With "precomputed", `X` holds each row's kernel values against all the fitted rows.
     n_landmarks : int or None
-        None means every row up to 5,000 rows, and 1,000 landmarks past that.
+        None is exact as far as memory and time allow, and past that adds landmarks while they raise R².
     random_state : int, RandomState, Generator or None
         Draws the landmarks.
 
@@ -54,11 +59,13 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
     ----------
     X_fit_ : ndarray or CSR array of shape (n_landmarks, n_features)
     landmark_indices_ : ndarray of shape (n_landmarks,)
+    n_landmarks_ : int
     dual_coef_ : float64 ndarray of shape (n_landmarks,) or (n_landmarks, n_targets)
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        For the linear kernel, in place of the three above.
+        For the linear kernel, in place of the four above.
     report_ : dml.Report
-        `solver` is "exact" or "landmarks"; for the linear kernel, that of `Ridge`.
+        `solver` is "exact" or "landmarks"; for the linear kernel, that of `Ridge`. If the landmarks grew,
+        `error_estimate` is how much more R² an exact fit may have on new rows.
     """
 
     def __init__(
@@ -107,47 +114,53 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
             errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)
             self.coef_ = self._linear.coef_
             return Fitted(self._linear.report_.solver, self._linear.report_.error_estimate)
-        self._memory_of(X, count, _EXACT_MATRICES if exact else _LANDMARK_MATRICES)
+        if (growth := self._growth(X)).counts:
+            gather, seed = partial(self._gather, X, sample), as_seed(self.random_state)
+            if grown := (yield from grown_fit(growth, self._kernel, gather, X, y, sample, alphas, seed)):
+                self._keep(*grown[:2])
+                return Fitted("landmarks", grown[2])
+        self._memory_of(X, count, _EXACT_MATRICES if exact else self._matrices_held(count))
         X, landmarks = yield from self._draw(X, sample, count, exact)
         if exact:
 
             def system() -> DualSystem:
-                own = y.reshape(len(y), -1)[landmarks.rows]
-                return DualSystem(self._kernel, landmarks.values, own, landmarks.weights(sample))
+                columns = y[landmarks.rows].reshape(count, -1)
+                return DualSystem(self._kernel, landmarks.values, columns, landmarks.weights(sample))
 
             key = signature((self._kernel, y))
             reuse = self._kernel.definite and 8 * _REUSING_MATRICES * count**2 <= Budget.here().limit
             coef = landmarks.latest(key, system).solve(alphas, reuse)
         else:
             basis = LandmarkBasis.of(self._kernel, landmarks)
-            coef, errors[:] = yield from self._on_landmarks(basis, X, y, sample, alphas, held_out)
-        self.X_fit_, self.landmark_indices_ = landmarks.values, landmarks.rows
-        self.dual_coef_ = coef[:, 0] if y.ndim == 1 else coef
+            coef, errors[:] = yield from on_landmarks(basis, X, y, sample, alphas, held_out)
+        self._keep(landmarks, coef)
         return Fitted("exact" if exact else "landmarks")
 
-    def _on_landmarks(
-        self,
-        basis: LandmarkBasis,
-        X: Matrix,
-        y: Array,
-        sample: Sample,
-        alphas: Array,
-        held_out: Sequence[Sample],
-    ) -> Solver[tuple[Array, Sequence[Array | None]]]:
-        if found := (yield from from_raw_values(basis, X, y, sample, alphas, held_out)):
-            return found
-        log_taken("KernelRidge", "whitened kernel values", f"{basis.whitening.shape[1]:,} directions")
-        ridge = self._ridge()
-        errors = yield from ridge._fitting_with_errors(basis.features(X), y, sample, Meter(), held_out)
-        return basis.whitening @ np.atleast_2d(ridge.coef_).T, errors
+    def _keep(self, landmarks: Landmarks, coef: Array) -> None:
+        self.X_fit_, self.landmark_indices_ = landmarks.values, landmarks.rows
+        self.dual_coef_ = coef[:, 0] if self._vector else coef
+
+    def _exact_cost(self, X: Matrix) -> Cost:
+        return Cost(
+            lambda count: self._memory_of(X, count, _EXACT_MATRICES),
+            lambda count: 8 * DENSE_FLOP_SECONDS * count**3 / 3,
+        )
+
+    def _matrices_held(self, count: int) -> int:
+        return MATRICES if self.n_landmarks is None else LANDMARK_MATRICES
+
+    def _growth(self, X: Matrix) -> Growth:
+        return self._growth_with(X, self._exact_cost(X))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         count, exact = count_landmarks(self.n_landmarks, X, ALL_ROWS)
         if kernel_of(self, X.shape[1]).metric == "linear":
             return self._ridge()._plan(X, y)
+        if (growth := self._growth(X)).counts:
+            return self._plan_growth(X, growth, self._exact_cost(X), 4)
         if exact:
             return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_MATRICES))
-        return plan_cross_product(X, count, self._memory_of(X, count, _LANDMARK_MATRICES))
+        return self._plan_step(X, count)
 
     def _prediction(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":

@@ -1,33 +1,45 @@
 """Isomap (Tenenbaum, de Silva and Langford, 2000), and its landmark form (de Silva and Tenenbaum, 2003)."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import KernelCenterer
 from sklearn.utils.validation import check_is_fitted
 
+from dml._kernels.growth import MOST_GROWTH, Cost, Growth, doublings, error_left, is_exact, require
+from dml._kernels.kernel_axes import KernelAxes, axes_matrices
+from dml._kernels.landmarks import count_rows
 from dml.base.parameters import check_number
-from dml.engine.budget import Budget
+from dml.engine.kept_rows import rows_of
+from dml.engine.log import log_rejected, log_taken
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample
+from dml.engine.settings import forced_route
+from dml.engine.solver import Solver
 from dml.manifold._numerics.classical_scaling import classical_scaling
-from dml.manifold._numerics.geodesics import Edges, bridges, graph_parts, shortest_paths
-from dml.manifold.embedding import DrawnLandmarks, Embedding
+from dml.manifold._numerics.geodesics import Edges, shortest_paths
+from dml.manifold.anchored import on_growing_anchors, triangulated
+from dml.manifold.drawing import PROBES, find_priorities, gather, weights_of
+from dml.manifold.embedding import ANCHORS_PER_AXIS, DrawnLandmarks, Embedding
+from dml.manifold.graph import EDGE_BYTES, PIECE_ROWS, joined_graph
 from dml.manifold.metric import Metric, NeighborEdges
 from dml.manifold.placing import AlongGraph
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, Values
+from dml.numerics.costs import ALL_PATHS_SECONDS, PATH_SECONDS
 from dml.numerics.spectra import component_signs
 
-# Joining the parts takes time and memory for each pair of them.
-_MOST_PARTS = 500
-# An edge, with the copies that are made to sort and symmetrise the graph.
-_EDGE_BYTES = 160
+# Memory goes to nodes first: too few anchors blur an embedding, but too few nodes fold it.
+_FEWEST_ANCHORS, _MOST_ANCHORS = 128, 2048
+# On so few columns a tree finds neighbours without comparing all pairs.
+_TREE_COLUMNS = 4
 
 
 class Isomap(Embedding):
     """Classical scaling of the shortest paths along a neighbour graph.
 
-    It takes one pass and `O(n_landmarks**2)` memory. It is exact up to `n_landmarks` rows. Past that the
-    graph joins a random `n_landmarks`, and paths are measured to some of those, the anchors.
+    The landmarks are the graph's nodes. An exact fit takes one pass and `O(n_samples**2)` memory. Otherwise
+    paths are measured from a few hundred nodes, the anchors, in `O(n_landmarks * n_anchors)` memory. By
+    default every row is still a node, as far as memory and time allow; otherwise it takes 4 to 6 passes.
 
     Parameters
     ----------
@@ -44,14 +56,16 @@ class Isomap(Embedding):
     ----------
     embedding_ : ndarray of shape (n_landmarks, n_components)
     landmark_indices_ : ndarray of shape (n_landmarks,)
+    n_landmarks_ : int
     eigenvalues_ : ndarray of shape (n_components,)
-        The landmarks' sum of squares along each axis.
+        As in `ClassicalMDS`.
     dist_matrix_ : float64 ndarray of shape (n_landmarks, n_anchors)
         Path lengths. In an exact fit every row is an anchor.
     n_connected_components_ : int
         Of the graph, before its parts were joined by their shortest links.
     report_ : dml.Report
-        `solver` is "isomap" or "landmark_isomap".
+        `solver` is "isomap" or "landmark_isomap". If the anchors grew, `error_estimate` is how much less
+        strain an exact fit may have.
     """
 
     _method = "isomap"
@@ -65,7 +79,7 @@ class Isomap(Embedding):
         metric: Any = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
-        n_landmarks: int | None = 4000,
+        n_landmarks: int | str | None = "auto",
         random_state: Any = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -93,52 +107,129 @@ class Isomap(Embedding):
         if self.n_neighbors >= count:
             raise ValueError(f"n_neighbors={self.n_neighbors} must be below the graph's {count:,} rows")
 
-    def _graph(self, drawn: DrawnLandmarks) -> Edges:
-        metric, values = self._metric(), drawn.values
-        # One more neighbour is asked for, because each row finds itself first.
-        nearest = self.n_neighbors and self.n_neighbors + 1
-        edges = NeighborEdges(metric, values, nearest, self.radius).edges(values)
-        Budget.here().require(_EDGE_BYTES * len(edges.tails), f"A graph of {len(edges.tails):,} neighbours")
-        parts = graph_parts(edges, len(drawn.rows))
-        self.n_connected_components_ = count = int(parts.max()) + 1
-        if count == 1:
-            return edges
-        largest = np.bincount(parts).max()
-        found = (
-            f"The neighbour graph is disconnected: it has {count:,} parts, of which the largest holds "
-            f"{largest:,} of {len(parts):,} rows"
+    def _seconds(self, count: int) -> float:
+        return super()._seconds(count) + ALL_PATHS_SECONDS * count**2
+
+    def _rows_bytes(self, X: Matrix, count: int) -> int:
+        return super()._rows_bytes(X, count) + EDGE_BYTES * count * (self.n_neighbors or 0)
+
+    def _first_anchors(self, nodes: int, wanted: int) -> int:
+        return max(min(wanted, nodes // 8), ANCHORS_PER_AXIS * self.n_components)
+
+    def _graph_memory(self, X: Matrix, nodes: int, anchors: int) -> int:
+        """The paths, beside those of half as many anchors, or the distances that the graph is made from."""
+        held = max(12 * anchors, 24 * min(nodes, PIECE_ROWS)) + 64 * self.n_components
+        scaling = (
+            8 * anchors * ((axes_matrices(anchors, self.n_components) + 1) * anchors + 4 * min(nodes, PROBES))
         )
-        advice = f"Raise {'n_neighbors' if self.radius is None else 'radius'}"
-        if count > _MOST_PARTS:
-            raise ValueError(f"{found}. {advice}")
-        # A random draw often leaves a few landmarks on their own, which says nothing of the data.
-        if drawn.exact or largest < 0.99 * len(parts):
-            warnings.warn(
-                f"{found}. They were joined by their shortest links. {advice} to avoid that.", stacklevel=2
+        needed = self._rows_bytes(X, nodes) + held * nodes + scaling
+        return require(needed, f"A graph on {nodes:,} of {X.shape[0]:,} rows (set n_landmarks)")
+
+    def _growth(self, X: Matrix) -> Growth:
+        """Of the nodes. A single step has every row."""
+        name, rows, exact = type(self).__name__, X.shape[0], self._exact_cost(X)
+        least = min(2 * max(ANCHORS_PER_AXIS * self.n_components, self.n_neighbors or 0) + 2, rows)
+        if is_exact(rows, exact) or least == rows:
+            return Growth(name)
+        quick = self._metric().euclidean and self.radius is None and X.shape[1] <= _TREE_COLUMNS
+        pair = 0 if quick else self._pair_seconds(X)
+        graph = Cost(
+            lambda nodes: self._graph_memory(X, nodes, self._first_anchors(nodes, _FEWEST_ANCHORS)),
+            lambda nodes: nodes * (PATH_SECONDS * self._least_anchors + pair * nodes),
+        )
+        in_time = exact.most_in_time(rows)
+        # A radius reaches equally far among any rows, and its edges grow as their square.
+        first = in_time if self.radius is not None else max(in_time, graph.most_in_time(rows))
+        if route := forced_route("isomap-graph", ("all rows", "drawn rows")):
+            first = rows if route == "all rows" else max(rows // 2, least)
+        most = min(MOST_GROWTH * first, rows)
+        last = max(graph.most_in_memory(most), least)
+        graph.memory(last)
+        # Two steps on drawn rows would take as long as one on all of them.
+        first = last if last < 1.5 * first else first
+        counts = (rows,) if first == rows else (first // 2, *doublings(first, last)[first == last :])
+        shortage = graph.shortage(min(2 * last, rows)) if last < most else None
+        return Growth(name, counts, False, exact.most_in_memory(in_time), shortage)
+
+    def _anchor_growth(self, X: Matrix, nodes: int) -> Growth:
+        first, fewest = (self._first_anchors(nodes, each) for each in (self._least_anchors, _FEWEST_ANCHORS))
+        cost = Cost(lambda anchors: self._graph_memory(X, nodes, anchors), lambda anchors: 0)
+        wanted = max(_MOST_ANCHORS, 4 * first)
+        most = max(cost.most_in_memory(wanted), fewest)
+        shortage = cost.shortage(2 * most) if most < wanted else None
+        return Growth("Isomap's scaling", doublings(min(first, most) // 2, most), False, 0, shortage)
+
+    def _grown_needs(self, X: Matrix, growth: Growth) -> tuple[int, int]:
+        nodes = growth.counts[-1]
+        memory = self._graph_memory(X, nodes, self._anchor_growth(X, nodes).counts[-1])
+        return 1 if len(growth.counts) == 1 else 4, memory
+
+    def _grown(self, X: Matrix, sample: Sample, growth: Growth, **options: Any) -> Solver[float | None]:
+        if not growth.counts:
+            return None
+        metric, seed, present = self._metric(), self._seed(), count_rows(X, sample)
+        log_rejected("Isomap", "an exact fit", f"it suits at most {growth.largest_exact:,} rows")
+        anchors, before = self._anchor_growth(X, growth.counts[-1]), None
+        if drawn := present > growth.counts[:2][-1]:
+            (priorities,) = yield from find_priorities(X, sample, metric, growth.counts[-1:], seed)
+        for count in growth.counts if drawn else [present]:
+            if drawn:
+                rows, weights, _ = priorities.draw(count).in_order()
+            else:
+                rows = rows_of(sample, X.shape[0])
+                weights = weights_of(sample, rows)
+            values = yield from gather(X, sample, metric, rows, checked=drawn)
+            if before is not None:
+                known = values[:, np.searchsorted(rows, before)] if metric.precomputed else values
+                coarse = self._placing()[0].place_all(known).astype(float)
+                del known, self.dist_matrix_
+            found, axes, error = on_growing_anchors(
+                self._graph(values, True), weights, self.n_components, anchors, seed
             )
-        # Joining every pair, as scikit-learn does, could make a short cut across a fold of the manifold.
-        return edges.joined(bridges(parts, lambda rows: metric.distances(values[rows], values), drawn.exact))
+            self.dist_matrix_, self._anchors = found.paths, found.anchors.rows
+            self._reference = None if metric.precomputed else values.copy()
+            self._keep(X, rows, points := self._rotated(axes, weights))
+            if count >= present:
+                log_taken("Isomap", "a graph on all the rows", f"{present:,} are within the memory limit")
+                return error
+            if before is not None:
+                gain, margin = found.gain(coarse, points)
+                of_graph = error_left(abs(gain) + margin, len(before), count)
+                error += of_graph
+                # Two graphs that both cut across folds gain little on each other, so any doubt counts.
+                if growth.suffices(count, of_graph, of_graph):
+                    break
+            before = rows
+            del found, values
+        return error
+
+    def _graph(self, values: Values, every_pair: bool) -> Edges:
+        # One more neighbour is asked for, because each row finds itself first.
+        neighbors = NeighborEdges(
+            self._metric(), values, self.n_neighbors and self.n_neighbors + 1, self.radius
+        )
+        edges, self.n_connected_components_ = joined_graph(neighbors, every_pair)
+        return edges
 
     def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
-        paths, anchors = shortest_paths(self._graph(drawn), len(drawn.rows), drawn.anchors), drawn.anchors
+        paths = shortest_paths(self._graph(drawn.values, drawn.exact), len(drawn.rows), drawn.anchors)
         self.dist_matrix_ = paths = paths if drawn.exact else paths.T.copy()
-        self._reference, self._anchors = drawn.reference(self._metric()), anchors
-        among_anchors = paths if drawn.exact else paths[anchors]
-        axes = classical_scaling(among_anchors, self.n_components, drawn.weights[anchors])
+        self._reference, self._anchors = drawn.reference(self._metric()), drawn.anchors
+        among_anchors = paths if drawn.exact else paths[drawn.anchors]
+        axes = classical_scaling(among_anchors, self.n_components, drawn.weights[drawn.anchors])
         self.eigenvalues_, self._projection, self._offset = axes.values, axes.projection, axes.offset
-        return axes.embedding if drawn.exact else self._rotated(np.square(paths) @ axes.projection)
+        return axes.embedding if drawn.exact else self._rotated(axes, drawn.weights)
 
-    def _rotated(self, points: Array) -> Array:
+    def _rotated(self, axes: KernelAxes, weights: Array) -> Array:
         """Move from the anchors' principal axes to those of all the landmarks."""
-        centre = points.mean(axis=0)
-        _, lengths, rotation = np.linalg.svd(points - centre, full_matrices=False)
-        rotation = rotation.T * component_signs(rotation @ (points - centre).T)
-        self.eigenvalues_, self._projection, self._offset = (
-            lengths**2,
-            self._projection @ rotation,
-            -centre @ rotation,
-        )
-        return (points - centre) @ rotation
+        points = triangulated(self.dist_matrix_, axes)
+        centre = np.average(points, 0, weights)
+        points -= centre
+        _, lengths, rotation = np.linalg.svd(np.sqrt(weights)[:, None] * points, full_matrices=False)
+        rotation = rotation.T * component_signs(rotation @ points.T)
+        self.eigenvalues_ = lengths**2
+        self._projection, self._offset = axes.projection @ rotation, -centre @ rotation
+        return points @ rotation
 
     def _placing(self) -> tuple[AlongGraph, Array]:
         parts = self._metric(), self._reference, self.embedding_, self._projection, self._offset

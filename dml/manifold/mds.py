@@ -4,23 +4,27 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist, squareform
 from sklearn.utils import check_array
 
+from dml._kernels.growth import require
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.manifold._numerics.classical_scaling import classical_scaling
+from dml.manifold._numerics.misfit import misfit
 from dml.manifold._numerics.smacof import Ranking, smacof
+from dml.manifold.drawing import PROBES
 from dml.manifold.embedding import DrawnLandmarks, Embedding
 from dml.manifold.placing import LeastStress
 from dml.numerics.arrays import FLOAT64, Array
+from dml.numerics.costs import RANKED_SMACOF_SECONDS, SMACOF_SECONDS
 
 
 class MDS(Embedding):
     """Coordinates whose distances fit the given ones by least squares, found by SMACOF.
 
-    It takes one pass and `O(n_landmarks**2)` memory. It is exact up to `n_landmarks` rows. Past that it
-    embeds a random `n_landmarks`, and `transform` gives each row its least stress against some of those.
+    It embeds the landmarks, with the passes and memory of `ClassicalMDS`, and `transform` gives each row its
+    least stress against those.
 
     Parameters
     ----------
@@ -44,11 +48,13 @@ class MDS(Embedding):
     ----------
     embedding_ : ndarray of shape (n_landmarks, n_components)
     landmark_indices_ : ndarray of shape (n_landmarks,)
+    n_landmarks_ : int
     stress_ : float
-        Over the pairs of landmarks.
+        Over the pairs of landmarks; if they grew, an estimate for all pairs of rows.
     n_iter_ : int
     report_ : dml.Report
-        `solver` is "smacof" or "landmark_smacof".
+        `solver` is "smacof" or "landmark_smacof". If the landmarks grew, `error_estimate` is how much less
+        stress an exact fit may have, as a share of the sum of squared distances.
     """
 
     _method = "smacof"
@@ -68,7 +74,7 @@ class MDS(Embedding):
         metric: Any = "euclidean",
         metric_params: dict[str, Any] | None = None,
         normalized_stress: bool | str = "auto",
-        n_landmarks: int | None = 2000,
+        n_landmarks: int | str | None = "auto",
     ) -> None:
         self.n_components = n_components
         self.metric_mds = metric_mds
@@ -99,9 +105,21 @@ class MDS(Embedding):
         check_number(self.max_iter, "max_iter", least=1, integer=True)
         check_number(self.eps, "eps")
         check_choice(self.normalized_stress, "normalized_stress", ("auto", True, False))
+        if self.init == "random":
+            require(8 * int(self.n_init) * min(count, PROBES) * self.n_components, f"n_init={self.n_init}")
 
-    def _matrices_held(self) -> int:
-        return 2 if self.metric_mds else 7
+    def _matrices_held(self, count: int) -> int:
+        return super()._matrices_held(count) if self.metric_mds else 7
+
+    def _seconds(self, count: int) -> float:
+        starts = self.n_init if self.init == "random" else 1
+        return starts * (SMACOF_SECONDS if self.metric_mds else RANKED_SMACOF_SECONDS) * count**2
+
+    def _misfit(self, distances: Array, points: Array, weights: Array) -> Array:
+        found = pdist(points)
+        if not self.metric_mds:
+            distances = squareform(Ranking(squareform(distances, checks=False), weights).disparities(found))
+        return misfit(distances, squareform(found), weights, weights)
 
     def _starts(self, drawn: DrawnLandmarks, distances: Array, init: Array | None) -> Iterator[Array]:
         if init is not None:
@@ -113,7 +131,7 @@ class MDS(Embedding):
             yield from random.uniform(size=(self.n_init, len(distances), self.n_components))
 
     def _embed(self, drawn: DrawnLandmarks, **options: Any) -> Array:
-        distances = drawn.distances(self._metric())
+        distances = self._metric().among(drawn.values)
         starts = list(self._starts(drawn, distances, options.get("init")))
         distances = squareform(distances, checks=False)
         ranking = None if self.metric_mds else Ranking(distances, drawn.weights)

@@ -9,6 +9,7 @@ from sklearn.metrics import pairwise_distances
 
 from dml.manifold._numerics.geodesics import Edges
 from dml.neighbors._search.nearest import RowSearch
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.numerics.distances import as_operand, squared_distances
 
@@ -30,6 +31,16 @@ class Metric:
         if self.name == "minkowski":
             return self.parameters in ({}, {"p": 2})
         return self.name in ("euclidean", "l2") and not self.parameters
+
+    def pair_seconds(self, width: float) -> float:
+        """The time for one distance between rows that store that many values."""
+        if self.precomputed:
+            return costs.KERNEL_VALUE_SECONDS
+        if callable(self.name):
+            return costs.PYTHON_PAIR_SECONDS
+        product = self.euclidean or self.name == "cosine"
+        cell = 16 * costs.DENSE_FLOP_SECONDS if product else costs.METRIC_CELL_SECONDS
+        return costs.KERNEL_VALUE_SECONDS + width * cell
 
     def check(self, width: int) -> None:
         """Refuse an unknown name or wrong parameters now, and not after a pass."""
@@ -53,6 +64,11 @@ class Metric:
                 f"metric={self.name!r} gives a distance of {distances.max()}; leave out the rows that it "
                 "cannot compare, such as constant or huge ones"
             )
+        return distances
+
+    def among(self, rows: Values) -> Array:
+        distances = self.distances(rows, rows)
+        np.fill_diagonal(distances, 0)
         return distances
 
 

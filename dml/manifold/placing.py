@@ -43,12 +43,14 @@ class Placing(Transform):
             negative = block.values.min(axis=1) < -ROUNDING * block.values.max(axis=1)
             for row in np.flatnonzero(negative)[:1] + block.row_start:
                 raise ValueError(f"A distance from row {row:,} is below zero; distances cannot be negative")
-        rows = block.by_rows()
-        placed = np.empty((block.shape[0], self.points.shape[1]), result_dtype(rows.dtype))
+        return block.holding(self.place_all(block.by_rows()), 0)
+
+    def place_all(self, rows: Values) -> Array:
+        placed = np.empty((rows.shape[0], self.points.shape[1]), result_dtype(rows.dtype))
         step = max(_CELLS_AT_ONCE // max(self._width, rows.shape[1]), 256)
         for top in range(0, len(placed), step):
             placed[top : top + step] = self.place(rows[top : top + step])
-        return block.holding(placed, 0)
+        return placed
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], self.points.shape[1]), result_dtype(form.dtype))

@@ -69,7 +69,11 @@ def table_requests(X: Matrix, sample: Sample, rows: Array) -> list[Request]:
         )
     probe, weights = np.random.default_rng(0).uniform(1, 2, X.shape[0]), sample.weights(slice(0, X.shape[0]))
     checks = _TableChecks(probe if weights is None else probe * (weights > 0))
-    return [Request(X, checks), Request(select_columns(X, rows), ChosenRows(rows=rows))]
+    return [Request(X, checks), _among(X, rows)]
+
+
+def _among(X: Matrix, rows: Array) -> Request:
+    return Request(select_columns(X, rows), ChosenRows(rows=rows))
 
 
 def read_table(X: Matrix, sample: Sample, rows: Array) -> Solver[Array]:
@@ -87,6 +91,16 @@ def read_table(X: Matrix, sample: Sample, rows: Array) -> Solver[Array]:
         raise ValueError(f"A distance from {_named(X, row)} is {least[row]:g}; distances cannot be negative")
     if abs(skew[row := int(np.abs(skew).argmax())]) > slack:
         yield from _require_symmetric(X, sample, row, slack)
+    return _symmetric(table)
+
+
+def read_checked_table(X: Matrix, rows: Array) -> Solver[Array]:
+    """`read_table`, for an `X` that has passed it."""
+    (table,) = yield [_among(X, rows)]
+    return _symmetric(table)
+
+
+def _symmetric(table: Array) -> Array:
     table = np.add(table, table.T, dtype=FLOAT64)
     table /= 2
     np.fill_diagonal(table, 0)

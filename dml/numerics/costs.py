@@ -17,6 +17,17 @@ PASS_SECONDS = 5e-3  # Planning and starting a pass, however small.
 TASK_SECONDS = 2e-3  # Starting one task of a pass.
 STATE_BYTE_SECONDS = 2.4e-9  # Making, sending and merging one byte of a task's state.
 
+# In seconds: for the kernel methods and the embeddings, which also use those above.
+REASONABLE_SECONDS = 20  # An exact fit that takes no longer is not worth approximating.
+KERNEL_VALUE_SECONDS = 3e-9  # Turning one inner product into a kernel value or a distance.
+METRIC_CELL_SECONDS = 1e-9  # One column of one pair, under a metric that is no matrix product.
+PYTHON_PAIR_SECONDS = 3e-6  # One pair, under a kernel or metric that is a Python function.
+LANCZOS_SECONDS = 1.2e-7  # Times n**2: a few eigenpairs of a symmetric n x n matrix.
+SMACOF_SECONDS = 4e-7  # Times n**2: metric scaling of n rows, to convergence.
+RANKED_SMACOF_SECONDS = 4.5e-6  # The same for non-metric scaling.
+PATH_SECONDS = 5e-7  # One node of a large neighbour graph, in a search from one source.
+ALL_PATHS_SECONDS = 1e-7  # Times n**2: the paths between all pairs of n nodes.
+
 # In multiplications of a dense float64 factorisation: for ridge regression on sparse data.
 MEMORY_ENTRY_COST = 100  # One sparse entry in a pass over memory.
 STORED_ENTRY_COST = 1000  # One sparse entry in a pass over a store.

@@ -26,6 +26,7 @@ from dml.solvers import sides
 from dml.storage import memory
 from dml.tree import DecisionTreeRegressor
 from tests.support import to_zarr
+from tests.support.awkward import forcing
 from tests.support.faults import one_tile_a_region, spilling_trees
 from tests.support.merging import checking_merges, reduction_classes
 from tests.support.spectra import low_rank
@@ -169,6 +170,12 @@ def distances(store):
     dml.kernel_approximation.Nystroem(n_components=20, random_state=0).fit(stored)
     dml.neighbors.NearestNeighbors().fit(stored)
     dml.manifold.ClassicalMDS(metric="precomputed").fit(store(cdist(X, X), (20, 20)))
+
+
+@merges("FindPriorities")
+def growing_landmarks(store):
+    with forcing(landmarks="landmarks"):
+        dml.decomposition.KernelPCA(1, kernel="rbf").fit(store(table(120, 2)[0], (30, 2)))
 
 
 @merges("Fill", "_CollectLasting")

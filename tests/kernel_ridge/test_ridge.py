@@ -14,11 +14,10 @@ from sklearn.model_selection import KFold
 import dml
 from dml.cli import main
 from dml.kernel_ridge import KernelRidge
-from dml.kernel_ridge import _systems as kernel_systems
 from dml.model_selection import GridSearchCV, cross_val_predict
 from dml.solvers import sides
-from dml.solvers.precision import Precision
 from tests.support import to_zarr
+from tests.support.awkward import forcing
 from tests.support.kernels import cubic_features, curved, landmark_features
 
 
@@ -51,12 +50,12 @@ def test_an_indefinite_kernel_is_solved():
     np.testing.assert_allclose(KernelRidge(0.01, kernel="sigmoid").fit(X, y).dual_coef_, expected)
 
 
-def test_an_attempt_that_rounding_spoils_is_repeated(tmp_path, monkeypatch):
+def test_an_attempt_that_rounding_spoils_is_repeated(tmp_path):
     X, y = curved(2000, 2)
     model, stored = KernelRidge(1e-4, kernel="rbf", n_landmarks=60), to_zarr(tmp_path / "x", X, (700, 2))
     expected = model.fit(stored, y).predict(X)
-    monkeypatch.setitem(kernel_systems._MARGINS, Precision.FLOAT64, 0)
-    np.testing.assert_array_equal(model.fit(stored, y).predict(X), expected)
+    with forcing(**{"kernel-values": "raw"}):
+        np.testing.assert_array_equal(model.fit(stored, y).predict(X), expected)
     assert model.report_.passes == 3
 
 
@@ -116,6 +115,18 @@ def test_a_polynomial_far_from_the_origin_is_right_in_any_order(seed):
     np.testing.assert_allclose(model.predict(X), expected, atol=5e-4)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("n_landmarks", [None, 60])
+def test_a_polynomial_that_rounding_would_spoil_is_refused(n_landmarks, kind):
+    (X, y), model = curved(500, 3), KernelRidge(kernel="poly", n_landmarks=n_landmarks)
+    features = cubic_features(X + 30)
+    expected = Ridge(fit_intercept=False, solver="svd").fit(features, y).predict(features)
+    np.testing.assert_allclose(model.fit(kind(X + 30), y).predict(kind(X + 30)), expected, atol=5e-4)
+    for offset in (100, 1000, 1e5):
+        with pytest.raises(ValueError, match="most of all from column 1, that their rounding would spoil"):
+            model.fit(kind(X + np.array([1, 2, 1]) * offset), y)
+
+
 def test_the_linear_kernel_is_exact_at_any_size():
     X, y = curved(300, 20, np.float32, 1e4)
     expected = Ridge(fit_intercept=False, solver="svd").fit(X.astype(float), y).predict(X.astype(float))
@@ -149,7 +160,7 @@ def test_the_kernel_values_are_never_held_whole(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         with pytest.raises(MemoryError, match=r"4,000 rows \(set a lower n_landmarks"):
-            KernelRidge(kernel="rbf").fit(X[:4000], y[:4000])
+            KernelRidge(kernel="rbf", n_landmarks=4000).fit(X[:4000], y[:4000])
     assert peak < 20e6
 
 

@@ -18,6 +18,7 @@ from dml.engine.report import Meter
 from dml.engine.sample import Weights
 from dml.manifold import MDS, ClassicalMDS, Isomap
 from tests.support import counted, to_zarr
+from tests.support.awkward import forcing
 
 X, NEW = np.split(np.random.default_rng(0).normal(size=(80, 4)) * [4, 2, 1, 0.5], [60])
 TABLE = cdist(X, X, "cityblock")
@@ -77,13 +78,13 @@ def test_mds_starts_where_it_is_told():
 
 
 @pytest.mark.parametrize(
-    "model", [ClassicalMDS(), MDS(), MDS(metric_mds=False), Isomap(n_neighbors=119)], ids=repr
+    "model", [ClassicalMDS(), MDS(), MDS(metric_mds=False), Isomap(n_neighbors=519)], ids=repr
 )
-def test_landmarks_recover_a_plane_from_its_distances(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(type(model), "_least_anchors", 50)
-    plane = np.random.default_rng(0).normal(size=(200, 2)) * [3, 1]
-    stored, reads = counted(to_zarr(tmp_path / "d.zarr", cdist(plane, plane), (150, 110)))
-    points = model.set_params(metric="precomputed", n_landmarks=120).fit_transform(stored)
+def test_landmarks_recover_a_plane_from_its_distances(model, tmp_path):
+    # Enough landmarks that only some are anchors.
+    plane = np.random.default_rng(0).normal(size=(600, 2)) * [3, 1]
+    stored, reads = counted(to_zarr(tmp_path / "d.zarr", cdist(plane, plane), (450, 330)))
+    points = model.set_params(metric="precomputed", n_landmarks=520).fit_transform(stored)
     assert model.report_.solver.startswith("landmark")
     assert max(reads.values()) == model.report_.passes == dml.plan(model, stored).passes == 1
     assert procrustes(plane, points.compute())[2] < 1e-5
@@ -106,15 +107,15 @@ def test_isomap_unrolls_a_swiss_roll_far_from_the_origin(seed, noise):
     assert_close(points[model.landmark_indices_], model.embedding_, 1e-5)
 
 
-@pytest.mark.parametrize("gathered", [0, 10**6])
-def test_euclidean_scaling_is_exact_past_the_landmarks(gathered, monkeypatch):
-    monkeypatch.setattr("dml.manifold.classical._GATHERED_BYTES", gathered)
+@pytest.mark.parametrize("route", ["second pass", "gathered"])
+def test_euclidean_scaling_is_exact_past_the_landmarks(route):
     model, lazy = ClassicalMDS(5, n_landmarks=10), da.from_array(X, chunks=(25, 3))
-    points = model.fit_transform(lazy).compute()
+    with forcing(**{"classical-scores": route}):
+        points, plan = model.fit_transform(lazy).compute(), dml.plan(model, lazy)
     assert_close(np.abs(points[:, :4]), np.abs(manifold.ClassicalMDS(4).fit_transform(X)))
     assert not points[:, 4].any()
     assert_close(points[model.landmark_indices_], model.embedding_)
-    assert model.report_.passes == dml.plan(model, lazy).passes == (1 if gathered else 2)
+    assert model.report_.passes == plan.passes == (1 if route == "gathered" else 2)
 
 
 @pytest.mark.filterwarnings("ignore:The number of connected", "ignore:Changing the sparsity")

@@ -2,9 +2,10 @@
 
     d(s, t) = the least total length of the edges of a path from s to t
 
-The nodes are the `m` landmarks, and each has edges to its neighbours. The sources `s` are all of them in an
-exact fit, and otherwise the anchors. Each source is searched by Bellman-Ford with a queue, reusing the paths
-of the sources that are finished. A new row `x` gets `min_j (|x - j| + d(j, s))` over its neighbours `j`.
+Each of the `m` nodes has edges to its neighbours. The sources `s` are all of them in an exact fit, and
+otherwise the anchors. `shortest_paths` searches by Bellman-Ford with a queue, reusing the paths of finished
+sources. That needs many of them, so `fill_paths`, for a few in a large graph, is Dijkstra's.
+A new row `x` gets `min_j (|x - j| + d(j, s))` over its neighbours `j`.
 It reads no data, and holds the edges and `O(m * n_sources)` lengths.
 """
 
@@ -13,10 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
+
+# Their lengths fill a cache line of each node's row.
+_SOURCES_AT_ONCE = 8
 
 
 class Edges(NamedTuple):
@@ -36,29 +40,51 @@ def graph_parts(edges: Edges, size: int) -> Array:
     return connected_components(graph, directed=False)[1]
 
 
-def bridges(parts: Array, distances_from: Callable[[Array], Array], every_pair: bool) -> Edges:
-    """The shortest edge between every pair of parts, or only those of a minimum spanning tree."""
+def bridges(parts: Array, distances_from: Callable[[Array], Array], paired: Array, step: int) -> Edges:
+    """The shortest edges of a minimum spanning tree of the parts, and between any two that are `paired`."""
     sizes = np.bincount(parts)
-    firsts, found = np.cumsum(sizes) - sizes, []
-    for part in range(len(sizes)):
-        members = np.flatnonzero(parts == part)
-        distances = distances_from(members)
-        least = distances.min(axis=0)
+    ends, lengths = np.zeros((2, len(sizes), len(sizes)), int), np.zeros((len(sizes), len(sizes)))
+    firsts, everyone = np.cumsum(sizes) - sizes, np.arange(len(parts))
+    # The largest part's links are all found from the other side.
+    for part in np.argsort(sizes)[:-1]:
+        members, least, nearest = np.flatnonzero(parts == part), np.full(len(parts), np.inf), everyone * 0
+        for top in range(0, len(members), step):
+            distances = distances_from(members[top : top + step])
+            best = distances.argmin(axis=0)
+            closer = distances[best, everyone] < least
+            least[closer], nearest[closer] = distances[best, everyone][closer], members[top + best[closer]]
         heads = np.lexsort((least, parts))[firsts]
-        found.append((members[distances[:, heads].argmin(axis=0)], heads, least[heads]))
-    tails, heads, lengths = map(np.array, zip(*found, strict=True))
-    gaps = scipy.sparse.csr_array(np.triu(np.maximum(lengths, np.finfo(float).tiny), 1))
-    kept = (gaps if every_pair else minimum_spanning_tree(gaps)).nonzero()
-    return Edges(tails[kept], heads[kept], lengths[kept])
+        ends[:, part] = ends[:, :, part] = nearest[heads], heads
+        lengths[part] = lengths[:, part] = least[heads]
+    tree = minimum_spanning_tree(
+        scipy.sparse.csr_array(np.triu(np.maximum(lengths, np.finfo(float).tiny), 1))
+    )
+    kept = np.nonzero((tree.toarray() > 0) | np.triu(np.outer(paired, paired), 1))
+    return Edges(ends[0][kept], ends[1][kept], lengths[kept])
+
+
+def undirected(edges: Edges, size: int) -> scipy.sparse.csr_array:
+    """Each edge once in each direction. Those of length zero are stored."""
+    tails, heads, lengths = edges.joined(Edges(edges.heads, edges.tails, edges.lengths))
+    once = np.unique(tails.astype(np.int64) * size + heads, return_index=True)[1]
+    starts = np.searchsorted(tails[once], np.arange(size + 1))
+    index = np.int32 if len(once) < 2**31 else np.int64
+    parts = lengths[once].astype(float), heads[once].astype(index), starts.astype(index)
+    return scipy.sparse.csr_array(parts, (size, size))
+
+
+def fill_paths(graph: scipy.sparse.csr_array, sources: Array, paths: Array) -> None:
+    """Write the path lengths from each source into a column of `paths`."""
+    for first in range(0, len(sources), _SOURCES_AT_ONCE):
+        some = slice(first, first + _SOURCES_AT_ONCE)
+        paths[:, some] = dijkstra(graph, indices=sources[some]).T
 
 
 def shortest_paths(edges: Edges, size: int, sources: Array) -> Array:
     """Path lengths of shape (len(sources), size) in an undirected graph."""
-    tails, heads, lengths = edges.joined(Edges(edges.heads, edges.tails, edges.lengths))
-    once = np.unique(tails.astype(np.int64) * size + heads, return_index=True)[1]
-    starts = np.searchsorted(tails[once], np.arange(size + 1))
-    paths = np.full((len(sources), size), np.inf)
-    graph = starts, heads[once].astype(np.int64), lengths[once].astype(float)
+    linked, paths = undirected(edges, size), np.full((len(sources), size), np.inf)
+    starts = linked.indptr.astype(np.int64)
+    graph = starts, linked.indices.astype(np.int64), linked.data
     finished, queue, queued = np.full(size, -1), np.empty(size, np.int64), np.full(size, -1.0)
     # Hubs first, since most paths cross one; and scattered, in case the rows are sorted.
     for row in np.lexsort((np.random.default_rng(0).random(len(sources)), -np.diff(starts)[sources])):
