@@ -68,6 +68,7 @@ class Growth:
     shortage: MemoryLimitError | None = None
     # From this count on, only a sure gain is a reason to go on.
     patience: float = math.inf
+    unit: str = "landmarks"
 
     @staticmethod
     def of(model: object, rows: int, exact: Cost, landmarks: Cost, least: int = 0) -> "Growth":
@@ -76,7 +77,9 @@ class Growth:
         if is_exact(rows, exact) or rows <= 2 * least:
             return Growth(name)
         in_time = max(exact.most_in_time(rows - 1), 2 * least)
-        most = max(landmarks.most_in_memory(rows - 1), 2 * least)
+        most = landmarks.most_in_memory(rows - 1)
+        # With the very most that fit, a pass would have room for only a few rows at a time.
+        most = max(most if most == rows - 1 else most * 9 // 10, 2 * least)
         counts = doublings(max(min(_FIRST_COUNT, most // 8), least), most)
         ends_exact = forced is None and exact.shortage(rows) is None
         if ends_exact:
@@ -106,16 +109,16 @@ class Growth:
         reason, sure = f"the error is up to {error:.2g}", min(error, gained)
         doubt = (error > TOLERANCE or not settled) and count < self.patience
         if (doubt or sure > TOLERANCE) and (count < self.counts[-1] or self.ends_exact):
-            log_rejected(self.name, f"{count:,} landmarks", reason)
+            log_rejected(self.name, f"{count:,} {self.unit}", reason)
             return False
-        found = f"{self.name} has not settled on {count:,} landmarks: {reason}"
+        found = f"{self.name} has not settled on {count:,} {self.unit}: {reason}"
         if sure > _POOR and self.shortage is not None:
             what = f"{found} (set n_landmarks to accept a coarse model). Taking more"
             raise MemoryLimitError(what, self.shortage.needed, self.shortage.limit)
         if sure > TOLERANCE:
-            cure = "Set n_landmarks" if self.shortage is None else "Raise dml.memory-limit"
-            warnings.warn(f"{found}. {cure} to take more", ConvergenceWarning, stacklevel=2)
-        log_taken(self.name, f"{count:,} landmarks", reason)
+            cure = "" if self.shortage is None else ". Raise dml.memory-limit to take more"
+            warnings.warn(found + cure, ConvergenceWarning, stacklevel=2)
+        log_taken(self.name, f"{count:,} {self.unit}", reason)
         return True
 
 

@@ -16,11 +16,15 @@ from dml.numerics.distances import squared_lengths
 _TOLERANCE = 1e-2
 
 
-def rounding_error(place: str) -> ValueError:
-    return ValueError(
-        f"The polynomial kernel's values are so large, most of all from {place}, that their rounding would "
-        "spoil the result. Centre and scale the columns, as StandardScaler does, and clip far outliers"
-    )
+class RoundingError(ValueError):
+    """Its argument is the place to blame."""
+
+    def __str__(self) -> str:
+        return (
+            f"The polynomial kernel's values are so large, most of all from {self.args[0]}, that their "
+            "rounding would spoil the result. Centre and scale the columns, as StandardScaler does, and clip "
+            "far outliers"
+        )
 
 
 def require_resolved(kernel: KernelFunction, rows: Values, floor: float, roundings: float = 8) -> None:
@@ -29,7 +33,7 @@ def require_resolved(kernel: KernelFunction, rows: Values, floor: float, roundin
         return
     noise = roundings * EPS64 * _own_values(kernel, rows).mean() / _TOLERANCE
     if noise > floor and noise > floor + _least_term(kernel, rows):
-        raise rounding_error(f"column {np.argmax(as_dense(abs(rows).max(axis=0))):,}")
+        raise RoundingError(f"column {np.argmax(as_dense(abs(rows).max(axis=0))):,}")
 
 
 def require_resolved_features(kernel: KernelFunction, rows: Values) -> None:

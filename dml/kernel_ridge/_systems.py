@@ -22,7 +22,7 @@ from scipy.linalg import lapack
 from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.landmark_basis import LandmarkBasis, RawValues, forced_values
 from dml._kernels.landmarks import total_weight
-from dml._kernels.rounding import require_resolved, rounding_error
+from dml._kernels.rounding import RoundingError, require_resolved
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
@@ -137,7 +137,7 @@ def on_landmarks(
     errors = yield from ridge._fitting_with_errors(basis.features(X), y, sample, Meter(), held_out)
     # A far row that is no landmark shows only here.
     if basis.kernel.polynomial and (ridge.report_.error_estimate or 0) > 10 * _POLYNOMIAL_ERROR:
-        raise rounding_error("a far row")
+        raise RoundingError("a far row")
     return basis.whitening @ np.atleast_2d(ridge.coef_).T, errors
 
 

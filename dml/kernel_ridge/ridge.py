@@ -1,6 +1,7 @@
 """Ridge regression with a kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,20 +19,23 @@ from dml._kernels.parameters import (
     kernel_of,
     plan_landmarks,
 )
+from dml._kernels.rounding import RoundingError
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.predictor import PredictsInInputPrecision, Regressor
 from dml.engine.budget import Budget
+from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.signature import signature
 from dml.engine.solver import Solver
 from dml.kernel_ridge._growing import MATRICES, grown_fit
+from dml.kernel_ridge._monomials import Monomials, monomial_bytes, on_monomials
 from dml.kernel_ridge._systems import DualSystem, on_landmarks
 from dml.linear_model.penalised import check_numbers
 from dml.linear_model.ridge import Ridge
-from dml.numerics.arrays import Array
+from dml.numerics.arrays import Array, result_dtype
 from dml.numerics.costs import DENSE_FLOP_SECONDS
 
 # Kernel matrices held at once: for an exact fit, and for one that keeps its factors.
@@ -65,7 +69,8 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
         For the linear kernel, in place of the four above.
     report_ : dml.Report
         `solver` is "exact" or "landmarks"; for the linear kernel, that of `Ridge`. If the landmarks grew,
-        `error_estimate` is how much more R² an exact fit may have on new rows.
+        `error_estimate` is how much more R² an exact fit may have on new rows. It is "monomials", and the
+        attributes above are absent, for a polynomial that dual coefficients cannot express in float64.
     """
 
     def __init__(
@@ -106,14 +111,29 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
             raise ValueError(f"alpha has {len(alphas)} values, but y has {targets} target(s)")
         alphas = np.broadcast_to(alphas, targets)
         self._kernel, self._vector = kernel_of(self, X.shape[1]), y.ndim == 1
-        count, exact = count_landmarks(self.n_landmarks, X, sample)
-        for name in ("X_fit_", "landmark_indices_", "dual_coef_", "coef_", "_linear"):
+        count_landmarks(self.n_landmarks, X, sample)
+        for name in ("X_fit_", "landmark_indices_", "dual_coef_", "coef_", "_linear", "_polynomial"):
             self.__dict__.pop(name, None)
         if self._kernel.metric == "linear":
             self._linear = self._ridge()
             errors[:] = yield from self._linear._fitting_with_errors(X, y, sample, Meter(), held_out)
             self.coef_ = self._linear.coef_
             return Fitted(self._linear.report_.solver, self._linear.report_.error_estimate)
+        try:
+            return (yield from self._from_kernel_values(X, y, sample, alphas, held_out, errors))
+        except RoundingError as error:
+            # The traceback would keep the kernel matrices alive.
+            refusal = RoundingError(*error.args)
+        log_rejected("KernelRidge", "kernel values", "their rounding would spoil the fit")
+        if (model := (yield from on_monomials(self._kernel, X, y, sample, alphas))) is None:
+            raise refusal
+        self._polynomial = model.centre, model.scales, model.degree, model.coef
+        return Fitted("monomials")
+
+    def _from_kernel_values(
+        self, X: Matrix, y: Array, sample: Sample, alphas: Array, held_out: Sequence[Sample], errors: list
+    ) -> Solver[Fitted]:
+        count, exact = count_landmarks(self.n_landmarks, X, sample)
         if (growth := self._growth(X)).counts:
             gather, seed = partial(self._gather, X, sample), as_seed(self.random_state)
             if grown := (yield from grown_fit(growth, self._kernel, gather, X, y, sample, alphas, seed)):
@@ -154,17 +174,22 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         count, exact = count_landmarks(self.n_landmarks, X, ALL_ROWS)
-        if kernel_of(self, X.shape[1]).metric == "linear":
+        if (kernel := kernel_of(self, X.shape[1])).metric == "linear":
             return self._ridge()._plan(X, y)
         if (growth := self._growth(X)).counts:
-            return self._plan_growth(X, growth, self._exact_cost(X), 4)
-        if exact:
-            return plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_MATRICES))
-        return self._plan_step(X, count)
+            plan = self._plan_growth(X, growth, self._exact_cost(X), 4)
+        elif exact:
+            plan = plan_landmarks("exact", X, count, self._memory_of(X, count, _EXACT_MATRICES))
+        else:
+            plan = self._plan_step(X, count)
+        spare = min(monomial_bytes(kernel, X.shape[1]), Budget.here().limit)
+        return replace(plan, memory=max(plan.memory, spare))
 
     def _prediction(self, X: Matrix) -> Matrix:
         if self._kernel.metric == "linear":
             return self._linear._prediction(X)
+        if hasattr(self, "_polynomial"):
+            return X.then(Monomials(*self._polynomial, result_dtype(X.dtype)))
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
         X = self._against(X, self.landmark_indices_)
         return X.then(KernelMap(self._kernel, self.X_fit_, coef).suited_to(X.form))

@@ -39,7 +39,8 @@ class Isomap(Embedding):
 
     The landmarks are the graph's nodes. An exact fit takes one pass and `O(n_samples**2)` memory. Otherwise
     paths are measured from a few hundred nodes, the anchors, in `O(n_landmarks * n_anchors)` memory. By
-    default every row is still a node, as far as memory and time allow; otherwise it takes 4 to 6 passes.
+    default every row is still a node, as far as memory and time allow; past that the nodes grow,
+    with the passes of `ClassicalMDS`.
 
     Parameters
     ----------
@@ -157,7 +158,7 @@ class Isomap(Embedding):
         wanted = max(_MOST_ANCHORS, 4 * first)
         most = max(cost.most_in_memory(wanted), fewest)
         shortage = cost.shortage(2 * most) if most < wanted else None
-        return Growth("Isomap's scaling", doublings(min(first, most) // 2, most), False, 0, shortage)
+        return Growth("Isomap", doublings(min(first, most) // 2, most), False, 0, shortage, unit="anchors")
 
     def _grown_needs(self, X: Matrix, growth: Growth) -> tuple[int, int]:
         nodes = growth.counts[-1]

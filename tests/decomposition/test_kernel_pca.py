@@ -5,8 +5,8 @@ from sklearn import decomposition as reference
 from sklearn.metrics.pairwise import rbf_kernel
 
 from dml.decomposition import KernelPCA
-from dml.solvers import sides
 from tests.support import to_zarr
+from tests.support.awkward import forcing
 from tests.support.kernels import curved, landmark_features
 
 
@@ -45,11 +45,11 @@ def test_float32_far_from_the_origin(kernel, gamma, n_landmarks):
 
 
 @pytest.mark.parametrize(("kernel", "columns", "offset"), [("rbf", 30, 1e5), ("rbf", 3, 0), ("poly", 3, 30)])
-def test_landmarks_give_the_axes_of_all_the_rows(kernel, columns, offset, tmp_path, monkeypatch):
-    monkeypatch.setattr(sides, "_WORTH_FLOAT32", 0)
+def test_landmarks_give_the_axes_of_all_the_rows(kernel, columns, offset, tmp_path):
     X, repeats = curved(1500, columns, np.float32, offset)[0], np.arange(1500) % 3
     stored = to_zarr(tmp_path / "x", np.where(repeats[:, None] > 0, X, np.nan), (700, 20))
-    model = KernelPCA(4, kernel=kernel, n_landmarks=60).fit(stored, sample_weight=repeats)
+    with forcing(products="float32"):
+        model = KernelPCA(4, kernel=kernel, n_landmarks=60).fit(stored, sample_weight=repeats)
     features = landmark_features(X, model.landmark_indices_, kernel)
     expected = reference.PCA(4, svd_solver="full").fit(np.repeat(features, repeats, axis=0))
     np.testing.assert_allclose(model.eigenvalues_, expected.singular_values_**2, rtol=1e-5)

@@ -15,10 +15,9 @@ import dml
 from dml.cli import main
 from dml.kernel_ridge import KernelRidge
 from dml.model_selection import GridSearchCV, cross_val_predict
-from dml.solvers import sides
 from tests.support import to_zarr
 from tests.support.awkward import forcing
-from tests.support.kernels import cubic_features, curved, landmark_features
+from tests.support.kernels import cubic_features, cubic_ridge, curved, landmark_features
 
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
@@ -85,12 +84,12 @@ def test_an_exact_fit_of_float32_far_from_the_origin(alpha):
         ("poly", 3, 30, 1),
     ],
 )
-def test_landmarks_give_the_best_model_in_their_span(kernel, columns, offset, alpha, tmp_path, monkeypatch):
-    monkeypatch.setattr(sides, "_WORTH_FLOAT32", 0)
+def test_landmarks_give_the_best_model_in_their_span(kernel, columns, offset, alpha, tmp_path):
     X, y = curved(2000, columns, np.float32, offset)
     weights = np.arange(2000) % 3
     stored = to_zarr(tmp_path / "x", np.where(weights[:, None] > 0, X, np.nan), (700, 20))
-    model = KernelRidge(alpha, kernel=kernel, n_landmarks=60).fit(stored, y, weights)
+    with forcing(products="float32"):
+        model = KernelRidge(alpha, kernel=kernel, n_landmarks=60).fit(stored, y, weights)
     # 60 landmarks span all 20 cubic monomials of 3 columns.
     spanned = kernel == "poly" and columns == 3
     features = cubic_features(X) if spanned else landmark_features(X, model.landmark_indices_, kernel)
@@ -117,14 +116,24 @@ def test_a_polynomial_far_from_the_origin_is_right_in_any_order(seed):
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("n_landmarks", [None, 60])
-def test_a_polynomial_that_rounding_would_spoil_is_refused(n_landmarks, kind):
-    (X, y), model = curved(500, 3), KernelRidge(kernel="poly", n_landmarks=n_landmarks)
-    features = cubic_features(X + 30)
-    expected = Ridge(fit_intercept=False, solver="svd").fit(features, y).predict(features)
-    np.testing.assert_allclose(model.fit(kind(X + 30), y).predict(kind(X + 30)), expected, atol=5e-4)
-    for offset in (100, 1000, 1e5):
-        with pytest.raises(ValueError, match="most of all from column 1, that their rounding would spoil"):
-            model.fit(kind(X + np.array([1, 2, 1]) * offset), y)
+def test_a_polynomial_of_uncentred_columns_is_right(n_landmarks, kind, tmp_path):
+    (X, y), weights = curved(200, 3), np.arange(200) % 3
+    model, y = KernelRidge([1, 0.01], kernel="poly", n_landmarks=n_landmarks), np.column_stack([y, y])
+    for offset in (30, 100, 1000, 1e5):
+        far = X + np.array([1, 2, -1]) * offset
+        expected = np.column_stack([cubic_ridge(far, y[:, 0], weights, alpha) for alpha in model.alpha])
+        model.fit(kind(np.where(weights[:, None] > 0, far, np.nan)), y, weights)
+        np.testing.assert_allclose(model.predict(kind(far)), expected, atol=5e-3 if offset == 30 else 1e-6)
+    assert model.report_.solver == "monomials"
+    dml.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(dml.load(tmp_path / "model").predict(far), model.predict(far))
+
+
+def test_a_polynomial_with_too_many_terms_to_rescue_is_refused():
+    X, y = curved(100, 40, offset=1e6)
+    X[:, 7] += 1e6
+    with pytest.raises(ValueError, match="most of all from column 7, that their rounding would spoil"):
+        KernelRidge(kernel="poly").fit(X, y)
 
 
 def test_the_linear_kernel_is_exact_at_any_size():

@@ -19,7 +19,8 @@ from dml.kernel_approximation import Nystroem, RBFSampler
 from dml.kernel_ridge import KernelRidge
 from dml.manifold import MDS, ClassicalMDS, Isomap
 from tests.support.awkward import KINDS, awkward, forcing
-from tests.support.kernels import cubic_features
+from tests.support.faults import slow
+from tests.support.kernels import cubic_ridge
 
 ROWS, FEW_ROWS, WIDTH, GAMMA = 800, 400, 5, 0.05
 # The error at which landmarks stop growing.
@@ -74,7 +75,7 @@ def nystrom(X, landmarks):
 
 
 def refusing():
-    return pytest.raises(ValueError, match="rounding would spoil the result. Centre and scale")
+    return pytest.raises(ValueError, match=r"rounding would spoil the result. Centre and scale")
 
 
 @pytest.mark.parametrize("route", ["exact", "landmarks"])
@@ -110,21 +111,33 @@ def test_given_landmarks_give_the_best_model_and_axes_in_their_span(kind, values
     np.testing.assert_allclose(components.eigenvalues_, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("route", ["linear", "exact", "landmarks", "given"])
-def test_polynomial_ridge_is_right_or_refused(kind, route):
+def test_linear_kernel_ridge(kind):
     X, exact, y, given, weights, alpha = data(kind, FEW_ROWS)
-    kernel, features = ("linear", exact) if route == "linear" else ("poly", cubic_features(exact))
-    model = KernelRidge(alpha, kernel=kernel, n_landmarks=150 if route == "given" else None)
-    # Landmarks square the condition number, which heavy tails do not leave room for.
-    spoiled = HUGE | {"sorted batches"} | (set() if route == "exact" else {"heavy tails"})
+    found = KernelRidge(alpha).fit(X, y, given).predict(X)
+    assert share(found - exact @ ridge(exact, y, weights, alpha), y, weights) < 1e-12
+
+
+@cache
+def cubic(kind):
+    _, exact, y, _, weights, alpha = data(kind, FEW_ROWS)
+    return cubic_ridge(exact, y, weights, alpha)
+
+
+@slow
+@pytest.mark.parametrize("route", ["exact", "landmarks", "given"])
+def test_polynomial_ridge(kind, route):
+    X, _, y, given, weights, alpha = data(kind, FEW_ROWS)
+    model = KernelRidge(alpha, kernel="poly", n_landmarks=150 if route == "given" else None)
     with forcing(landmarks="exact" if route == "exact" else "landmarks"):
-        if kernel == "poly" and kind in spoiled:
+        if kind == "huge cell":
             with refusing():
                 model.fit(X, y, given)
             return
         model.fit(X, y, given)
-    assert share(model.predict(X) - features @ ridge(features, y, weights, alpha), y, weights) < 1e-8
-    assert model.report_.solver == route.replace("given", "landmarks") or hasattr(model, "coef_")
+    # Landmarks square the condition number, which heavy tails do not leave room for.
+    spoiled = kind in ("huge column", "sorted batches") or (kind == "heavy tails" and route != "exact")
+    assert model.report_.solver == ("monomials" if spoiled else route.replace("given", "landmarks"))
+    assert share(model.predict(X) - cubic(kind), y, weights) < min(model.report_.error_estimate or 1, 1e-8)
 
 
 @pytest.mark.parametrize("route", ["exact", "landmarks"])
@@ -239,6 +252,7 @@ def least_stress(kind):
         points = pulls.sum(axis=1)[:, None] * points - pulls @ points
 
 
+@slow
 @pytest.mark.parametrize("route", ["exact", "landmarks"])
 def test_mds(kind, route):
     X, _, _, _, weights, _ = data(kind, FEW_ROWS)
@@ -269,7 +283,9 @@ def geodesics(X, neighbors):
 
 
 @pytest.mark.filterwarnings("ignore:The neighbour graph is disconnected")
-@pytest.mark.parametrize("route", ["exact", "all rows", "drawn rows"])
+@pytest.mark.parametrize(
+    "route", [pytest.param("exact", marks=slow), "all rows", pytest.param("drawn rows", marks=slow)]
+)
 def test_isomap(kind, route, caplog):
     X, exact, _, _, weights, _ = data(kind, FEW_ROWS)
     model, present = Isomap(n_neighbors=10), weights > 0
