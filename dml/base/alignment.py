@@ -71,8 +71,9 @@ class Aligned:
             return self.absent | self.blank
         return self.absent | self.blank | has_nan(self.values)
 
-    def complete(self, name: str, needed: Array | None = None) -> Array:
-        """The values, refused if a `needed` row is absent or blank. Other gaps take a needed row's value."""
+    def complete(self, name: str, needed_rows: RowValues | None = None) -> Array:
+        """The values, refused if a needed row is absent or blank. Other gaps take a needed row's value."""
+        needed = None if needed_rows is None or not self.missing.any() else np.asarray(needed_rows)
         absent, blank = (gaps if needed is None else gaps & needed for gaps in (self.absent, self.blank))
         if absent.any():
             raise _not_named_in(self.vector, name, self.rows, absent)
@@ -95,7 +96,7 @@ def read_vector(values: Any, name: str, rows: int | Matrix | RowOrder | None = N
     Only NaN may stand for a missing value. A wrong length is refused before reading.
     """
     values, needed = values if isinstance(values, NeededWhere) else (values, None)
-    return align(values, name, rows).complete(name, None if needed is None else np.asarray(needed))
+    return align(values, name, rows).complete(name, needed)
 
 
 def row_vector(values: Any, name: str, rows: Matrix | RowOrder) -> RowValues:
@@ -108,12 +109,11 @@ def row_vector(values: Any, name: str, rows: Matrix | RowOrder) -> RowValues:
         return read_vector(values, name, rows)
     lazy: Any = given
     if not isinstance(given, RowVector):
-        vector = open_vector(given, name, X, rows.names)
+        vector = given if isinstance(given, Vector) else open_vector(given, name, X, rows.names)
         is_same = vector.names.exist and vector.names.is_surely(rows.names)
         order = None if is_same else _order(vector, name, rows)
         in_order = order is None or (vector.length == rows.count and _counts_up(order))
         if not in_order or (lazy := lazy_vector(vector.unread, X)) is None:
-            needed = None if needed is None else np.asarray(needed)
             loaded = _load(vector, name, rows, order).complete(name, needed)
             return for_tasks(loaded, X) if loaded.dtype.kind in "biuf" else loaded
     _check_length(len(lazy), name, rows)
@@ -137,12 +137,15 @@ def _with_gaps_filled(rows: slice, values: RowVector, needed: RowValues, stand_i
 def align(values: Any, name: str, rows: int | Matrix | RowOrder | None = None) -> Aligned:
     """Without `rows`, the vector keeps its own order, and its rows can serve for other vectors."""
     if rows is None:
-        vector = open_vector(values, name)
-        loaded = _checked(vector.load(), name)
-        return _gathered(RowOrder(len(loaded), vector.names, None, name), vector, None, loaded)
+        return in_own_order(open_vector(values, name), name)
     rows = RowOrder.of(rows)
     vector = open_vector(values, name, rows.matrix, rows.names)
     return _load(vector, name, rows, _order(vector, name, rows))
+
+
+def in_own_order(vector: Vector, name: str) -> Aligned:
+    loaded = _checked(vector.load(), name)
+    return _gathered(RowOrder(len(loaded), vector.names, None, name), vector, None, loaded)
 
 
 def _order(vector: Vector, name: str, rows: RowOrder) -> Array | None:

@@ -1,31 +1,36 @@
 """Turn any `cv` argument into training and held-out samples. No fold is copied."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
     PredefinedSplit,
-    RepeatedStratifiedKFold,
     StratifiedGroupKFold,
     StratifiedKFold,
     check_cv,
 )
 
 from dml.base.alignment import NeededWhere, read_vector
+from dml.base.long_folds import require_enough_of_each_class, units_of
 from dml.base.parameters import check_number
 from dml.base.targets import Labels
+from dml.engine.long_vectors import for_tasks, is_long
 from dml.engine.matrix import Matrix
-from dml.engine.sample import ALL_ROWS, Groups, Sample, Weights
+from dml.engine.sample import ALL_ROWS, Groups, Sample, Weights, weights_of
 from dml.numerics.arrays import Array
+from dml.storage.row_vectors import RowValues, taken
 
 # A split that cuts more parts than this starts a partition of its own: each part costs a state.
 _MOST_NEW_PARTS = 3
 _TRAIN, _TEST = 1, 2
+# From a value for each row or unit that was split, to a vector that tasks can read by rows.
+_ForRows: TypeAlias = Callable[[Array], RowValues]
 
 
 class Split(NamedTuple):
@@ -56,27 +61,42 @@ def make_folds(
     each group in one fold. A splitter sees only the rows that have a weight.
     Index pairs and `PredefinedSplit` number all rows.
     """
-    length = rows.shape[0] if isinstance(rows, Matrix) else rows
+    X, length = (rows, rows.shape[0]) if isinstance(rows, Matrix) else (None, rows)
+    splitter, long = _splitter(cv, y, groups), X is not None and is_long(X)
+    # Weights stay in one piece, lest they multiply the parts.
+    scale = sample if len(sample.parts()) == 1 else Weights(weights_of(sample, length))
+    if X is not None and (units := units_of(splitter, X, y, sample, groups)) is not None:
+        return _folds(units.pairs, units.count, None, scale, lambda labels: taken(labels, units.of_row))
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
     if groups is not None:
         groups = read_vector(groups if present is None else NeededWhere(groups, present), "groups", rows)
-    # Flags are already in the labels. Other weights stay in one piece, lest they multiply the parts.
-    scale = ALL_ROWS if weights is None or ((weights == 0) | (weights == 1)).all() else sample
-    scale = scale if len(scale.parts()) == 1 else Weights(np.asarray(weights))
-    partitions = [_Partition(length, present)]
+    if weights is None or ((weights == 0) | (weights == 1)).all():
+        # Flags are already in the labels.
+        scale = ALL_ROWS
+    elif scale is not sample and not long:
+        scale = Weights(weights)
+    pairs = _index_pairs(splitter, length, y, groups, present)
+    return _folds(pairs, length, present, scale, lambda labels: labels if X is None else for_tasks(labels, X))
+
+
+def _folds(
+    pairs: Iterable[Any], length: int, present: Array | None, scale: Sample, for_rows: _ForRows
+) -> Folds:
+    """From splits of `length` rows, or units of rows."""
+    partitions = [_Partition(length, present, for_rows)]
     places: list[Split | tuple[_Partition, int]] = []
-    for number, pair in enumerate(_index_pairs(cv, length, y, groups, present)):
+    for number, pair in enumerate(pairs):
         train, test = (_counts(side, length, present, number) for side in pair)
         for counts, role in ((train, "training"), (test, "held-out")):
             if not counts.any():
                 raise ValueError(f"Fold {number} of cv has no {role} rows")
         if max(train.max(), test.max()) > 1:
-            places.append(Split(Weights(train), Weights(test)))
+            places.append(Split(Weights(for_rows(train)), Weights(for_rows(test))))
             continue
         roles = _TRAIN * train + _TEST * test
         if not partitions[-1].refine(roles):
-            partitions.append(_Partition(length, present))
+            partitions.append(_Partition(length, present, for_rows))
             partitions[-1].refine(roles)
         places.append((partitions[-1], partitions[-1].splits - 1))
     if not places:
@@ -90,7 +110,8 @@ def make_folds(
 class _Partition:
     """The coarsest parts of the rows of which some splits' samples are all unions."""
 
-    def __init__(self, length: int, present: Array | None) -> None:
+    def __init__(self, length: int, present: Array | None, for_rows: _ForRows) -> None:
+        self._for_rows = for_rows
         self._labels = np.zeros(length, np.uint8) if present is None else (~present).astype(np.uint8)
         # One row for each part: whether it is in the sample, then its role in each split.
         self._roles = np.array([[1]] if present is None else [[1], [0]], np.uint8)
@@ -119,7 +140,23 @@ class _Partition:
         return self._union(self._roles[:, 0])
 
     def _union(self, chosen: Array) -> Sample:
-        return Groups(self._labels, tuple(np.flatnonzero(chosen).tolist()))
+        return Groups(self._labels_of_rows, tuple(np.flatnonzero(chosen).tolist()))
+
+    @cached_property
+    def _labels_of_rows(self) -> RowValues:
+        """Once all the splits are added."""
+        return self._for_rows(self._labels)
+
+
+def _splitter(cv: Any, y: Any, groups: Any) -> Any:
+    """`cv`, or the splitter that a number of folds stands for."""
+    if not (cv is None or isinstance(cv, Integral)):
+        return cv
+    if cv is not None:
+        check_number(cv, "cv", least=2, integer=True)
+    # scikit-learn would ignore the groups, and score a model on donors that it was trained on.
+    plain, stratified = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+    return (stratified if isinstance(y, Labels) else plain)(5 if cv is None else cv)
 
 
 def _index_pairs(cv: Any, length: int, y: Any, groups: Any, present: Array | None) -> Iterable[Any]:
@@ -127,16 +164,10 @@ def _index_pairs(cv: Any, length: int, y: Any, groups: Any, present: Array | Non
         return cv.split()
     if isinstance(cv, Iterable) and not isinstance(cv, str) and not hasattr(cv, "split"):
         return cv
-    if isinstance(cv, Integral):
-        check_number(cv, "cv", least=2, integer=True)
-    kept = slice(None) if present is None else np.flatnonzero(present)
+    kept, splitter = slice(None) if present is None else np.flatnonzero(present), check_cv(cv)
     target = None if y is None else (y.codes if isinstance(y, Labels) else y)[kept]
-    splitter = check_cv(cv, target, classifier=isinstance(y, Labels))
-    if groups is not None and (cv is None or isinstance(cv, Integral)):
-        # scikit-learn would ignore the groups, and score a model on donors that it was trained on.
-        splitter = (StratifiedGroupKFold if isinstance(y, Labels) else GroupKFold)(splitter.n_splits)
     if isinstance(y, Labels) and target is not None:
-        _require_enough_of_each_class(splitter, y.classes, target)
+        require_enough_of_each_class(splitter, y.classes, np.bincount(target))
     groups = None if groups is None else groups[kept]
     count = length if isinstance(kept, slice) else len(kept)
     if type(splitter) is KFold and not splitter.shuffle and groups is None and splitter.n_splits <= count:
@@ -153,21 +184,6 @@ def _consecutive(count: int, folds: int) -> Iterator[tuple[Array, Array]]:
         test, start = np.zeros(count, bool), fold * size + min(fold, longer)
         test[start : start + size + (fold < longer)] = True
         yield ~test, test
-
-
-def _require_enough_of_each_class(splitter: Any, classes: Array, codes: Array) -> None:
-    if isinstance(splitter, RepeatedStratifiedKFold):
-        folds = splitter.get_n_splits() // splitter.n_repeats
-    elif isinstance(splitter, StratifiedKFold | StratifiedGroupKFold):
-        folds = splitter.n_splits
-    else:
-        return
-    counts = np.bincount(codes)
-    for code in np.flatnonzero((counts > 0) & (counts < folds))[:1]:
-        raise ValueError(
-            f"Class {classes.tolist()[code]!r} has only {counts[code]} of the n_samples={len(codes):,} rows, "
-            f"too few for {folds} stratified folds; use fewer folds, or merge or leave out that class"
-        )
 
 
 def _counts(rows: Any, length: int, present: Array | None, number: int) -> Array:

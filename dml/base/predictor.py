@@ -7,18 +7,19 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score
 
-from dml.base.alignment import read_vector
 from dml.base.estimator import Estimator, flat, flat_as, output
 from dml.base.inputs import weighted
+from dml.base.scores import error_totals, explained, in_whole_rows, labels_to_score, total_squares
 from dml.base.targets import Labels, as_labels, as_numbers
-from dml.engine.drive import in_memory
+from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
-from dml.engine.solver import Solver
+from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import Array, result_dtype
+from dml.reductions.totals import LabelPairs
 from dml.transforms.best_column import BestColumn
 
 
@@ -33,7 +34,7 @@ class Predictor(Estimator):
 
 
 class Regressor(RegressorMixin, Predictor):
-    """`_solve` takes `y` as a float64 array. It is 2-D only if the tags allow several targets."""
+    """`_solve` takes `y` in float64. It is 2-D only if the tags allow several targets."""
 
     def _targets(self, y: Any, X: Matrix) -> Any:
         several = self.__sklearn_tags__().target_tags.multi_output
@@ -66,8 +67,9 @@ class Regressor(RegressorMixin, Predictor):
         """R² of the predictions, in one pass."""
         matrix = self._open_like_fit(X)
         y, weights = weighted(y, sample_weight, matrix)
-        truth = as_numbers(y, matrix, several=True)
-        return float(r2_score(truth, in_memory(self._prediction(matrix)), sample_weight=weights))
+        truth = as_numbers(y, matrix, several=True, lazy=True)
+        squares = error_totals(in_whole_rows(self._prediction(matrix)), truth, weights)[0]
+        return float(explained(squares, total_squares(matrix, truth, weights), len(truth)).mean())
 
 
 class PredictsInInputPrecision:
@@ -107,9 +109,10 @@ class Classifier(ClassifierMixin, Predictor):
         """The share of rows labelled correctly, in one pass."""
         matrix = self._open_like_fit(X)
         y, weights = weighted(y, sample_weight, matrix)
-        truth = read_vector(y, "y", matrix)
-        predicted = self.classes_[in_memory(self._prediction(matrix))[:, 0]]
-        return float(accuracy_score(truth, predicted, sample_weight=weights))
+        truth, view = labels_to_score(y, "y", matrix), in_whole_rows(self._prediction(matrix))
+        pairs = drive(ask(view, LabelPairs(truth.codes, weights)), view)
+        true, predicted = truth.classes[pairs.keys[0]], self.classes_[pairs.keys[1]]
+        return float(accuracy_score(true, predicted, sample_weight=pairs.totals))
 
 
 class ProbabilisticClassifier(Classifier):

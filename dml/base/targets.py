@@ -1,6 +1,7 @@
 """`y` as numbers or as labels, in the order of the rows of X."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,9 @@ from dml.numerics.tally import distinct
 from dml.storage.row_vectors import DerivedVector, RowValues, RowVector, column_of, mapped, values_at
 
 __all__ = ["Labels", "as_labels", "as_numbers", "labels_of", "read_vector"]
+
+# Looking up text, or more classes than this, is too slow to repeat in each pass.
+_MOST_SEARCHED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,7 @@ def as_numbers(y: Any, X: Matrix | RowOrder, *, several: bool = False, lazy: boo
         return y
     values = _read_target(y, X, several, lazy)
     if isinstance(values, RowVector) and values.dtype.kind in "biuf":
-        _require_finite(values, X)
+        _require_finite(values, RowOrder.of(X).matrix)
         return _CheckedNumbers(values.shape, FLOAT64, values_at, (values,))
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must be real")
@@ -90,44 +94,50 @@ def as_labels(y: Any, X: Matrix | RowOrder, *, lazy: bool = False) -> Labels:
 
 def labels_of(values: RowValues, X: Matrix | None = None) -> Labels:
     """With `X`, long codes are lazy."""
-    if values.dtype.kind == "f":
-        _require_finite(values, X)
+    labels = coded(values, X, "y", check_classes)
+    check_classes(labels.classes)
+    return labels
+
+
+def check_classes(classes: Array) -> None:
+    """Refuse distinct values that are no labels, such as measurements."""
+    # Twice over, or scikit-learn warns that nearly every label is unique.
+    check_classification_targets(np.tile(classes, 2))
+
+
+def coded(
+    values: RowValues, X: Matrix | None, name: str, check_fractions: Callable[[Array], Any] | None = None
+) -> Labels:
+    """Any finite values as labels. `check_fractions` may refuse lazy ones before they fill the memory."""
+    _require_finite(values, X, name)
     if isinstance(values, RowVector):
         assert X is not None
-        return _lazy_labels(values, X)
+        return _with_codes(values, over_rows(X, _distinct_in, values, check_fractions, merge=np.union1d), X)
     try:
         classes, codes = distinct(values)
     except TypeError:
         row = next((row for row, label in enumerate(values) if type(label) is not type(values[0])), 0)
         raise ValueError(
-            f"y has a missing label, or mixes types: {values[0]!r} and, at row {row:,}, {values[row]!r}"
+            f"{name} has a missing label, or mixes types: {values[0]!r} and, at row {row:,}, {values[row]!r}"
         ) from None
     codes = codes.astype(np.int32)
-    return Labels(checked_classes(classes), codes if X is None else for_tasks(codes, X))
+    return Labels(classes, codes if X is None else for_tasks(codes, X))
 
 
-def checked_classes(classes: Array) -> Array:
-    """Refuse distinct values that are no labels, such as measurements."""
-    # Twice over, or scikit-learn warns that nearly every label is unique.
-    check_classification_targets(np.tile(classes, 2))
-    return classes
+def _distinct_in(rows: slice, values: RowVector, check_fractions: Callable[[Array], Any] | None) -> Array:
+    found = distinct(values[rows])[0]
+    if check_fractions is not None and found.dtype.kind == "f" and (found % 1).any():
+        check_fractions(found)
+    return found
 
 
-def _lazy_labels(values: RowVector, X: Matrix) -> Labels:
-    classes = checked_classes(over_rows(X, _classes_in, values, merge=np.union1d))
-    if values.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes))):
-        return Labels(classes, mapped(values, np.int32, np.asarray))
-    if values.dtype.kind in "biuf":
-        return Labels(classes, mapped(values, np.int32, positions_among, classes))
-    # Comparing text is too slow to repeat in each pass.
-    narrow = mapped(values, np.min_scalar_type(len(classes)), positions_among, classes)
-    return Labels(classes, mapped(stored(narrow, X), np.int32, np.asarray))
-
-
-def _classes_in(rows: slice, values: RowVector) -> Array:
-    classes = distinct(values[rows])[0]
-    # Measurements are refused here, before there are as many classes as rows.
-    return checked_classes(classes) if classes.dtype.kind == "f" and (classes % 1).any() else classes
+def _with_codes(values: RowVector, classes: Array, X: Matrix) -> Labels:
+    is_number = values.dtype.kind in "biuf"
+    if not (is_number and np.array_equal(classes, np.arange(len(classes)))):
+        values = mapped(values, np.min_scalar_type(len(classes)), positions_among, classes)
+    if not is_number or len(classes) > _MOST_SEARCHED:
+        values = stored(values, X)
+    return Labels(classes, mapped(values, np.int32, np.asarray))
 
 
 def positions_among(values: Array, known: Array) -> Array:
@@ -152,19 +162,19 @@ def _read_target(y: Any, X: Matrix | RowOrder, several: bool, lazy: bool) -> Row
     return column_of(values, 0)
 
 
-def _require_finite(values: RowValues, X: Matrix | RowOrder | None = None) -> None:
+def _require_finite(values: RowValues, X: Matrix | None = None, name: str = "y") -> None:
     if values.dtype.kind != "f" or (isinstance(values, np.ndarray) and np.isfinite(values).all()):
         return
-    matrix = None if X is None else RowOrder.of(X).matrix
-    row, count = first_row(matrix, _not_finite, values)
+    row, count = first_row(X, _not_finite, values)
     if not count:
         return
     cells = np.ravel(values[row])
     if not np.isnan(cells[~np.isfinite(cells)][0]):
-        raise ValueError(f"y contains infinity at row {row:,}")
-    count = first_row(matrix, _nan_in, values)[1]
+        raise ValueError(f"{name} contains infinity at row {row:,}")
+    count = first_row(X, _nan_in, values)[1]
     raise ValueError(
-        f"y contains NaN at row {row:,}, and in {count:,} of the {len(values):,} rows in all. {LEAVE_OUT}"
+        f"{name} contains NaN at row {row:,}, and in {count:,} of the {len(values):,} rows in all. "
+        f"{LEAVE_OUT}"
     )
 
 

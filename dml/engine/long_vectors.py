@@ -13,7 +13,7 @@ from dml.engine.budget import Budget, cluster_for
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.passes.runner import Runner
-from dml.engine.sample import Sample
+from dml.engine.sample import AllRows, Sample
 from dml.engine.tasks.planner import even_parts
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import HeldVector, RowValues, RowVector, piece_rows, width_of
@@ -69,9 +69,11 @@ def _merged(merge: Callable[[State, State], State], states: list[State]) -> Stat
     return merge(_merged(merge, states[:half]), _merged(merge, states[half:])) if half else states[0]
 
 
-def in_tasks(X: Matrix, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`function(item, workspace)` for each item, where `X` would be read. Each takes some tens of MB."""
-    at_once = max(Budget.of(X.source).limit // (2 * _TASK_BYTES), 1)
+def in_tasks(
+    X: Matrix, function: Callable[[Any, Any], Any], items: Sequence[Any], each: int = _TASK_BYTES
+) -> list[Any]:
+    """`function(item, workspace)` for each item, where `X` would be read. A call takes `each` bytes."""
+    at_once = max(Budget.of(X.source).limit // (2 * each), 1)
     return Runner().run_calls(function, items, at_once, cluster_for(X.source) is None, "Reading vectors")
 
 
@@ -103,10 +105,32 @@ def _earlier(first: tuple[int, int], second: tuple[int, int]) -> tuple[int, int]
     return (first if first[1] else second)[0], first[1] + second[1]
 
 
+def at_rows(X: Matrix, values: RowValues, rows: Array) -> Array:
+    """`values[rows]` for a few ascending rows. Tasks read a long vector, and only these rows come back."""
+    if not (isinstance(values, RowVector) and is_long(X)):
+        return values[rows]
+    return np.concatenate(over_rows(X, _picked, values, rows))
+
+
+def _picked(part: slice, values: RowVector, rows: Array) -> list[Array]:
+    return [values[rows[slice(*rows.searchsorted([part.start, part.stop]))]]]
+
+
 def sample_totals(X: Matrix, samples: Sequence[Sample]) -> tuple[Array, Array]:
     """For each sample, how many rows have a weight, and the sum of the weights."""
-    counts, weights = over_rows(X, _totals, samples).T
+    is_plain = all(isinstance(sample, AllRows) for sample in samples)
+    counts, weights = (
+        _totals(slice(0, X.shape[0]), samples) if is_plain else over_rows(X, _totals, samples)
+    ).T
     return counts.astype(np.int64), weights
+
+
+def observations(X: Matrix, sample: Sample) -> tuple[int, float]:
+    """`sample_totals` of one sample, which must have a row."""
+    (count,), (weight,) = sample_totals(X, [sample])
+    if not count:
+        raise ValueError("No row has a weight above zero")
+    return int(count), float(weight)
 
 
 def _totals(rows: slice, samples: Sequence[Sample]) -> Array:

@@ -15,6 +15,7 @@ from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
 from dml.storage.facts import NO_FACTS, Facts
 from dml.storage.names import LazyNames, Names
+from dml.storage.row_vectors import RowValues
 from dml.storage.selecting import take
 from dml.storage.source import Source
 
@@ -94,7 +95,11 @@ class Matrix:
             chosen(columns, self.lazy_feature_names, self.shape[1], "column"),
         )
 
-    def _taken(self, rows: Array | None, columns: Array | None) -> "Matrix":
+    def with_rows(self, rows: RowValues) -> "Matrix":
+        """`X[rows]` for valid row numbers, which ascend if they are lazy."""
+        return self._taken(rows, None)
+
+    def _taken(self, rows: RowValues | None, columns: Array | None) -> "Matrix":
         if rows is None and columns is None:
             return self
         source, names = as_source(self.view), [self.lazy_row_names, self.lazy_feature_names]

@@ -32,10 +32,11 @@ class Sample(ABC):
 
 def weights_of(sample: Sample, length: int) -> RowVector:
     """The weights of all the rows, made as they are read."""
-    return DerivedVector((length,), FLOAT64, _weights_at, (sample,))
+    return DerivedVector((length,), FLOAT64, weights_in, (sample,))
 
 
-def _weights_at(rows: slice, sample: Sample) -> Array:
+def weights_in(rows: slice, sample: Sample) -> Array:
+    """`sample.weights(rows)`, also where they are all one."""
     weights = sample.weights(rows)
     return np.ones(rows.stop - rows.start) if weights is None else weights
 

@@ -14,8 +14,10 @@ from dml.engine.budget import Budget, cluster_for
 from dml.engine.cluster.worker_checks import WorkerCheck
 from dml.engine.long_vectors import for_tasks, is_long, shared_scratch
 from dml.engine.matrix import Matrix
+from dml.io.vectors import Vector
 from dml.numerics.arrays import Array
 from dml.storage.checks import is_instance
+from dml.storage.dask_array import DaskSource
 from dml.storage.row_vectors import RowValues, RowVector, StoredVector, piece_rows, width_of
 from dml.storage.scratch.vectors import VectorWriter, Written
 from dml.storage.source import Source
@@ -26,6 +28,21 @@ from dml.storage.zarr.whole import read_lazily
 _CHUNK_SHARE, _SMALL_CHUNK_BYTES = 1 / 32, 2**20
 
 
+def is_lazy(values: Any) -> bool:
+    """Whether it is dense, and can be read in parts from outside this process's memory."""
+    if isinstance(values, Matrix):
+        return not values.source.in_memory and values.form.density is None
+    return isinstance(values, zarr.Array) or dask.is_dask_collection(values)
+
+
+def rows_matrix(vector: Vector) -> Matrix | None:
+    """An empty matrix with the shape and the row names of a lazy vector, which may hold text."""
+    unread = vector.unread
+    if not (is_lazy(unread) and vector.length and hasattr(unread, "dtype") and len(unread.shape) <= 2):
+        return None
+    return Matrix(DaskSource(da.empty(unread.shape, chunks=-1)), row_names=vector.names)
+
+
 def lazy_vector(values: Any, X: Matrix) -> RowValues | None:
     """For the tasks that read `X`: in place if that is cheap, and otherwise copied once to scratch space.
 
@@ -33,12 +50,9 @@ def lazy_vector(values: Any, X: Matrix) -> RowValues | None:
     """
     if isinstance(values, np.memmap):
         return for_tasks(values, X) if is_long(X, width_of(values)) and values.dtype.kind in "biuf" else None
-    is_lazy = isinstance(values, Matrix | zarr.Array) or dask.is_dask_collection(values)
-    if not is_lazy or values.shape[2:] or not is_long(X, width_of(values)):
+    if not is_lazy(values) or values.shape[2:] or not is_long(X, width_of(values)):
         return None
     if isinstance(values, Matrix):
-        if values.source.in_memory or values.form.density is not None:
-            return None
         is_flat = values.source.stored_ndim == 1 and values.shape[1] == 1
         if not values.transforms and _suits_reading_in_place(values.source, Budget.of(X.source)):
             if client := cluster_for(X.source):

@@ -1,18 +1,24 @@
 """Held-out squared errors for many penalties, with the folds sharing each pass."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dml.engine.kept_rows import CollectRows, rows_of
-from dml.engine.sample import Sample
+from dml.engine.long_vectors import is_long
+from dml.engine.reduction import Panels, Reduction
+from dml.engine.sample import Sample, weights_in
 from dml.engine.solver import Solver, ask, together
+from dml.engine.view import Form
 from dml.linear_model._ridge.wide import WideRidge
 from dml.linear_model._shared.held_out_moments import trusted_errors, with_held_out
 from dml.linear_model._shared.regression_moments import RegressionMoments
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.numerics.arrays import Array
+from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues
 from dml.transforms.linear_combination import LinearCombination
 
 Result = TypeVar("Result")
@@ -44,6 +50,35 @@ class Validation:
         for fold in self._folds:
             errors.append((yield from fold.squared_errors(grid)))
         return np.array(errors)
+
+
+@dataclass(frozen=True, eq=False)
+class _SquaredErrors(Reduction[Array]):
+    """Of shape (n_models, n_targets), from a view with a column for each."""
+
+    y: RowValues
+    held_out: Sample
+
+    panels = Panels.ROWS
+
+    def of(self, predicted: Array, rows: slice) -> Array:
+        """`predicted` has those of `rows` that have a weight."""
+        weights = weights_in(rows, self.held_out)
+        truth = self.y[rows][weights > 0].reshape(len(predicted), 1, -1)
+        errors = predicted.reshape(len(predicted), -1, truth.shape[2]) - truth
+        return np.einsum("i,ijk,ijk->jk", weights[weights > 0], errors, errors)
+
+    def fold(self, state: Array | None, block: Block) -> Array | None:
+        if not (kept := weights_in(block.rows, self.held_out) > 0).any():
+            return state
+        found = self.of(block.dense()[kept], block.rows)
+        return found if state is None else state + found
+
+    def merge(self, first: Array, second: Array) -> Array:
+        return first + second
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return 16 * length + 48
 
 
 class _ValidationFold:
@@ -78,14 +113,15 @@ class _ValidationFold:
         return result
 
     def _predicted_errors(self, models: Models) -> Solver[Array]:
-        X, y = self._route.X, self._route.y
-        rows, used = rows_of(self._test, X.shape[0]), np.flatnonzero(models.coef.any(axis=(1, 2)))
-        weights, shape = self._test.weights(slice(0, X.shape[0])), models.intercepts.shape
+        X, used = self._route.X, np.flatnonzero(models.coef.any(axis=(1, 2)))
         coef = models.coef[used].reshape(len(used), models.intercepts.size)
         # No check for NaN here: the fit to all the rows has read and checked these values.
         view = X.then(LinearCombination(models.columns[used], coef, models.intercepts.ravel(), checked=False))
-        predicted = yield from ask(view, CollectRows(rows=rows), held_bytes=coef.nbytes)
-        errors = predicted.reshape(-1, *shape) - y[rows].reshape(len(rows), 1, -1)
-        return np.einsum(
-            "i,ijk,ijk->jk", np.ones(len(rows)) if weights is None else weights[rows], errors, errors
+        errors = _SquaredErrors(self._route.y, self._test)
+        if is_long(X) and X.shape[0] > X.shape[1]:
+            return (yield from ask(view, errors, held_bytes=coef.nbytes))
+        # Predictions can be summed over column tiles, where whole rows might not fit.
+        rows = rows_of(self._test, X.shape[0])
+        return errors.of(
+            (yield from ask(view, CollectRows(rows=rows), held_bytes=coef.nbytes)), slice(0, X.shape[0])
         )

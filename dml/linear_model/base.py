@@ -21,6 +21,7 @@ class LinearRegressor(PredictsInInputPrecision, Regressor):
 
     coef_: Array
     intercept_: Any
+    _lazy_targets = True
 
     def _set_coefficients(self, coef: Array, origin: Array, X: Matrix, y: Array) -> None:
         """`coef` has shape (n_features,) or (n_features, n_targets); `coef_` and `intercept_` follow `y`.
@@ -44,7 +45,7 @@ class LinearRegressor(PredictsInInputPrecision, Regressor):
         return Fitted(solver, float(error) + float(np.finfo(self.coef_.dtype).eps) / 2)
 
     def _planned_targets(self, X: Matrix, y: Any) -> Array:
-        return np.zeros(X.shape[0]) if y is None else self._targets(y, X)
+        return np.broadcast_to(0.0, X.shape[0]) if y is None else self._targets(y, X)
 
     def _fitting_with_errors(
         self, X: Matrix, y: Array, sample: Sample, meter: Meter, held_out: Sequence[Sample]

@@ -98,4 +98,6 @@ class BestSubsetRegression(SelectingRegressor):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         self._subset_stop(X, ALL_ROWS)
-        return RegressionSide.of(X, np.zeros(X.shape[0]), ALL_ROWS).plan(precision=Precision.FLOAT64)
+        return RegressionSide.of(X, self._planned_targets(X, None), ALL_ROWS).plan(
+            precision=Precision.FLOAT64
+        )

@@ -13,15 +13,17 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.predictor import ProbabilisticClassifier
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
+from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import ALL_ROWS, Sample, Weights
+from dml.engine.sample import ALL_ROWS, AllRows, Sample, Weights
 from dml.engine.solver import Solver, ask
 from dml.linear_model._logistic.fitting import fit_logistic, plan_logistic
 from dml.linear_model._logistic.loss_kernels import score_count
 from dml.linear_model._logistic.problem import Model, Problem, Solution
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.reductions.moments import ColumnMoments
+from dml.storage.row_vectors import DerivedVector, taken
 from dml.transforms.best_column import IsPositive
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.softmax import Softmax
@@ -94,6 +96,8 @@ class LogisticRegression(ProbabilisticClassifier):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
+    _lazy_targets = True
+
     def _solve(self, X: Matrix, y: Labels, sample: Sample, **options: Any) -> Solver[Fitted]:
         problem, present = self._problem(X, y, sample)
         if len(present) == 1:
@@ -108,9 +112,12 @@ class LogisticRegression(ProbabilisticClassifier):
         return Fitted(solution.solver, None if solution.separable else float(solution.gap))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        two_classes = Labels(np.arange(2), np.arange(X.shape[0], dtype=np.int32) % 2)
-        labels = two_classes if y is None else self._targets(y, X)
-        return plan_logistic(X, self._problem(X, labels, ALL_ROWS, weighted=y is not None)[0])
+        if y is None:
+            codes = DerivedVector(X.shape[:1], np.dtype(np.int32), _alternating, ())
+            y, weighted = Labels(np.arange(2), codes if is_long(X) else codes[:]), False
+        else:
+            y, weighted = self._targets(y, X), True
+        return plan_logistic(X, self._problem(X, y, ALL_ROWS, weighted)[0])
 
     def _problem(self, X: Matrix, y: Labels, sample: Sample, weighted: bool = True) -> tuple[Problem, Array]:
         """The problem over the classes that have some weight, and their positions in `y.classes`."""
@@ -123,22 +130,23 @@ class LogisticRegression(ProbabilisticClassifier):
             raise ValueError(
                 f"LogisticRegression needs at least 2 classes, but y has only one class: {y.classes[0]}"
             )
-        given = sample.weights(slice(0, X.shape[0]))
-        totals = np.bincount(y.codes, given, len(y.classes))
+        counts, totals = y.totals(X, sample)
         factors = class_weights(self.class_weight if weighted else None, y.classes, totals)
         present, codes = np.flatnonzero(factors * totals), y.codes
         if not len(present):
             raise ValueError("No row has a weight above zero")
-        counted = (factors > 0)[codes] if given is None else (factors > 0)[codes] & (given > 0)
+        sizes = counts if isinstance(sample, AllRows) else y.totals(X, ALL_ROWS)[0]
         if len(present) < len(y.classes):
-            codes = np.searchsorted(present[:-1], codes).astype(np.int32)
-            sample = sample * Weights(counted)
+            recoded = np.searchsorted(present[:-1], np.arange(len(y.classes))).astype(np.int32)
+            codes, sizes = taken(recoded, y.codes), np.bincount(recoded, sizes)
+            sample = sample * Weights(taken(factors > 0, y.codes))
         problem = Problem(
             codes,
             factors[present],
             sample,
             (factors * totals)[present],
-            int(np.count_nonzero(counted)),
+            sizes,
+            int(counts[present].sum()),
             l1,
             l2,
             bool(self.fit_intercept),
@@ -213,6 +221,10 @@ class LogisticRegression(ProbabilisticClassifier):
         matrix = self._open_like_fit(X)
         logarithms = self._decision(matrix).then(Softmax(result_dtype(matrix.dtype), log=True))
         return output(logarithms, columns=lambda: self.classes_)
+
+
+def _alternating(rows: slice) -> Array:
+    return np.arange(rows.start, rows.stop) % 2
 
 
 def _for_all_classes(model: Model, present: Array, classes: int) -> tuple[Array, Array]:

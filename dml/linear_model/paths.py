@@ -45,7 +45,7 @@ def enet_path(
     check_flag(positive, "positive")
     settings, matrix = DescentSettings(positive, *check_iteration(tol, max_iter)), as_matrix(X)
     y, sample = with_sample(y, sample_weight, matrix)
-    problem = matrix, as_numbers(y, matrix), sample, fit_intercept
+    problem = matrix, as_numbers(y, matrix, lazy=True), sample, fit_intercept
     routes = lasso_routes(*problem, ColumnGroups.singletons(matrix.shape[1]), settings)
     count, width, dtype = (
         grid_size(alphas, eps, np.array([l1_ratio])),

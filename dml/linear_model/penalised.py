@@ -116,8 +116,3 @@ def check_iteration(tol: Any, max_iter: Any) -> tuple[float, int]:
     check_number(tol, "tol")
     check_number(max_iter, "max_iter", least=1, integer=True)
     return float(tol), int(max_iter)
-
-
-def held_out_weights(folds: Folds, length: int) -> Array:
-    weights = (test.weights(slice(0, length)) for _, test in folds)
-    return np.array([length if each is None else each.sum() for each in weights])

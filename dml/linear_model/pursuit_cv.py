@@ -8,6 +8,7 @@ import numpy as np
 from dml.base.estimator import Fitted
 from dml.base.folds import make_folds
 from dml.base.parameters import check_flag, check_number
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -16,7 +17,7 @@ from dml.linear_model._greedy.path import Rule, Stop
 from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.tall import select_tall
-from dml.linear_model.selecting import SelectingRegressor, observations, reported, sparse_size
+from dml.linear_model.selecting import SelectingRegressor, reported, sparse_size
 from dml.numerics.arrays import Array
 
 
@@ -59,7 +60,7 @@ class OrthogonalMatchingPursuitCV(SelectingRegressor):
     def _problems(self, X: Matrix, y: Array, sample: Sample, groups: Any = None) -> list[GreedyProblem]:
         """One for each fold, then the final fit."""
         check_flag(self.fit_intercept, "fit_intercept")
-        (count, _), width = observations(sample, X.shape[0]), X.shape[1]
+        (count, _), width = observations(X, sample), X.shape[1]
         if self.max_iter is not None:
             check_number(self.max_iter, "max_iter", least=1, integer=True)
         usual = width // 10 if count > width else min(width // 10, sparse_size(count, width))

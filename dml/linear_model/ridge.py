@@ -20,9 +20,9 @@ from dml.linear_model.penalised import (
     ValidatedPenalty,
     check_iteration,
     check_numbers,
-    held_out_weights,
 )
 from dml.numerics.arrays import Array, result_dtype
+from dml.reductions.target_moments import target_moments
 
 _MAX_ITER = 1000
 _SCORINGS = None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error"
@@ -207,10 +207,11 @@ class RidgeCV(MultiOutputMixin, ValidatedPenalty):
 
     def _scores(self, errors: Array, route: Route, folds: Folds) -> Array:
         """From sums of squares of shape (n_folds, n_alphas, n_targets)."""
-        means = errors / held_out_weights(folds, len(route.y))[:, None, None]
+        moments = target_moments(route.X, route.y, [*(test for _, test in folds), route.sample])
+        means = errors / moments.weights[:-1, None]
         if self.scoring not in (None, "r2"):
             return -means if self.scoring == "neg_mean_squared_error" else -np.sqrt(means)
-        variances = np.array([route.on(test).variances for _, test in folds])
+        variances = moments.squares / moments.weights
         # Where a fold's R² is not defined, as for a single row, the variance of all the rows stands in.
-        variances = np.where(variances > 0, variances, route.variances)
+        variances = np.where(variances[:-1] > 0, variances[:-1], variances[-1])
         return 1 - means / np.where(variances > 0, variances, 1.0)[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
@@ -17,20 +18,11 @@ from dml.linear_model._greedy.path import Criterion, GreedyPath, Stop
 from dml.linear_model._greedy.problem import Selection
 from dml.linear_model.base import LinearRegressor
 from dml.numerics.arrays import Array
+from dml.storage.row_vectors import column_of
 from dml.transforms.checked_columns import CheckedColumns
 from dml.transforms.columns import select_columns
 
 CRITERIA = "auto", "aic", "bic", "ebic"
-
-
-def observations(sample: Sample, length: int) -> tuple[int, float]:
-    """How many rows have a weight, and the sum of the weights."""
-    weights = sample.weights(slice(0, length))
-    if weights is None:
-        return length, length
-    if not weights.any():
-        raise ValueError("No row has a weight above zero")
-    return int(np.count_nonzero(weights)), float(weights.sum())
 
 
 def sparse_size(count: float, width: int) -> int:
@@ -56,7 +48,7 @@ class SelectingRegressor(LinearRegressor, Transformer):
                 raise ValueError(f"{name}={size} cannot be more than the columns of X: n_features={width}")
             if criterion == "auto":
                 return Stop(size, size)
-        count, weight = observations(sample, X.shape[0])
+        count, weight = observations(X, sample)
         # Near a saturated model the likelihood grows without bound, whatever the data.
         most = min(size or width, max(count - self.fit_intercept - 1, 0))
         if criterion == "auto" and count > width:
@@ -69,7 +61,7 @@ class SelectingRegressor(LinearRegressor, Transformer):
         self, paths: Sequence[GreedyPath], stop: Stop, X: Matrix, y: Array, sample: Sample
     ) -> Solver[None]:
         """From one path for each target, of which `stop` chooses the start."""
-        rule, targets = stop.criterion, y.reshape(len(y), -1).T
+        rule, targets = stop.criterion, [y] if y.ndim == 1 else [column_of(y, k) for k in range(y.shape[1])]
         found = yield from together(
             step_counts(X, target, sample, rule, [path]) for target, path in zip(targets, paths, strict=True)
         )

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from dml.base.folds import Folds
 from dml.base.parameters import check_flag, check_number
+from dml.engine.long_vectors import sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
@@ -23,7 +24,6 @@ from dml.linear_model.penalised import (
     ValidatedPenalty,
     check_iteration,
     check_numbers,
-    held_out_weights,
 )
 from dml.numerics.arrays import Array
 
@@ -87,7 +87,7 @@ class ValidatedSparsePenalty(SparseRegressor, ValidatedPenalty):
         errors = yield from validation.squared_errors(
             lambda fold: [net_penalties(*path, fold) for path in zip(grids, ratios, strict=True)]
         )
-        means = np.moveaxis(errors[..., 0], 0, -1) / held_out_weights(folds, len(route.y))
+        means = np.moveaxis(errors[..., 0], 0, -1) / sample_totals(route.X, [test for _, test in folds])[1]
         path, step = np.unravel_index(means.mean(axis=2).argmin(), grids.shape)
         self.alpha_, self.l1_ratio_ = float(grids[path, step]), float(ratios[path])
         self.mse_path_ = means if len(ratios) > 1 else means[0]

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -15,7 +14,7 @@ from dml.linear_model._greedy.plan import GreedyPlan
 from dml.linear_model._greedy.problem import GreedyProblem
 from dml.linear_model._greedy.subsets import backward_order, path_through
 from dml.linear_model._greedy.tall import factored
-from dml.linear_model.selecting import SelectingRegressor, observations, reported
+from dml.linear_model.selecting import SelectingRegressor, reported
 from dml.numerics.arrays import Array
 from dml.solvers.precision import Precision
 
@@ -65,7 +64,7 @@ class StepwiseRegression(SelectingRegressor):
         check_choice(self.direction, "direction", ("forward", "backward"))
         stop = self._stop(X, sample, self.n_features_to_select, "n_features_to_select", self.criterion)
         if self.direction == "backward":
-            count = observations(sample, X.shape[0])[0]
+            count = observations(X, sample)[0]
             if count < X.shape[1] + self.fit_intercept:
                 raise ValueError(
                     f"Backward elimination starts from all {X.shape[1]:,} columns, which n_samples={count:,} "
@@ -87,7 +86,7 @@ class StepwiseRegression(SelectingRegressor):
         return self._fitted(solver, error)
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        problem = self._problem(X, np.zeros(X.shape[0]), ALL_ROWS)
+        problem = self._problem(X, self._planned_targets(X, None), ALL_ROWS)
         if self.direction == "forward":
             return GreedyPlan.of([problem]).summary
         return problem.side.plan(_BACKWARD_GRAMS, Precision.FLOAT64)

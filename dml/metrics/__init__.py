@@ -6,9 +6,9 @@ from dml.metrics.classification import (
     confusion_matrix,
     f1_score,
     log_loss,
-    roc_auc_score,
 )
 from dml.metrics.regression import mean_absolute_error, mean_squared_error, r2_score, root_mean_squared_error
+from dml.metrics.roc import roc_auc_score
 
 __all__ = [
     "accuracy_score",

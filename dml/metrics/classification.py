@@ -1,19 +1,24 @@
-"""Scores of labels and probabilities. Labels are held in memory: they have one entry for each row."""
+"""Scores of labels and probabilities. Predictions are read once, beside their rows of `y_true`."""
 
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 
-from dml.base.alignment import RowOrder, align, read_vector
-from dml.base.targets import Labels, as_labels, labels_of
+from dml.base.alignment import RowOrder, in_own_order, row_vector
+from dml.base.scores import as_one_label, labels_to_score
+from dml.base.targets import as_labels
 from dml.engine.drive import drive
+from dml.engine.long_vectors import over_rows
 from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
-from dml.metrics._totals import LogLossTotal
-from dml.metrics.regression import truth_for
+from dml.io.vectors import open_vector
+from dml.metrics._inputs import long_numbers, long_rows, total_weight, truth_for
 from dml.numerics.arrays import Array
+from dml.numerics.tally import Tally
+from dml.reductions.totals import LabelPairs, LogLossTotal
 from dml.storage.names import as_names
+from dml.storage.row_vectors import RowValues, taken
 from dml.transforms.columns import select_columns
 
 
@@ -64,7 +69,7 @@ def log_loss(
     """
     probabilities = open_matrix(y_proba)
     y_true, weights, rows = truth_for(y_true, sample_weight, RowOrder.of(probabilities, "y_proba"))
-    truth = as_labels(y_true, rows)
+    truth = as_labels(y_true, rows, lazy=True)
     classes = truth.classes if labels is None else np.unique(labels)
     if len(classes) != max(probabilities.shape[1], 2) or not np.isin(truth.classes, classes).all():
         raise ValueError(
@@ -79,63 +84,34 @@ def log_loss(
             f"labels is {np.asarray(labels).tolist()}, which is not sorted, so the columns of y_proba could "
             "be in either order. Sort both, as predict_proba does."
         )
-    codes = np.searchsorted(classes, truth.classes)[truth.codes]
+    codes = taken(np.searchsorted(classes, truth.classes), truth.codes)
     total = drive(
         ask(probabilities, LogLossTotal(codes, weights, np.arange(len(classes)), len(classes))), probabilities
     )
-    return float(total / (len(codes) if weights is None else weights.sum()) if normalize else total)
-
-
-def roc_auc_score(
-    y_true: Any,
-    y_score: Any,
-    *,
-    average: str | None = "macro",
-    sample_weight: Any = None,
-    max_fpr: float | None = None,
-    multi_class: str = "raise",
-    labels: Any = None,
-) -> Any:
-    """The exact area under the ROC curve. `y_score` is read once, and sorted in memory.
-
-    It has shape (n_samples,) for two classes, or holds probabilities of shape (n_samples, n_classes).
-    """
-    predicted = align(y_score, "y_score")
-    y_true, weights, rows = truth_for(y_true, sample_weight, predicted.rows)
-    truth, scores = read_vector(y_true, "y_true", rows), predicted.complete("y_score")
-    # Slicing a lazy `predict_proba` would lose its row names, so both of its columns may be given.
-    is_binary = truth.size == len(truth) and scores.shape[1:] in ((1,), (2,))
-    return metrics.roc_auc_score(
-        truth,
-        scores[:, -1] if is_binary else scores,
-        average=average,
-        sample_weight=weights,
-        max_fpr=max_fpr,
-        multi_class=multi_class,
-        labels=labels,
-    )
+    return float(total / total_weight(probabilities, weights) if normalize else total)
 
 
 def _of_pairs(metric: Any, y_true: Any, y_pred: Any, sample_weight: Any, **options: Any) -> Any:
     """`metric` of the distinct (true, predicted) pairs, each weighted by its rows."""
-    aligned = align(y_pred, "y_pred")
-    y_true, weights, rows = truth_for(y_true, sample_weight, aligned.rows)
-    truth = _labels(read_vector(y_true, "y_true", rows), "y_true")
-    predicted = _labels(aligned.complete("y_pred"), "y_pred")
-    width = len(predicted.classes)
-    pairs = truth.codes.astype(np.int64) * width + predicted.codes
-    if len(truth.classes) * width <= len(pairs):
-        seen = np.flatnonzero(np.bincount(pairs))
-        totals = np.bincount(pairs, weights)[seen]
+    vector = open_vector(y_pred, "y_pred")
+    if (numbers := long_numbers(vector)) is not None and numbers.shape[1] == 1:
+        y_true, weights, rows = truth_for(y_true, sample_weight, RowOrder.of(numbers, "y_pred"))
+        truth = labels_to_score(y_true, "y_true", rows)
+        pairs = drive(ask(numbers, LabelPairs(truth.codes, weights)), numbers)
+        return metric(truth.classes[pairs.keys[0]], pairs.keys[1], sample_weight=pairs.totals, **options)
+    if (X := long_rows(vector)) is None:
+        aligned = in_own_order(vector, "y_pred")
+        rows, values = aligned.rows, aligned.complete("y_pred")
     else:
-        seen, places = np.unique(pairs, return_inverse=True)
-        totals = np.bincount(places, weights)
+        rows, values = RowOrder.of(X, "y_pred"), row_vector(vector, "y_pred", X)
+    y_true, weights, rows = truth_for(y_true, sample_weight, rows)
+    truth, predicted = labels_to_score(y_true, "y_true", rows), as_one_label(values, "y_pred", X)
+    vectors = truth.codes, predicted.codes, weights
+    pairs = _pairs(slice(None), *vectors) if X is None else over_rows(X, _pairs, *vectors)
     return metric(
-        truth.classes[seen // width], predicted.classes[seen % width], sample_weight=totals, **options
+        truth.classes[pairs.keys[0]], predicted.classes[pairs.keys[1]], sample_weight=pairs.totals, **options
     )
 
 
-def _labels(vector: Array, name: str) -> Labels:
-    if vector.size != len(vector):
-        raise ValueError(f"{name} should hold one label for each row, but has shape {vector.shape}")
-    return labels_of(vector.ravel())
+def _pairs(rows: slice, truth: RowValues, predicted: RowValues, weights: RowValues | None) -> Tally:
+    return Tally.of([truth[rows], predicted[rows]], None if weights is None else weights[rows])

@@ -10,17 +10,19 @@ from sklearn.base import is_classifier
 from dml.base.foreign import targets_at, weights_at
 from dml.base.targets import Labels
 from dml.engine.collect import Collect
-from dml.engine.kept_rows import KeepRows, rows_of
+from dml.engine.kept_rows import KeepRows, kept_rows
 from dml.engine.lockstep.admission import catching
 from dml.engine.log import log_taken
+from dml.engine.long_vectors import first_row, sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
-from dml.engine.sample import Sample
+from dml.engine.sample import Sample, weights_of
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Reach, Transform
-from dml.metrics.regression import total_sum_of_squares
 from dml.numerics.arrays import Array, Values
+from dml.reductions.target_moments import target_moments
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues, RowVector, taken
 from dml.storage.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -40,30 +42,39 @@ class HeldOut:
     limit: int
 
     @cached_property
-    def rows(self) -> Array:
-        return rows_of(self.sample, self.X.shape[0])
+    def rows(self) -> RowValues:
+        return kept_rows(self.X, self.sample)
 
     @cached_property
-    def weights(self) -> Array | None:
-        return weights_at(self.sample, self.rows)
+    def weights(self) -> RowValues | None:
+        """For reductions: lazy if the rows are."""
+        if not isinstance(self.rows, RowVector):
+            return self.given_weights
+        weights = weights_of(self.sample, self.X.shape[0])
+        return taken(weights, self.rows) if first_row(self.X, _not_a_flag, weights)[1] else None
+
+    @cached_property
+    def truth(self) -> RowValues:
+        """For reductions: the numbers, or the codes of the labels."""
+        return taken(self.y.codes if isinstance(self.y, Labels) else self.y, self.rows)
 
     @cached_property
     def weight(self) -> float:
-        return len(self.rows) if self.weights is None else float(self.weights.sum())
-
-    @cached_property
-    def targets(self) -> Any:
-        """As the user gave them."""
-        return targets_at(self.y, self.rows)
-
-    @cached_property
-    def truth(self) -> Array:
-        """The numbers, or the codes of the labels."""
-        return self.y.codes[self.rows] if isinstance(self.y, Labels) else self.targets
+        return len(self.rows) if self.weights is None else float(sample_totals(self.X, [self.sample])[1][0])
 
     @cached_property
     def total_squares(self) -> Array:
-        return total_sum_of_squares(self.targets, self.weights)
+        return target_moments(self.X, self.y, [self.sample]).squares[0]
+
+    @cached_property
+    def given_weights(self) -> Array | None:
+        """In memory, for another library's scorer."""
+        return weights_at(self.sample, np.asarray(self.rows))
+
+    @cached_property
+    def targets(self) -> Any:
+        """In memory, as the user gave them."""
+        return targets_at(self.y, np.asarray(self.rows))
 
     def reduce(self, view: Matrix, reduction: Reduction[Result]) -> Solver[Result]:
         """`reduction` over these rows of a view of `X`, numbered from zero."""
@@ -97,15 +108,34 @@ class HeldOut:
     def response(self, model: Any, X: Matrix, method: str) -> Solver[Values]:
         """What `model.method` gives for these rows. `X` is the model's view, and the model is `innermost`."""
         view = response_view(model, X, method)
-        values = yield from self.reduce(view, Collect())
-        if method == "predict" and is_classifier(model):
-            return model.classes_[values[:, 0]]
-        if method == "predict":
-            return values[:, 0] if model._predicts_vector(view) else values
-        if method == "decision_function" and values.shape[1] <= 2:
+        values = Response.of(model, view, method)((yield from self.reduce(view, Collect())))
+        return model.classes_[values] if method == "predict" and is_classifier(model) else values
+
+
+def _not_a_flag(rows: slice, weights: RowValues) -> Array:
+    return (weights[rows] != 0) & (weights[rows] != 1)
+
+
+@dataclass(frozen=True)
+class Response:
+    """From the values of a `response_view` to what the method gives. Labels are left as their positions."""
+
+    method: str
+    is_vector: bool
+
+    @staticmethod
+    def of(model: Any, view: Matrix, method: str) -> "Response":
+        return Response(
+            method, method == "predict" and (is_classifier(model) or model._predicts_vector(view))
+        )
+
+    def __call__(self, values: Values) -> Values:
+        if self.is_vector:
+            return values[:, 0]
+        if self.method == "decision_function" and values.shape[1] <= 2:
             return values[:, 0] if values.shape[1] == 1 else values[:, 1] - values[:, 0]
         with np.errstate(divide="ignore"):
-            return np.log(values) if method == "predict_log_proba" else values
+            return np.log(values) if self.method == "predict_log_proba" else values
 
 
 def response_view(model: Any, X: Matrix, method: str) -> Matrix:

@@ -14,17 +14,21 @@ from dml.base.estimator import Estimator
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.inputs import with_sample
 from dml.base.predictor import Classifier, Regressor
+from dml.base.scores import explained
+from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.drive import drive
 from dml.engine.log import log_taken
+from dml.engine.long_vectors import shared_scratch
 from dml.engine.matrix import Matrix
 from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.solver import Solver, together
-from dml.metrics._totals import Confusion, ErrorTotals, LogLossTotal, ValueTotal
-from dml.metrics.held_out import HeldOut
-from dml.metrics.regression import explained
+from dml.metrics.held_out import HeldOut, Response, response_view
 from dml.metrics.replay import can_replay, replay, wanted_method
+from dml.metrics.roc import sorted_area
 from dml.numerics.arrays import Array, Values
+from dml.reductions.totals import Confusion, ErrorTotals, LogLossTotal, ValueTotal
+from dml.storage.row_vectors import RowVector, taken
 from dml.transforms.foreign_method import as_foreign_input
 
 _OF_SQUARES: dict[str, Callable[[Array, HeldOut], Array]] = {
@@ -33,6 +37,11 @@ _OF_SQUARES: dict[str, Callable[[Array, HeldOut], Array]] = {
     "neg_root_mean_squared_error": lambda squares, held: -np.sqrt(squares / held.weight),
 }
 _OF_CONFUSION = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "jaccard", "matthews_corrcoef")
+_OF_RANKS: dict[str, dict[str, str]] = {"roc_auc": {}} | {
+    f"roc_auc_{multi_class}{suffix}": {"multi_class": multi_class, "average": average}
+    for multi_class in ("ovr", "ovo")
+    for suffix, average in (("", "macro"), ("_weighted", "weighted"))
+}
 # The name of a score that is the mean of the estimator's `_row_scores`.
 _ROW_MEAN = "the mean of the rows' scores"
 
@@ -128,14 +137,24 @@ def _score(scoring: Any, model: Scored, held: HeldOut, squares: Array | None) ->
     scorer = get_scorer(scoring)
     if not can_replay(scorer):
         return (yield from _called(scorer, model.whole, held.X, held))
-    response = yield from held.response(last, X, wanted_method(scorer, last))
-    return replay(scorer, last, response, held.targets, held.weights)
+    method = wanted_method(scorer, last)
+    if name in _OF_RANKS and _is_long_with_all_classes(last, held) and (folder := shared_scratch(held.X)):
+        view, truth = response_view(last, X, method), Labels(held.y.classes, held.truth)
+        scores_of, options = Response.of(last, view, method), _OF_RANKS[name]
+        return (yield from sorted_area(view, truth, held.weights, folder, held.reduce, scores_of, **options))
+    response = yield from held.response(last, X, method)
+    return replay(scorer, last, response, held.targets, held.given_weights)
+
+
+def _is_long_with_all_classes(model: Any, held: HeldOut) -> bool:
+    is_long = isinstance(held.rows, RowVector) and isinstance(held.y, Labels)
+    return is_long and np.array_equal(model.classes_, held.y.classes)
 
 
 def _class_score(name: str, model: Any, X: Matrix, held: HeldOut) -> Solver[Any]:
     classes = np.union1d(held.y.classes, model.classes_)
     same = len(classes) == len(held.y.classes)
-    truth = held.truth if same else np.searchsorted(classes, held.y.classes)[held.truth]
+    truth = held.truth if same else taken(np.searchsorted(classes, held.y.classes), held.truth)
     arguments = truth, held.weights, np.searchsorted(classes, model.classes_), len(classes)
     if name == "neg_log_loss":
         if not hasattr(model, "predict_proba"):
@@ -170,13 +189,13 @@ class _ScorerCall:
 
 def _called(scorer: Any, estimator: Any, X: Matrix, held: HeldOut) -> Solver[Any]:
     """A function of (estimator, X, y) gets the rows in memory if they fit, and otherwise a lazy view."""
-    call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.weights, X.feature_names)
+    call = _ScorerCall(scorer, unwrapped(estimator), held.targets, held.given_weights, X.feature_names)
     size = len(held.rows) * X.shape[1] * X.form.cell_bytes
     if isinstance(estimator, Foreign) or size < held.limit / 4:
         (score,) = yield [OnGatheredRows(X, held.sample, call, "Calling the scorer")]
         return score
     log_taken("Scoring", "a lazy view", f"the rows need {size / 1e6:,.1f} MB, over a quarter of the limit")
-    return call.on(X[held.rows])
+    return call.on(X[np.asarray(held.rows)])
 
 
 def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> dict[str, float]:

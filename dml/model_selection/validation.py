@@ -16,12 +16,14 @@ from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
+from dml.io.lazy_vectors import as_dask
 from dml.metrics.scoring import named_scorings, targets_for
 from dml.model_selection.evaluation import Evaluation, describe
 from dml.model_selection.out_of_fold import out_of_fold
 from dml.model_selection.search import GridSearchCV
 from dml.pipeline.pipeline import adopt
 from dml.pipeline.steps import with_samples
+from dml.storage.row_vectors import RowVector
 
 
 class _Problem(NamedTuple):
@@ -152,13 +154,15 @@ def cross_val_predict(
     """What `method` gives for each row, from the model that was not trained on it.
 
     It takes the passes of the slowest fit and one more. The result has shape (n_samples,) or (n_samples, k),
-    and is held in memory; unless `X` is in memory too, it is wrapped as a Dask array, like other predictions.
+    and is a Dask array unless `X` is in memory. It is held in memory or, if it is long, in scratch space.
     `cv` must hold out every row once.
     """
     matrix, targets, folds, options, weights = _problem(estimator, X, y, groups, cv, params)
     meter = Meter()
-    solver = out_of_fold(estimator, matrix, targets, folds, meter, method, options, weights)
+    solver = out_of_fold(estimator, matrix, targets, folds, meter, method, options, weights, lazy=True)
     job = estimator, targets, folds, options, weights, method
     plan = partial(_plan, estimator, matrix, len(folds), least_passes=2)
     values = drive(solver, matrix, meter, "cross-validation", job, plan)
+    if isinstance(values, RowVector):
+        return as_dask(values)
     return values if matrix.source.in_memory else da.from_array(values, chunks=-1, name=False)

@@ -53,10 +53,10 @@ class LazyNames:
     def equals(self, other: "LazyNames") -> bool:
         return self.is_surely(other) or (self() is not None and np.array_equal(self(), other()))  # type: ignore[arg-type]
 
-    def taken(self, positions: Array) -> "LazyNames":
+    def taken(self, positions: Any) -> "LazyNames":
         if not self.exist:
             return LazyNames.lost_from([self])
-        return LazyNames(lambda: None if (names := self()) is None else names[positions])
+        return LazyNames(lambda: None if (names := self()) is None else names[np.asarray(positions)])
 
     @staticmethod
     def lost_from(origins: Sequence["LazyNames"]) -> "LazyNames":

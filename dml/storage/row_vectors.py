@@ -186,7 +186,7 @@ def mapped(values: RowValues, dtype: Any, function: Callable[..., Array], *argum
     return np.asarray(function(values, *arguments), dtype)
 
 
-def taken(values: RowValues, rows: RowValues) -> RowValues:
+def taken(values: RowValues, rows: RowValues) -> Any:
     """`values[rows]`. Lazy if `rows` is."""
     if isinstance(rows, RowVector):
         return DerivedVector((len(rows), *values.shape[1:]), values.dtype, _taken, (values, rows))

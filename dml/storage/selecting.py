@@ -5,18 +5,22 @@ from itertools import pairwise
 import numpy as np
 
 from dml.numerics.arrays import Array
+from dml.storage.row_vectors import RowValues, RowVector
 from dml.storage.source import Source
 from dml.storage.stacked import Stacked
 from dml.storage.taken_rows import GatheredRows, SelectedRows, TakenRows, tallest_tile
 from dml.storage.wrappers import Transposed, is_free_to_load, transposed
 
 
-def take(source: Source, positions: Array, axis: int) -> Source:
+def take(source: Source, positions: RowValues, axis: int) -> Source:
     """The rows or columns at `positions`, which are in range and at least one, in any order. Reads nothing.
 
     A selection goes beneath those before it and into the parts of a stack, so that a scratch copy of
     these holds only what is wanted.
     """
+    if isinstance(positions, RowVector):
+        # Lazy positions are rows, and ascend.
+        return SelectedRows(source, positions)
     if len(positions) == source.shape[axis] and np.array_equal(positions, np.arange(len(positions))):
         return source
     if isinstance(source, Transposed):

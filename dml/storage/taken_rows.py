@@ -20,7 +20,8 @@ _BATCH_BYTES = 4 * 2**20
 class TakenRows(Wrapper):
     """Row `i` is row `rows[i]` of `inner`. Tiles that hold none of them are never read."""
 
-    def __init__(self, inner: Source, rows: Array) -> None:
+    def __init__(self, inner: Source, rows: Any) -> None:
+        """`rows` is an array or, for `SelectedRows`, may be a `RowVector` with `searchsorted`."""
         self.rows = rows
         super().__init__(inner)
 

@@ -176,6 +176,16 @@ def distances(store):
 def growing_landmarks(store):
     with forcing(landmarks="landmarks"):
         dml.decomposition.KernelPCA(1, kernel="rbf").fit(store(table(120, 2)[0], (30, 2)))
+@merges("LabelPairs", "SortedRuns", "WriteRows", "_SquaredErrors")
+def long_vectors(store):
+    X, y = table(120, 3)
+    stored, labels = store(X, (30, 3)), (y > np.median(y)).astype(int)
+    with forcing(vectors="lazy"):
+        dml.metrics.accuracy_score(labels, store(labels[::-1], (30,)))
+        dml.metrics.roc_auc_score(labels, store(X[:, 0], (30,)))
+        dml.model_selection.cross_val_predict(dml.linear_model.Ridge(), stored, y, cv=2)
+        with forcing(vectors="lazy", ridge="iterative"):
+            dml.linear_model.RidgeCV(cv=2).fit(stored, y)
 
 
 @merges("Fill", "_CollectLasting")

@@ -11,11 +11,13 @@ The sums over `w**2` take one pass over the columns that were tried, and only if
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from dml.engine.long_vectors import observations, over_rows
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Sample, Weights
+from dml.engine.sample import AllRows, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.linear_model._greedy.path import Criterion, GreedyPath, Rule
 from dml.linear_model._shared.regression_moments import RegressionSide, from_moments
@@ -24,18 +26,35 @@ from dml.solvers.precision import Precision
 from dml.transforms.columns import select_columns
 
 
+@dataclass(frozen=True, eq=False)
+class _Squared(Sample):
+    sample: Sample
+    unit: float
+
+    def weights(self, rows: slice) -> Array:
+        return (weights_in(rows, self.sample) / self.unit) ** 2
+
+
+def _extremes(rows: slice, sample: Sample) -> Array:
+    """Minus the least weight above zero, and the greatest."""
+    weights = weights_in(rows, sample)
+    return np.array([-weights.min(initial=np.inf, where=weights > 0), weights.max()])
+
+
 def step_counts(
     X: Matrix, y: Array, sample: Sample, criterion: Criterion | None, paths: Sequence[GreedyPath]
 ) -> Solver[list[Array] | None]:
     """For each path to the vector `y`, a count for each step. None if the number of rows is the count."""
-    weights = sample.weights(slice(0, len(y)))
-    if criterion is None or weights is None or not any(paths) or not np.ptp(weights[weights > 0]):
+    if criterion is None or isinstance(sample, AllRows) or not any(paths):
         return None
-    columns, unit = np.unique(np.concatenate([path.columns for path in paths])), weights.max()
-    side = RegressionSide.of(select_columns(X, columns), y, Weights((weights / unit) ** 2))
+    negated_least, unit = over_rows(X, _extremes, sample, merge=np.maximum)
+    if unit == -negated_least:
+        return None
+    columns = np.unique(np.concatenate([path.columns for path in paths]))
+    side = RegressionSide.of(select_columns(X, columns), y, _Squared(sample, unit))
     squared, _ = yield from from_moments(side, lambda found: (found, True), [Precision.TSQR])
     assert squared.factor is not None
-    weight, counts = weights.sum() / unit, []
+    weight, counts = observations(X, sample)[1] / unit, []
     for path in paths:
         places = np.append(np.searchsorted(columns, path.columns), len(columns))
         shift = squared.origin[places] - np.append(path.means, path.target_mean)

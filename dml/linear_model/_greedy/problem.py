@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.linear_model._greedy.dependence import Dependence
@@ -31,7 +34,8 @@ class GreedyProblem:
 
     @property
     def response(self) -> Array:
-        return self.y if self.y.ndim == 1 else self.y[:, self.target]
+        """In memory, for the solvers that hold vectors as long as the rows."""
+        return np.asarray(self.y) if self.y.ndim == 1 else np.asarray(self.y)[:, self.target]
 
     @cached_property
     def weights(self) -> Array | None:
@@ -39,8 +43,7 @@ class GreedyProblem:
 
     @property
     def dependence(self) -> Dependence:
-        weight = len(self.y) if self.weights is None else float(self.weights.sum())
-        return Dependence(StoredPrecision.of(self.X), weight)
+        return Dependence(StoredPrecision.of(self.X), observations(self.X, self.sample)[1])
 
     @property
     def side(self) -> RegressionSide:

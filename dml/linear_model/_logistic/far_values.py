@@ -36,12 +36,12 @@ def probe_rows(form: Form, memory_limit: int) -> Array:
 
 
 def typical_columns(
-    problem: Problem, moments: Moments, probe: Values, rows: Array
+    problem: Problem, moments: Moments, probe: Values, weights: Array
 ) -> tuple[Problem, StandardisedColumns]:
-    """The coordinates of a fit, where `probe` holds those `rows`; and the problem, told of any far values."""
+    """A fit's coordinates, from a `probe` of rows with `weights`; and the problem, told of far values."""
     sparse = scipy.sparse.issparse(probe)
     # Neighbouring rows may be alike, so they are paired at random.
-    order = np.random.default_rng(0).permutation(np.flatnonzero(problem.weights(rows)))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
     probe = (probe.tocsr() if sparse else probe)[order].astype(FLOAT64)
     spreads = _typical_spreads(probe)
     far = np.flatnonzero(moments.squares > _FAR**2 * moments.weight * spreads**2)
@@ -62,7 +62,9 @@ def typical_columns_of(problem: Problem, values: Array) -> tuple[Problem, Standa
         state = moments.fold(state, Block.of(slab, 0, 0, Workspace()))
     assert state is not None
     rows = probe_rows(TrainingData(values).form, problem.memory_limit)
-    return typical_columns(problem, moments.finish(moments.seal(state)), values[rows], rows)
+    return typical_columns(
+        problem, moments.finish(moments.seal(state)), values[rows], problem.weights()[rows]
+    )
 
 
 def _typical_spreads(probe: Values) -> Array:

@@ -16,6 +16,7 @@ from dml.engine.collect import Collect
 from dml.engine.drive import estimate
 from dml.engine.kept_rows import CollectRows
 from dml.engine.log import log_rejected, log_taken
+from dml.engine.long_vectors import at_rows, over_rows
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Weights
@@ -32,6 +33,7 @@ from dml.linear_model._shared.route_log import LOGISTIC, log_plan, shape_of
 from dml.numerics.arrays import Array, Values
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
+from dml.storage.row_vectors import RowValues
 
 # Rows drawn for the start take at most this many bytes, and this share of the memory limit.
 _DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
@@ -40,6 +42,8 @@ _DRAWN_BYTES, _DRAWN_SHARE = 128_000_000, 1 / 12
 _SMALL_BYTES, _KEPT_BYTES = 4_000_000, 64_000_000
 # The start aims at this many rows for each coefficient, and is skipped with too few for each column.
 _ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
+# More rows than this improve a start of few coefficients too little to spare a pass.
+_AMPLE_ROWS = 65_536
 # The variance of the scores under the Gaussian prior that keeps the start from overfitting.
 _PRIOR_VARIANCE = 25
 # The most that falling back on `X X'` may cost, in passes for each iteration that `max_iter` allows.
@@ -81,11 +85,11 @@ def _require_room(X: Matrix, problem: Problem) -> None:
 def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[Solution]:
     _require_room(X, problem)
     rates = _sampling_rates(X, problem)
-    drawn = _draw(problem, rates) if start is None else np.zeros(0, np.intp)
+    drawn = _draw(X, problem, rates) if start is None else np.zeros(0, np.intp)
     moments, *values = yield _first_requests(X, problem, drawn)
     probed = probe_rows(X.form, problem.memory_limit)
     probe = values[0][probed] if _is_kept(X, problem) else values.pop(0)
-    problem, columns = typical_columns(problem, moments, probe, probed)
+    problem, columns = typical_columns(problem, moments, probe, problem.weights_at(X, probed))
     del probe
     rows = (
         TrainingData(values[0], large=X.form.nbytes > _SMALL_BYTES)
@@ -96,7 +100,7 @@ def _by_iteration(X: Matrix, problem: Problem, start: Model | None) -> Solver[So
     log_taken(LOGISTIC, "iteration in memory" if rows.local else "iteration by passes", reason)
     if len(drawn):
         sampled = values.pop()[drawn] if rows.local else values.pop()
-        start = yield from _start(problem, columns, sampled, drawn, rates)
+        start = yield from _start(X, problem, columns, sampled, drawn, rates)
         del sampled
     return (yield from minimise_active(problem, rows, columns, start))
 
@@ -111,7 +115,7 @@ def plan_logistic(X: Matrix, problem: Problem) -> Plan:
 
 
 def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
-    budget, drawn = Budget.of(X.source), _draw(problem, _sampling_rates(X, problem))
+    budget, drawn = Budget.of(X.source), _draw(X, problem, _sampling_rates(X, problem))
     costs = Costs(problem, X.form, not (X.source.in_memory or _is_kept(X, problem)))
     structure = costs.structure(0)
     name, iterations = ("newton", 5) if structure is Structure.FULL else ("lbfgs", 25)
@@ -155,26 +159,32 @@ def _sampling_rates(X: Matrix, problem: Problem) -> Array:
     (length, width), allowed = X.shape, problem.memory_limit * _DRAWN_SHARE
     if X.form.nbytes <= min(_SMALL_BYTES, allowed) and forced_place() != "passes":
         return np.zeros(problem.classes)
-    wanted = min(max(_ROWS_PER_UNKNOWN * width * problem.scores, length / 32), length / 8)
+    wanted = min(max(_ROWS_PER_UNKNOWN * width * problem.scores, min(length / 32, _AMPLE_ROWS)), length / 8)
     wanted = min(wanted, min(_DRAWN_BYTES, allowed) * length / max(X.form.nbytes, 1))
     wanted = min(wanted, 2 * allowed * length / _score_bytes(X, problem))
     if wanted < _FEWEST_PER_COLUMN * width:
         return np.zeros(problem.classes)
     # Half in proportion to the classes and half evenly, so that a rare class is seen.
-    counts = np.bincount(problem.codes, minlength=problem.classes)
-    return np.minimum(wanted / 2 * (1 / length + 1 / (problem.classes * counts)), 1.0)
+    return np.minimum(wanted / 2 * (1 / length + 1 / (problem.classes * problem.sizes)), 1.0)
 
 
-def _draw(problem: Problem, rates: Array) -> Array:
-    return np.flatnonzero(random_uniform(1, np.arange(len(problem.codes))) < rates[problem.codes])
+def _draw(X: Matrix, problem: Problem, rates: Array) -> Array:
+    if not rates.any():
+        return np.zeros(0, np.intp)
+    return over_rows(X, _drawn_in, problem.codes, rates, merge=np.append)
+
+
+def _drawn_in(rows: slice, codes: RowValues, rates: Array) -> Array:
+    numbers = np.arange(rows.start, rows.stop)
+    return numbers[random_uniform(1, numbers) < rates[codes[rows]]]
 
 
 def _start(
-    problem: Problem, columns: StandardisedColumns, values: Values, drawn: Array, rates: Array
+    X: Matrix, problem: Problem, columns: StandardisedColumns, values: Values, drawn: Array, rates: Array
 ) -> Solver[Model | None]:
     """The fit to the drawn rows, weighted by the inverse of their sampling rates."""
-    codes = problem.codes[drawn]
-    weights = problem.weights(drawn) / rates[codes]
+    codes = at_rows(X, problem.codes, drawn)
+    weights = problem.weights_at(X, drawn) / rates[codes]
     totals, rows = np.bincount(codes, weights, problem.classes), int(np.count_nonzero(weights))
     costs = Costs(
         problem, TrainingData(values).form._replace(shape=(problem.rows, values.shape[1])), stored=True

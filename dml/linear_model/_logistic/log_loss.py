@@ -16,6 +16,7 @@ from dml.linear_model._shared.design import Design
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.hashing import random_uniform
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues
 
 
 class Structure(IntEnum):
@@ -66,7 +67,7 @@ class LossAt:
 class LogLoss(Reduction[LossAt]):
     """At `point`, of shape (n_scores, columns.width). The values must be known to be finite."""
 
-    codes: Array
+    codes: RowValues
     class_weights: Array
     # Not named `sample`: folds are at different points, and share nothing but the read.
     rows: Sample
@@ -80,8 +81,8 @@ class LogLoss(Reduction[LossAt]):
     panels = Panels.ROWS
 
     def fold(self, state: LossAt | None, block: Block) -> LossAt | None:
-        codes, given = self.codes[block.rows], self.rows.weights(block.rows)
-        weights = self.class_weights[codes] * (1.0 if given is None else given)
+        codes = self.codes[block.rows]
+        weights = row_weights(block.rows, self.codes, self.class_weights, self.rows)
         if not weights.any():
             return state
         design, kept = self.columns.design(block, weights), np.flatnonzero(weights)
@@ -146,6 +147,11 @@ class LogLoss(Reduction[LossAt]):
             else 32 * (1 + self.with_powers) * form.density
         )
         return cell * length + 32 * (1 + self.with_powers) * len(self.class_weights) + 64
+
+
+def row_weights(rows: slice, codes: RowValues, class_weights: Array, sample: Sample) -> Array:
+    given = sample.weights(rows)
+    return class_weights[codes[rows]] * (1.0 if given is None else given)
 
 
 def _variances(probabilities: Array) -> Array:

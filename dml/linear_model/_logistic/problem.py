@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from dml.engine.long_vectors import at_rows
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Form
-from dml.linear_model._logistic.log_loss import LogLoss, LossAt
+from dml.linear_model._logistic.log_loss import LogLoss, LossAt, row_weights
 from dml.linear_model._logistic.loss_kernels import score_count
 from dml.linear_model._shared.coordinates import StandardisedColumns
-from dml.numerics.arrays import Array, Values
+from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.storage.block import Block
+from dml.storage.row_vectors import DerivedVector, RowValues, RowVector
 from dml.storage.workspace import Workspace
 from dml.transforms.columns import select_columns
 
@@ -26,10 +28,12 @@ class Problem:
     `w` is the sample's weight times the class's. `totals` holds its sum for each class, and none is zero.
     """
 
-    codes: Array
+    codes: RowValues
     class_weights: Array
     sample: Sample
     totals: Array
+    # The rows of each class, with a weight or without.
+    sizes: Array
     # The number of rows that have a weight.
     rows: int
     l1: float
@@ -61,9 +65,16 @@ class Problem:
         """The slope above which a column joins an L1 model: the penalty, and a margin for inexact fits."""
         return self.l1 * (1 + self.tol / 10)
 
-    def weights(self, rows: Array | slice = slice(None)) -> Array:
-        given = self.sample.weights(slice(0, len(self.codes)))
-        return self.class_weights[self.codes[rows]] * (1.0 if given is None else given[rows])
+    def weights(self) -> Array:
+        """Of all the rows, in memory."""
+        return self._weights()[:]
+
+    def weights_at(self, X: Matrix, rows: Array) -> Array:
+        return at_rows(X, self._weights(), rows)
+
+    def _weights(self) -> RowVector:
+        arguments = self.codes, self.class_weights, self.sample
+        return DerivedVector(self.codes.shape, FLOAT64, row_weights, arguments)
 
     def null_model(self, width: int) -> "Model":
         """The best model that looks at no column."""

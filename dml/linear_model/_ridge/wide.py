@@ -221,7 +221,7 @@ class WideRidge(Route):
 
     @cached_property
     def _y(self) -> Array:
-        return self.y.reshape(len(self.y), -1)[self._rows]
+        return np.asarray(self.y).reshape(len(self.y), -1)[self._rows]
 
     def _weights_of(self, sample: Sample) -> Array:
         weights = sample.weights(slice(0, self.X.shape[0]))

@@ -11,6 +11,7 @@ from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array
 from dml.reductions.moments import Centring, Moments, has_rows
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues, RowVector
 
 
 class Products(NamedTuple):
@@ -30,9 +31,12 @@ class Products(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ColumnProducts(SampleReduction[Products]):
-    """In float64, with the columns' moments. `vectors` has shape (n_vectors, n_rows)."""
+    """In float64, with the columns' moments. `vectors` has shape (n_vectors, n_rows).
 
-    vectors: Array
+    A `RowVector` has its rows first, as always.
+    """
+
+    vectors: RowValues
     sample: Sample = ALL_ROWS
     # Whether several tasks see the same columns, and so each hold a state for them.
     row_tiles: bool = True
@@ -43,7 +47,7 @@ class ColumnProducts(SampleReduction[Products]):
         weights = self.sample.weights(block.rows)
         if not has_rows(weights):
             return state
-        state, vectors = state or {}, self.vectors[:, block.rows]
+        state, vectors = state or {}, self._vectors_in(block.rows)
         if weights is not None:
             vectors = vectors[:, weights > 0]
         totals = vectors.sum(axis=1) if weights is None else vectors @ np.sqrt(weights[weights > 0])
@@ -53,6 +57,13 @@ class ColumnProducts(SampleReduction[Products]):
         part[1] += vectors @ part[0].add(block, weights, FLOAT64)
         part[2] += totals
         return state
+
+    def _vectors_in(self, rows: slice) -> Array:
+        return self.vectors[rows].T if isinstance(self.vectors, RowVector) else self.vectors[:, rows]
+
+    @property
+    def _count(self) -> int:
+        return self.vectors.shape[isinstance(self.vectors, RowVector)]
 
     def seal(self, state: Any) -> dict[int, Products]:
         return {start: Products(centring.moments(), *sums) for start, (centring, *sums) in state.items()}
@@ -66,10 +77,10 @@ class ColumnProducts(SampleReduction[Products]):
         return Products(moments, np.concatenate([part.shifted for part in parts], axis=1), parts[0].totals)
 
     def state_bytes(self, form: Form) -> int:
-        return self.row_tiles * 8 * (len(self.vectors) + 4) * form.shape[1]
+        return self.row_tiles * 8 * (self._count + 4) * form.shape[1]
 
     def gathered_bytes(self, form: Form) -> int:
-        return (not self.row_tiles) * 8 * (len(self.vectors) + 4) * form.shape[1]
+        return (not self.row_tiles) * 8 * (self._count + 4) * form.shape[1]
 
 
 def _merged(first: Products, second: Products) -> Products:

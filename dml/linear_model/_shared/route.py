@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import Sample
@@ -82,7 +83,8 @@ class Route(ABC):
     name: ClassVar[str]
 
     X: Matrix
-    y: Array
+    # An array or a `RowVector`.
+    y: Any
     sample: Sample
     centre: bool
     # How many fits advance in lockstep, and so share the memory: the folds and the final fit, or one.
@@ -124,7 +126,11 @@ class Route(ABC):
 
     @property
     def weight(self) -> float:
-        return self.X.shape[0] if self.weights is None else float(self.weights.sum())
+        return self._weight
+
+    @cached_property
+    def _weight(self) -> float:
+        return observations(self.X, self.sample)[1]
 
     @property
     def target_count(self) -> int:
@@ -132,13 +138,8 @@ class Route(ABC):
 
     @cached_property
     def targets(self) -> Centred:
-        """One row for each target."""
-        return centred(self.y.reshape(len(self.y), -1).T, self.weights, self.centre)
-
-    @property
-    def variances(self) -> Array:
-        """Of the targets."""
-        return centred(self.y.reshape(len(self.y), -1).T, self.weights).squares / self.weight
+        """One row for each target, in memory."""
+        return centred(np.asarray(self.y).reshape(len(self.y), -1).T, self.weights, self.centre)
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from dml.engine.view import Form
-from dml.numerics.arrays import Array
 from dml.numerics.summaries import Gram
 from dml.reductions.moments import Centring, Moments, has_rows
 from dml.reductions.scatter import Scatter, SharedSummed, Summed
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class TargetScatter(Scatter):
     """For a Gram or a Triangle. A Gram is built in pieces, so that no block is copied to append `targets`."""
 
     # In float64, of shape (n_rows,) or (n_rows, n_targets). They are shifted before any rounding.
-    targets: Array = field(kw_only=True)
+    targets: RowValues = field(kw_only=True)
 
     def fold(self, state: Any, block: Block) -> Any:
         weights = self.sample.weights(block.rows)

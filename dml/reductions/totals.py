@@ -2,21 +2,24 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dml.engine.reduction import Panels, Reduction
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.numerics.tally import Tally
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues
 
 
 @dataclass(frozen=True, eq=False)
 class PredictionTotals(Reduction[Array]):
     """`truth` and `weights` have one entry for each row of the view."""
 
-    truth: Array
-    weights: Array | None
+    truth: RowValues
+    weights: RowValues | None
 
     panels = Panels.ROWS
 
@@ -32,7 +35,7 @@ class PredictionTotals(Reduction[Array]):
         return first + second
 
     def line_bytes(self, length: int, form: Form) -> float:
-        return 24 * length + 24
+        return 24 * length + 24 + (0 if isinstance(self.truth, np.ndarray) else 48)
 
 
 class ErrorTotals(PredictionTotals):
@@ -45,6 +48,22 @@ class ErrorTotals(PredictionTotals):
     def total(self, values: Array, truth: Array, weights: Array) -> Array:
         errors = np.abs(np.subtract(values, truth.reshape(values.shape), dtype=FLOAT64))
         return np.stack([weights @ errors**2, weights @ errors])
+
+
+class LabelPairs(PredictionTotals):
+    """The `Tally` of true codes and the values of one column."""
+
+    def fold(self, state: Any, block: Block) -> Any:
+        block.require_finite()
+        return super().fold(state, block)
+
+    def total(self, values: Array, truth: Array, weights: Array) -> Any:
+        if values.dtype.kind == "f" and (values % 1).any():
+            raise ValueError("The predictions are continuous, where labels are needed")
+        return Tally.of([truth, values[:, 0]], weights)
+
+    def line_bytes(self, length: int, form: Form) -> float:
+        return super().line_bytes(length, form) + 48
 
 
 class ValueTotal(PredictionTotals):
