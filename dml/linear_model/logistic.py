@@ -13,7 +13,6 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.predictor import ProbabilisticClassifier
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, AllRows, Sample, Weights
@@ -23,7 +22,7 @@ from dml.linear_model._logistic.loss_kernels import score_count
 from dml.linear_model._logistic.problem import Model, Problem, Solution
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.reductions.moments import ColumnMoments
-from dml.storage.row_vectors import DerivedVector, taken
+from dml.storage.row_vectors import taken
 from dml.transforms.best_column import IsPositive
 from dml.transforms.linear_combination import LinearCombination
 from dml.transforms.softmax import Softmax
@@ -112,15 +111,15 @@ class LogisticRegression(ProbabilisticClassifier):
         return Fitted(solution.solver, None if solution.separable else float(solution.gap))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        if y is None:
-            codes = DerivedVector(X.shape[:1], np.dtype(np.int32), _alternating, ())
-            y, weighted = Labels(np.arange(2), codes if is_long(X) else codes[:]), False
-        else:
-            y, weighted = self._targets(y, X), True
-        return plan_logistic(X, self._problem(X, y, ALL_ROWS, weighted)[0])
+        two_classes = Labels(np.arange(2), np.broadcast_to(np.int32(0), X.shape[0]))
+        labels = two_classes if y is None else self._targets(y, X)
+        return plan_logistic(X, self._problem(X, labels, ALL_ROWS, is_known=y is not None)[0])
 
-    def _problem(self, X: Matrix, y: Labels, sample: Sample, weighted: bool = True) -> tuple[Problem, Array]:
-        """The problem over the classes that have some weight, and their positions in `y.classes`."""
+    def _problem(self, X: Matrix, y: Labels, sample: Sample, is_known: bool = True) -> tuple[Problem, Array]:
+        """The problem over the classes that have some weight, and their positions in `y.classes`.
+
+        If `y` is not known, it is taken to have two even classes.
+        """
         l1, l2 = self._penalties()
         check_number(self.tol, "tol")
         check_number(self.max_iter, "max_iter", least=1, integer=True)
@@ -130,8 +129,9 @@ class LogisticRegression(ProbabilisticClassifier):
             raise ValueError(
                 f"LogisticRegression needs at least 2 classes, but y has only one class: {y.classes[0]}"
             )
-        counts, totals = y.totals(X, sample)
-        factors = class_weights(self.class_weight if weighted else None, y.classes, totals)
+        halves = np.array([X.shape[0] + 1, X.shape[0]]) // 2
+        counts, totals = y.totals(X, sample) if is_known else (halves, halves)
+        factors = class_weights(self.class_weight if is_known else None, y.classes, totals)
         present, codes = np.flatnonzero(factors * totals), y.codes
         if not len(present):
             raise ValueError("No row has a weight above zero")
@@ -221,10 +221,6 @@ class LogisticRegression(ProbabilisticClassifier):
         matrix = self._open_like_fit(X)
         logarithms = self._decision(matrix).then(Softmax(result_dtype(matrix.dtype), log=True))
         return output(logarithms, columns=lambda: self.classes_)
-
-
-def _alternating(rows: slice) -> Array:
-    return np.arange(rows.start, rows.stop) % 2
 
 
 def _for_all_classes(model: Model, present: Array, classes: int) -> tuple[Array, Array]:

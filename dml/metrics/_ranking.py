@@ -161,7 +161,8 @@ class _Ranges:
 
 def _area(X: Matrix, ranges: _Ranges, max_fpr: float) -> Area:
     budget, marks = Budget.of(X.source), np.sort(np.concatenate([run[3] for run in ranges.runs]))
-    allowed = min(budget.limit // (2 * budget.threads), _RANGE_BYTES)
+    # A kept copy of X may have most of the limit.
+    allowed = min(budget.limit // (4 * budget.threads), _RANGE_BYTES)
     step = max(allowed // (_ENTRY_BYTES * _STRIDE), 1)
     spans = list(pairwise([None, *np.unique(marks[step::step]), None]))[::-1]
     negative, positive, own = np.array(in_tasks(X, ranges, [(*span, np.inf) for span in spans], allowed)).T

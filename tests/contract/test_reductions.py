@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
+from sklearn.model_selection import PredefinedSplit
 
 import dml
 from dml.decomposition import PCA
@@ -180,12 +181,13 @@ def growing_landmarks(store):
 def long_vectors(store):
     X, y = table(120, 3)
     stored, labels = store(X, (30, 3)), (y > np.median(y)).astype(int)
+    mixed = PredefinedSplit(np.arange(120) % 2)
     with forcing(vectors="lazy"):
         dml.metrics.accuracy_score(labels, store(labels[::-1], (30,)))
         dml.metrics.roc_auc_score(labels, store(X[:, 0], (30,)))
-        dml.model_selection.cross_val_predict(dml.linear_model.Ridge(), stored, y, cv=2)
+        dml.model_selection.cross_val_predict(dml.linear_model.Ridge(), stored, y, cv=mixed)
         with forcing(vectors="lazy", ridge="iterative"):
-            dml.linear_model.RidgeCV(cv=2).fit(stored, y)
+            dml.linear_model.RidgeCV(cv=mixed).fit(stored, y)
 
 
 @merges("Fill", "_CollectLasting")

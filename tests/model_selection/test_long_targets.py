@@ -29,7 +29,7 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(ROWS, 4))
 Y = 50 + X[:, :2] @ [[1, 0], [-2, 1]] + rng.normal(size=(ROWS, 2))
 LABELS, WEIGHTS = np.digitize(Y[:, 0], [49, 51]) * 2, rng.choice([0, 0.5, 2], ROWS)
-TIGHT = {"C": 1.0, "tol": 1e-10}
+TIGHT = {"tol": 1e-10}
 
 
 @pytest.fixture

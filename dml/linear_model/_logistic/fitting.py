@@ -115,7 +115,8 @@ def plan_logistic(X: Matrix, problem: Problem) -> Plan:
 
 
 def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
-    budget, drawn = Budget.of(X.source), _draw(X, problem, _sampling_rates(X, problem))
+    # Only the number of drawn rows matters here.
+    budget, drawn = Budget.of(X.source), np.arange(int(_sampling_rates(X, problem) @ problem.sizes))
     costs = Costs(problem, X.form, not (X.source.in_memory or _is_kept(X, problem)))
     structure = costs.structure(0)
     name, iterations = ("newton", 5) if structure is Structure.FULL else ("lbfgs", 25)
