@@ -177,6 +177,8 @@ def distances(store):
 def growing_landmarks(store):
     with forcing(landmarks="landmarks"):
         dml.decomposition.KernelPCA(1, kernel="rbf").fit(store(table(120, 2)[0], (30, 2)))
+
+
 @merges("LabelPairs", "SortedRuns", "WriteRows", "_SquaredErrors")
 def long_vectors(store):
     X, y = table(120, 3)
