@@ -89,6 +89,7 @@ class ElasticNetCV(ValidatedSparsePenalty):
     l1_ratio : float or list of floats
     eps : float
         The smallest alpha of a path, as a share of the largest.
+        The grid goes lower if some columns dwarf others that matter, as timestamps do.
     alphas : int or array
         The penalties, or how many to space down from the least that leaves no coefficient.
     cv : int, splitter, iterable of splits or None

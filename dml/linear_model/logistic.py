@@ -56,7 +56,7 @@ class LogisticRegression(ProbabilisticClassifier):
     class_weight : dict or "balanced", optional
     random_state : int, RandomState or None, default=0
         Draws the rows from which curvature is estimated. It changes the result only within `tol`.
-    max_iter : int, default=100
+    max_iter : int, default=1000
     warm_start : bool, default=False
         Start from the previous fit, unless the data is wide.
 
@@ -81,7 +81,7 @@ class LogisticRegression(ProbabilisticClassifier):
         fit_intercept: bool = True,
         class_weight: Any = None,
         random_state: Any = 0,
-        max_iter: int = 100,
+        max_iter: int = 1000,
         warm_start: bool = False,
     ) -> None:
         self.penalty = penalty

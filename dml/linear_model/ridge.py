@@ -63,7 +63,7 @@ class LinearRegression(MultiOutputMixin, OnePenalty):
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or float64 ndarray of shape (n_targets,)
     rank_ : int or None
-        Of the centred `X`, decided on unit-length columns at machine precision. None after an iteration.
+        Of the centred `X`, on unit-length columns at its stored precision. None after an iteration.
     singular_ : ndarray of shape (min(n_samples, n_features),), or None
     n_iter_ : ndarray of shape (n_targets,)
     report_ : dml.Report

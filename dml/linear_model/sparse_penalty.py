@@ -83,7 +83,9 @@ class ValidatedSparsePenalty(SparseRegressor, ValidatedPenalty):
 
     def _search(self, validation: Validation, route: Route, folds: Folds) -> Solver[Penalties]:
         ratios = check_numbers(self.l1_ratio, "l1_ratio", most=1)
-        grids = np.array([alpha_grid(self.alphas, self.eps, ratio, route) for ratio in ratios])
+        grids = np.array(
+            [alpha_grid(self.alphas, self.eps, ratio, route, any_units=True) for ratio in ratios]
+        )
         errors = yield from validation.squared_errors(
             lambda fold: [net_penalties(*path, fold) for path in zip(grids, ratios, strict=True)]
         )
@@ -111,12 +113,15 @@ def grid_size(alphas: Any, eps: float, l1_ratios: Array) -> int:
     return int(alphas)
 
 
-def alpha_grid(alphas: Any, eps: float, l1_ratio: float, route: Route) -> Array:
-    """The given penalties, falling; or that many, from the least that leaves no coefficient."""
+def alpha_grid(alphas: Any, eps: float, l1_ratio: float, route: Route, any_units: bool = False) -> Array:
+    """The given penalties, falling; or that many, from the least that leaves no coefficient.
+
+    They fall by the ratio `eps`; with `any_units`, further if some columns dwarf others that matter.
+    """
     if not isinstance(alphas, Integral):
         return np.sort(check_numbers(alphas, "alphas"))[::-1]
     assert isinstance(route, SparseRoute)
-    largest = route.largest_l1() / (route.weight * l1_ratio)
+    largest, ordinary = np.divide(route.penalty_range(), route.weight * l1_ratio)
     if largest == 0:
         return np.full(int(alphas), np.finfo(float).resolution)
-    return np.geomspace(largest, largest * eps, int(alphas))
+    return np.geomspace(largest, eps * (ordinary if any_units else largest), int(alphas))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import dask
 import numpy as np
 import pytest
@@ -155,3 +157,12 @@ def test_a_small_penalty_on_correlated_columns_converges_from_zero():
     coef = Lasso(alpha).fit(X, y).coef_
     slopes = (y - X @ coef) @ X / (len(y) * alpha)
     assert np.where(coef != 0, np.abs(slopes - np.sign(coef)), np.abs(slopes) - 1).max() < 1e-4
+
+
+@pytest.mark.parametrize("fit", [LassoCV(alphas=10**9).fit, partial(lasso_path, alphas=10**9)])
+def test_a_grid_too_long_to_hold_is_refused_before_reading(fit, tmp_path):
+    X, y = regression(90, 12)
+    stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (30, 12)))
+    with pytest.raises(MemoryError, match="1,000,000,000"):
+        fit(stored, y)
+    assert not reads

@@ -14,11 +14,14 @@ from scipy.linalg import lapack
 
 from dml.linear_model._lasso.column_groups import ColumnGroups
 from dml.linear_model._lasso.group_descent import descend
+from dml.linear_model._lasso.support import Support
 from dml.numerics.arrays import Array
 
-# Descent that has not settled after this many sweeps is helped by Newton steps.
-_SWEEPS_BEFORE_NEWTON = 96
-_MOST_NEWTON_STEPS = 32
+# Descent that has not settled after this many sweeps is helped by Newton steps. Each further wait is half as
+# long, until sweeps only let in new groups.
+_SWEEPS_BEFORE_NEWTON, _FEWEST_SWEEPS = 96, 2
+# Each run of Newton steps may be twice as long as the last, until it has room to drop every column.
+_FIRST_NEWTON_STEPS = 32
 # A cold start lowers the penalty by this ratio at a time, and solves each step only roughly.
 _WARM_UP_RATIO, _MOST_WARM_UP_STEPS, _WARM_UP_SWEEPS, _ROUGH_TOL = 2.0, 12, 16, 0.05
 # A group whose squared lengths differ by more than this loses its short columns in a plain `eigh`.
@@ -61,14 +64,15 @@ class SparseProblem:
         settings, penalties = self._settings, l1 * self.groups.weights
         coef = np.zeros(len(self.cross)) if start is None else self._rotated(start)
         sweeps = 0 if coef.any() else self._warm_up(coef, l1, l2)
+        wait, steps = _SWEEPS_BEFORE_NEWTON, _FIRST_NEWTON_STEPS
         while True:
-            most = min(_SWEEPS_BEFORE_NEWTON, settings.max_iter - sweeps)
+            most, wait = min(wait, settings.max_iter - sweeps), max(wait // 2, _FEWEST_SWEEPS)
             made, converged = self._descend(coef, penalties, l2, settings.tol, most)
             sweeps += made
             if sweeps >= settings.max_iter or (converged and not polish):
                 return SparseFit(self._rotated_back(coef), max(sweeps, 1), converged)
-            self._newton(coef, penalties, l2)
-            polish = polish and not converged
+            self._newton(coef, penalties, l2, steps)
+            polish, steps = polish and not converged, min(2 * steps, _FIRST_NEWTON_STEPS + len(coef))
 
     def correlations(self, coefs: Array) -> Array:
         """`X'r` for each row of `coefs`."""
@@ -105,47 +109,28 @@ class SparseProblem:
         levels = levels[levels > l1] if most else []
         return sum(self._descend(coef, level * weights, l2, _ROUGH_TOL, most)[0] for level in levels)
 
-    def _newton(self, coef: Array, penalties: Array, l2: float) -> None:
-        """Steps on the groups in use. One that takes a lone coefficient to zero stops there, and drops it."""
-        groups = self.groups
-        labels = groups.labels[groups.order]
-        for _ in range(_MOST_NEWTON_STEPS):
-            lengths = np.sqrt(np.bincount(labels, coef**2, len(penalties)))
-            used = np.flatnonzero((lengths[labels] > 0) & (np.diag(self._gram)[: len(coef)] > 0))
+    def _newton(self, coef: Array, penalties: Array, l2: float, most: int) -> None:
+        """Up to `most` steps on the groups in use. One that takes a group to zero stops there, and drops it.
+
+        Dropping a group of several columns may raise the objective for a step, so the best point is kept.
+        """
+        labels, point, rise = self.groups.labels[self.groups.order], coef.copy(), 0.0
+        for _ in range(most):
+            lengths = np.sqrt(np.bincount(labels, point**2, len(penalties)))
+            used = np.flatnonzero((lengths[labels] > 0) & (np.diag(self._gram)[: len(point)] > 0))
             if not len(used):
                 return
-            own, now, gram = labels[used], coef[used], self._gram[np.ix_(used, used)]
-            correlation, shrinkage = self._cross[used] - gram @ now - l2 * now, penalties[own] / lengths[own]
-            single, unit = groups.sizes[own] == 1, now / lengths[own]
-            hessian = (
-                gram.copy()
-                if single.all()
-                else gram - (own[:, None] == own) * np.outer(~single * shrinkage * unit, unit)
-            )
-            # The damping turns a singular system into a long step along its null space.
-            hessian.flat[:: len(used) + 1] += l2 + ~single * shrinkage + 1e-14 * np.diag(gram)
-            # At unit scale, so that neither the pivots nor the test of the step depend on a column's units.
-            roots = np.sqrt(np.maximum(np.diag(hessian), np.diag(gram)))
-            hessian /= roots
-            hessian /= roots[:, None]
+            own, now, gram = labels[used], point[used], self._gram[np.ix_(used, used)]
+            correlation = self._cross[used] - gram @ now - l2 * now
+            support = Support(own, now, lengths, penalties, gram, correlation, l2)
             try:
-                step = np.linalg.solve(hessian, (correlation - shrinkage * now) / roots) / roots
+                step, change, finished = support.step()
             except np.linalg.LinAlgError:
                 return
-            crossing = single & (now * (now + step) < 0)
-            if crossing.any():
-                first = np.flatnonzero(crossing)[np.argmin(-now[crossing] / step[crossing])]
-                step *= -now[first] / step[first]
-                step[first] = -now[first]
-            # The change of each length, in a form that does not cancel when the step is small.
-            growth = np.bincount(own, step * (2 * now + step), len(penalties))
-            sums = np.sqrt(np.maximum(lengths**2 + growth, 0)) + lengths
-            rise = penalties @ (growth / np.where(sums > 0, sums, 1.0))
-            if not rise + step @ ((gram @ step + l2 * step) / 2 - correlation) <= 0:
-                return
-            coef[used] += step
-            settled = np.abs(roots * step).max() <= 1e-9 * np.abs(roots * now).max()
-            if not crossing.any() and (single.all() or settled):
+            point[used] += step
+            if (rise := rise + change) <= 0:
+                coef[:], rise = point, 0.0
+            if finished:
                 return
 
     def _rotated_gram(self) -> Array:

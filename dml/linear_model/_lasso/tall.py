@@ -17,7 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.linear_model._lasso.column_groups import ColumnGroups
+from dml.linear_model._lasso.penalty_range import PenaltyRange
 from dml.linear_model._lasso.sparse_fit import DescentSettings, SparseProblem
+from dml.linear_model._lasso.support import group_curvature
 from dml.linear_model._shared.regression_moments import RegressionMoments
 from dml.linear_model._shared.route import Models, MomentsRoute, Penalties, Route, solver_name
 from dml.linear_model._shared.stored_precision import without_rounding
@@ -33,8 +35,16 @@ class SparseRoute(Route):
     settings: DescentSettings
 
     @abstractmethod
-    def largest_l1(self) -> float:
-        """After `start`: the least `l1` at which every coefficient is zero."""
+    def penalty_range(self) -> PenaltyRange:
+        """After `start`, and for a single target."""
+
+    def range_from(self, products: Array, ceilings: Array) -> PenaltyRange:
+        """From each column's product with the target (absolute unless `positive`), and its greatest."""
+        largest, weights = (
+            self.groups.dual_norms(products, True).max(),
+            self.groups.weights[self.groups.labels],
+        )
+        return PenaltyRange.of(float(largest), products / weights, ceilings / weights, self.X.shape)
 
 
 def descent_gram(moments: RegressionMoments, penalties: Penalties) -> Array:
@@ -51,9 +61,11 @@ class TallLasso(SparseRoute, MomentsRoute):
         # Descent works on the Gram, so it would gain nothing from a factor.
         return super().precisions()[:-1]
 
-    def largest_l1(self) -> float:
+    def penalty_range(self) -> PenaltyRange:
         assert self._moments is not None
-        return float(self.groups.dual_norms(self._moments.cross.T, self.settings.positive).max())
+        cross, lengths = self._moments.cross[:, 0], np.sqrt(np.maximum(np.diag(self._moments.whole), 0.0))
+        products = cross if self.settings.positive else np.abs(cross)
+        return self.range_from(products, lengths[:-1] * lengths[-1])
 
     def _from(self, moments: RegressionMoments, penalties: Penalties) -> tuple[Models, bool]:
         count, width = len(penalties.l1), moments.n_features
@@ -67,7 +79,11 @@ class TallLasso(SparseRoute, MomentsRoute):
                 path[model], converged = start, converged and done
             gaps[:, target] = problem.gaps(path, penalties.l1, l2[:, target])
             in_play |= path.any(axis=0) | self._nearly_in(moments, problem, path, penalties.l1, target)
-        error = moments.coefficient_error(np.flatnonzero(in_play), penalties.l2.min())
+        columns, curvature = np.flatnonzero(in_play), None
+        if count == self.target_count == 1 and not self.groups.plain:
+            weighted = penalties.l1[0] * self.groups.weights
+            curvature = group_curvature(self.groups.labels[columns], coef[0, 0, columns], weighted)
+        error = moments.coefficient_error(columns, penalties.l2.min(), curvature)
         name, coef = solver_name(moments.precision), coef.transpose(2, 1, 0)
         models = Models(np.arange(width), coef, moments.origin, name, error, sweeps, gaps, converged)
         return models, error <= moments.tolerance

@@ -21,6 +21,7 @@ import numpy as np
 from dml.engine.budget import Budget
 from dml.engine.report import Plan
 from dml.engine.solver import Solver, together
+from dml.linear_model._lasso.penalty_range import PenaltyRange
 from dml.linear_model._lasso.sparse_fit import SparseFit, SparseProblem
 from dml.linear_model._lasso.tall import SparseRoute
 from dml.linear_model._lasso.working_sets import Scan, WorkingSet, working_set
@@ -68,8 +69,10 @@ class WideLasso(SparseRoute):
             scans = yield from together(held.scan(target[None]) for held, target in pairs)
             self._started = list(zip(sets, scans, strict=True))
 
-    def largest_l1(self) -> float:
-        return max(float(scan.worst[0]) for _, scan in self._started)
+    def penalty_range(self) -> PenaltyRange:
+        ((_, scan),) = self._started
+        assert scan.penalty_range is not None
+        return scan.penalty_range
 
     def fit(self, penalties: Penalties) -> Solver[Models]:
         yield from self.start()

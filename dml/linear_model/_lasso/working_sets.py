@@ -24,6 +24,7 @@ from dml.engine.drive import estimate
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.solver import Request, Solver, ask
+from dml.linear_model._lasso.penalty_range import PenaltyRange
 from dml.linear_model._lasso.tall import SparseRoute, descent_gram
 from dml.linear_model._shared.column_products import ColumnProducts
 from dml.linear_model._shared.column_scores import ColumnQuery, centred
@@ -51,6 +52,8 @@ class Scan(NamedTuple):
     violators: Array
     # Candidates for the next set, from inside this one or outside, largest ratio first.
     ranking: Array
+    # Of a scan with no limits, whose one residual is the target.
+    penalty_range: PenaltyRange | None
 
 
 @dataclass(eq=False)
@@ -146,14 +149,15 @@ class _ByProducts(WorkingSet):
             np.abs(products, out=products)
         products -= error * np.sqrt(squares)
         dual_norms = route.groups.dual_norms(products, positive=True)
-        del products
+        ceilings = np.sqrt(squares) * np.linalg.norm(residuals[0])
+        reach = route.range_from(products[0], ceilings) if limits is None else None
+        del products, ceilings
         dual_norms /= 1.0 if limits is None else limits[:, None]
         scores = dual_norms.max(axis=0)
         dual_norms[:, route.groups.labels[self.columns]] = 0.0
         worst, ranking = dual_norms.max(axis=1), np.argsort(-scores, kind="stable")
-        return Scan(
-            worst, dual_norms.argmax(axis=1)[worst > (limits is not None)], ranking[scores[ranking] > 0]
-        )
+        violators = dual_norms.argmax(axis=1)[worst > (limits is not None)]
+        return Scan(worst, violators, ranking[scores[ranking] > 0], reach)
 
     def _request(self, residuals: Array) -> Request:
         X = self.route.X
@@ -192,14 +196,18 @@ class _ByBestColumns(WorkingSet):
         if self.values is not None:
             columns, first = np.unique(np.concatenate([self.columns, columns]), return_index=True)
             values = np.concatenate([self._block().dense().T, values])[first]
-        scores = np.zeros(len(columns))
+        scores, squares = np.zeros((2, len(columns)))
         for start in range(0, len(columns), _FEWEST_CANDIDATES):
             part = slice(start, start + _FEWEST_CANDIDATES)
-            scores[part] = query.exact_scores(centred(values[part], route.weights, route.centre)).max(axis=0)
+            strip = centred(values[part], route.weights, route.centre)
+            scores[part], squares[part] = query.exact_scores(strip).max(axis=0), strip.squares
         self.pool = columns, values
-        return Scan(
-            found.scores, found.winners[found.winners >= 0], columns[np.argsort(-scores, kind="stable")]
+        ranking, ceilings = (
+            columns[np.argsort(-scores, kind="stable")],
+            np.sqrt(squares) * np.linalg.norm(residuals[0]),
         )
+        reach = PenaltyRange.of(found.scores[0], scores, ceilings, route.X.shape) if limits is None else None
+        return Scan(found.scores, found.winners[found.winners >= 0], ranking, reach)
 
     def move_to(self, columns: Array) -> Solver[None]:
         (known, values), self.pool = self.pool, None

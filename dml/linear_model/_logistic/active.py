@@ -61,5 +61,6 @@ def minimise_active(
         part = replace(problem, tol=max(problem.tol, _ROUGH_TOL) if rough else problem.tol)
         start = model._replace(coef=model.coef[:, active])
         solution = yield from minimise(part, rows.select(active), columns.select(active), start)
-        solution = solution._replace(model=solution.model.widened(active, width), iterations=number)
+        iterations = number if solution.converged else solution.iterations
+        solution = solution._replace(model=solution.model.widened(active, width), iterations=iterations)
     return solution._replace(converged=False)

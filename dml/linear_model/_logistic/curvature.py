@@ -33,6 +33,8 @@ _FIRST_ALLOWANCE, _PATIENCE = 16, 8
 _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN = 20, 500
 # A Hessian may always take this many multiplications: a smaller sample would save too little to notice.
 _NEGLIGIBLE = 2e8
+# Correlated columns need many BFGS updates. Beyond the fewest, they get this share of the memory limit.
+_FEWEST_SECANTS, _MOST_SECANTS, _SECANT_SHARE = 12, 100, 1 / 32
 
 
 def forced_place() -> str | None:
@@ -113,7 +115,10 @@ class Costs:
         """`variance` is the expected weighted sum of p (1 - p); `effort` multiplies the number of rows."""
         rows, every = effort * self.rows(structure), structure.grams(self.problem.classes) * self.problem.rows
         importance = variance * self.width / (1 if structure is Structure.BLOCKS else 2)
-        rate = rows / importance if rows < every and importance > 0 else np.inf
+        rate: float | Array = rows / importance if rows < every and importance > 0 else np.inf
+        if structure is Structure.BLOCKS:
+            # A rare class has little curvature, but its block needs as many rows as any other.
+            rate = rate * np.maximum(self.problem.totals.mean() / self.problem.totals, 1.0)
         small = min(rows, every) * self._of_row <= _NEGLIGIBLE / 4 and forced_place() != "passes"
         dtype = FLOAT64 if precise or small or self.form.density is not None else FLOAT32
         return Curvature(structure, rate, dtype, self.problem.seed)
@@ -121,7 +126,18 @@ class Costs:
     def held_bytes(self, structure: Structure) -> int:
         """The Hessian and its factor, the secants, and the vectors of an iteration."""
         count, size = self._blocks(structure)
-        return 8 * count * size * (2 * size + (90 if self.problem.l1 else 36) + 8 * self.problem.far_values)
+        vectors = (18 if self.problem.l1 else 12) + 8 * self.problem.far_values
+        return 8 * count * size * (2 * size + vectors) + self.secants * self._secant_bytes
+
+    @property
+    def secants(self) -> int:
+        """How many BFGS updates are kept."""
+        fitting = _SECANT_SHARE * self.problem.memory_limit / self._secant_bytes
+        return int(np.clip(fitting, _FEWEST_SECANTS, _MOST_SECANTS))
+
+    @property
+    def _secant_bytes(self) -> int:
+        return 8 * self.problem.scores * self.width * (6 if self.problem.l1 else 2)
 
     def _options(self) -> tuple[Structure, ...]:
         """The structures beyond a diagonal, richest first."""

@@ -25,6 +25,7 @@ from dml.storage.workspace import Workspace
 _FAR = 30
 # The rows that are looked at hold about this many values, within this share of the memory limit.
 _PROBED_CELLS, _PROBED_SHARE, _FEWEST_ROWS = 30_000, 1 / 100, 32
+_FEWEST_STEPS = 12
 _SLAB_CELLS = 100_000
 
 
@@ -79,8 +80,10 @@ def _typical_spreads(probe: Values) -> Array:
         counts, logs = np.bincount(columns, minlength=width), np.bincount(columns, np.log(sizes), width)
     else:
         counts, logs = np.count_nonzero(steps, axis=0), np.log(steps, out=steps, where=steps > 0).sum(axis=0)
-    counts = np.maximum(counts, 1)
-    return np.exp(logs / counts) * np.sqrt(counts / max(steps.shape[0], 1))
+    pooled, counts = logs.sum() / max(counts.sum(), 1), np.maximum(counts, 1)
+    # Among thousands of sparse columns, some show only a few values that are small by chance.
+    sizes = np.maximum(logs / counts, np.where(counts < _FEWEST_STEPS, pooled, -np.inf))
+    return np.exp(sizes) * np.sqrt(counts / max(steps.shape[0], 1))
 
 
 def _typical_value(values: Array) -> float:

@@ -46,8 +46,8 @@ _ROWS_PER_UNKNOWN, _FEWEST_PER_COLUMN = 30, 5
 _AMPLE_ROWS = 65_536
 # The variance of the scores under the Gaussian prior that keeps the start from overfitting.
 _PRIOR_VARIANCE = 25
-# The most that falling back on `X X'` may cost, in passes for each iteration that `max_iter` allows.
-_PASSES_PER_ITERATION = 10
+# The most that falling back on `X X'` may cost, in passes, unless `max_iter` allows more.
+_MOST_FALLBACK_PASSES = 1000
 
 
 def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Solver[Solution]:
@@ -73,7 +73,7 @@ def fit_logistic(X: Matrix, problem: Problem, start: Model | None = None) -> Sol
 
 def _fallback_plan(X: Matrix, problem: Problem) -> Plan | None:
     """The plan for `X X'`, if a slow iteration on wide data could fall back on it instead of a Hessian."""
-    return None if problem.l1 else wide_plan(X, problem, _PASSES_PER_ITERATION * problem.max_iter)
+    return None if problem.l1 else wide_plan(X, problem, max(_MOST_FALLBACK_PASSES, problem.max_iter))
 
 
 def _require_room(X: Matrix, problem: Problem) -> None:

@@ -40,7 +40,8 @@ class Curvature:
     """
 
     structure: Structure = Structure.DIAGONAL
-    rate: float = np.inf
+    # For all the Grams, or for each.
+    rate: float | Array = np.inf
     dtype: np.dtype = FLOAT64
     seed: int = 0
 
@@ -124,11 +125,11 @@ class LogLoss(Reduction[LossAt]):
             terms = (own * (1 - own) for own in by_class)
         # Importance sampling: a row is drawn with chance `min(term / floors, 1)`, and dividing its term by
         # that chance gives `max(term, floors)`.
-        floors = 1 / (how.rate * norms)
-        thresholds = floors * random_uniform(how.seed, rows) if how.rate < np.inf else floors
-        for gram, term in zip(grams, terms, strict=True):
+        draws = random_uniform(how.seed, rows) if np.isfinite(how.rate).all() else 1.0
+        for gram, term, rate in zip(grams, terms, np.broadcast_to(how.rate, len(grams)), strict=True):
+            floors = 1 / (rate * norms)
             # Products of smaller terms would be subnormal in float32, and slow.
-            if len(drawn := np.flatnonzero(term > np.maximum(thresholds, 1e-24))):
+            if len(drawn := np.flatnonzero(term > np.maximum(floors * draws, 1e-24))):
                 scaled = weights[drawn] * np.maximum(term[drawn], floors[drawn])
                 gram += design.gram(drawn, scaled, how.dtype)
 

@@ -34,6 +34,8 @@ from dml.numerics.arrays import Array
 # The objective's own rounding error, relative to it.
 _NOISE = 1e-14
 _MOST_HALVINGS = 25
+# In units of `tol**2`: the gap at which the gradient may end a fit, and the most that `_widest_gap` may be.
+_LOOSE, _CAUTIOUS = 100, 1000
 # Both are root mean square changes of the scores. After `_DRIFT` in all, a Hessian is out of date. A step
 # below `_NEAR` is taken to end near the minimum.
 _DRIFT, _NEAR = 0.15, 0.75
@@ -71,7 +73,7 @@ class _Newton:
         free = np.zeros(int(columns.intercept))
         self.l1 = np.append(problem.l1 * columns.multipliers, free)
         self.l2 = np.append(problem.l2 * columns.multipliers**2 + ridge, free)
-        self.model = Quadratic()
+        self.model = Quadratic(self.costs.secants)
         self.structure = self.costs.structure(0)
         self.costs.log_choice(self.structure, 0)
         # Whether Grams need float64, and whether the last one had the precision that it needed.
@@ -110,6 +112,10 @@ class _Newton:
             if here.evaluation.least_margin > 0 and here.objective < problem.tol * problem.totals.sum():
                 break
         separable |= here.evaluation.least_margin > 0
+        if converged and gap > problem.tol**2:
+            # The gradient's test ended the fit, and it does not see flat directions.
+            gap = max(gap, _LOOSE * problem.tol**2)
+        gap = max(gap, self._widest_gap(here))
         name = "newton" if self.structure is Structure.FULL else "lbfgs"
         return Solution(
             Model.at(point, self.columns), name, iteration, max(gap, _NOISE), converged, separable
@@ -136,7 +142,7 @@ class _Newton:
         data = problem.codes, problem.class_weights, problem.sample, self.columns
         loss = LogLoss(*data, point, curvature, last_step, problem.far_values)
         evaluation = yield from self.rows.evaluate(loss, self.costs.held_bytes(self.structure))
-        objective = evaluation.loss + (np.abs(point) @ self.l1 + point**2 @ self.l2 / 2).sum()
+        objective = evaluation.loss + self._penalties(point).sum()
         return _Iterate(point, objective, evaluation.gradient + self.l2 * point, evaluation, curvature)
 
     def _update_model(self, here: _Iterate) -> _Iterate:
@@ -186,12 +192,27 @@ class _Newton:
         else:
             step = self.model.step(gradient)
         step = self._balanced(step.reshape(here.point.shape))
+        if self.problem.l1 and len(step) > 1:
+            step -= self._cheapest_shift(here.point + step)
         penalty = ((np.abs(here.point + step) - np.abs(here.point)) @ self.l1).sum()
         return step, max(-float(gradient @ step.ravel() + penalty), 0.0)
 
     def _balanced(self, point: Array) -> Array:
         """Of the points that give the same probabilities, the one whose classes sum to zero."""
         return point - (self.l1 == 0) * point.mean(axis=0) if len(point) > 1 else point
+
+    def _cheapest_shift(self, point: Array) -> Array:
+        """What to take from a column's coefficients in every class, which changes only their penalty."""
+        classes, ratios = len(point), self.l1 / np.maximum(self.l2, 1e-100)
+        # The minimum of such a piecewise quadratic is a median (Li and Osher, 2009).
+        turns = point.mean(axis=0) + np.outer(np.linspace(-1, 1, classes + 1), ratios)
+        shift = np.median(np.vstack([point, turns]), axis=0)
+        before, after = (self._penalties(each) for each in (point, point - shift))
+        return shift * (after < (1 - 1e-12) * before)
+
+    def _penalties(self, point: Array) -> Array:
+        """For each column."""
+        return (np.abs(point) * self.l1 + point**2 * self.l2 / 2).sum(axis=0)
 
     def _gap(self, here: _Iterate) -> float:
         """How far the objective will be from its minimum after the step, relative to it."""
@@ -202,18 +223,24 @@ class _Newton:
         quadratic = before and not self.rows.cheap and not self.problem.far_values
         return last * (min(10 * last / before, 1.0) if quadratic else 1.0) / here.objective
 
+    def _widest_gap(self, here: _Iterate) -> float:
+        """A more cautious `_gap`, for a model that may not yet know the flattest directions."""
+        if self.structure is Structure.FULL:
+            return 0.0
+        return self.model.widest_gap(self._slopes(here).ravel()) / here.objective
+
     def _is_close(self, here: _Iterate, gap: float) -> bool:
         tol = self.problem.tol
         if not self.trusted or self.reach > _SMALL_REACH:
             return False
-        if self.decrements[-1] <= _NOISE**1.5 * here.objective or gap <= max(tol**2, _NOISE):
+        if self.decrements[-1] <= _NOISE**1.5 * here.objective:
             return True
-        if (
-            self.structure is Structure.FULL
-            or self.rows.cheap
-            or self.problem.far_values
-            or gap > 100 * tol**2
-        ):
+        least = max(tol**2, _NOISE)
+        if gap > _LOOSE * least or self._widest_gap(here) > _CAUTIOUS * least:
+            return False
+        if gap <= least:
+            return True
+        if self.structure is Structure.FULL or self.rows.cheap or self.problem.far_values:
             return False
         # Further passes gain little each, so also accept scikit-learn's test of the gradient.
         slopes = self._slopes(here)[:, : len(self.columns.centre)]

@@ -8,7 +8,6 @@ from scipy.linalg import block_diag, cho_solve
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
-_SECANTS = 12
 _SWEEPS, _ROUNDS = 12, 60
 # Up to this many non-zeros, a step with an L1 penalty is finished by solving for them exactly.
 _LARGEST_SUPPORT, _MOST_HELD = 2500, 200
@@ -17,7 +16,8 @@ _LARGEST_SUPPORT, _MOST_HELD = 2500, 200
 class Quadratic:
     """Begins with `rebase`, and then learns from each step."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_secants: int) -> None:
+        self._most_secants = most_secants
         self._secants: list[tuple[Array, Array]] = []
 
     def rebase(self, blocks: Array, jitter: float, forget: bool) -> None:
@@ -56,7 +56,13 @@ class Quadratic:
     def learn(self, step: Array, change: Array) -> None:
         """Take in that `step` changed the gradient by `change`."""
         if step @ change > 0:
-            self._secants = [*self._secants, (step, change)][-_SECANTS:]
+            self._secants = [*self._secants, (step, change)][-self._most_secants :]
+
+    def widest_gap(self, slopes: Array) -> float:
+        """How far the minimum would be if the `slopes` pointed along the flattest of the last steps."""
+        diagonal = self._diagonal.ravel()
+        stiffness = [moved @ change / (moved**2 @ diagonal) for moved, change in self._secants]
+        return float((slopes**2 / diagonal).sum() / min(stiffness, default=1.0) / 2)
 
     def step(self, gradient: Array) -> Array:
         """The step to the model's minimum."""

@@ -113,20 +113,21 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
     # beside the L2 penalty.
     hidden = 4 * problem.l2 / local.weights().max()
 
-    def factor(product: CrossProduct) -> tuple[tuple[Array, CrossProduct], bool]:
+    def factor(product: CrossProduct) -> tuple[tuple[Array, CrossProduct, float], bool]:
         lower, error = _row_factor(product, problem.intercept)
         exact_enough = error <= problem.tol * (np.diag(lower).min() ** 2 + hidden)
         settled = problem.unpenalised and product.precision is Precision.FLOAT64
-        return (lower, replace(product, values=np.zeros(0))), exact_enough or settled
+        return (lower, replace(product, values=np.zeros(0)), error), exact_enough or settled
 
     precisions, dominant = precisions_to_try(side), np.zeros((side.size, 0))
-    (product, _) = yield from accurately(side, lambda found: (found, True), precisions[:1])
+    product, _ = yield from accurately(side, lambda found: (found, True), precisions[:1])
     apart = DominantColumns.of(side, product.moments)
-    (lower, product), accurate = factor(product)
+    (lower, product, error), accurate = factor(product)
     if len(apart.columns) or not accurate:
         del lower
         finer = Precision.FLOAT32.finer if len(apart.columns) else precisions[1:]
-        ((lower, product), _), dominant = yield from apart.read_beside(accurately(apart.rest, factor, finer))
+        reading = accurately(apart.rest, factor, finer)
+        ((lower, product, error), _), dominant = yield from apart.read_beside(reading)
     size, mean = len(lower), product.moments.mean
     centre = lower.mean(axis=0) * problem.intercept
     # One multiplier for all columns keeps the L2 penalty a multiple of the identity. Scaling them separately
@@ -148,7 +149,11 @@ def by_row_products(X: Matrix, problem: Problem) -> Solver[Solution]:
     coef = np.array((yield from ask(X, combinations, held_bytes=lower.nbytes)))
     intercept = intercept + slopes[:, :size] @ centre - coef @ mean * problem.intercept
     coef[:, apart.columns] = slopes[:, size:]
-    return solution._replace(model=Model(coef, intercept), solver=f"row-products ({product.precision})")
+    # The error of `X X'` moves the scores by `error * duals`. A row's curvature is at most `l2 * |dual|`, and
+    # the objective at least its penalty.
+    rounding = np.abs(duals).max() * np.square(error * duals).sum() / (np.square(slopes).sum() or 1.0)
+    name, gap = f"row-products ({product.precision})", solution.gap + rounding
+    return solution._replace(model=Model(coef, intercept), solver=name, gap=gap)
 
 
 def _row_factor(product: CrossProduct, centred_rows: bool) -> tuple[Array, float]:

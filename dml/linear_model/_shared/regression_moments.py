@@ -175,18 +175,24 @@ class RegressionMoments:
         """For `coef` of shape (n_features,) or (n_features, n_models)."""
         return self.origin[self.n_features :][target] - self.origin[: self.n_features] @ coef
 
-    def coefficient_error(self, columns: Array | None = None, penalty: float = 0.0) -> float:
+    def coefficient_error(
+        self, columns: Array | None = None, penalty: float = 0.0, curvature: Array | None = None
+    ) -> float:
         """A bound on what rounding does to the solution of `(gram + penalty * I) b = cross` on `columns`.
 
         Coefficients are taken on unit-length columns, and the error is relative to the length of `[b, 1]`.
         It holds for every subset of `columns` and every larger penalty, and is infinite for a singular Gram.
+        `curvature` is the Hessian of any further penalty on `columns`.
         """
         columns = np.arange(self.n_features) if columns is None else np.asarray(columns, np.intp)
-        columns = columns[np.diag(self.whole)[columns] > 0]
-        if not len(columns):
+        varying = np.diag(self.whole)[columns] > 0
+        if not len(columns := columns[varying]):
             return 0.0
         if self.factor is None:
-            factor = cholesky(self.whole[np.ix_(columns, columns)], penalty)
+            gram = self.whole[np.ix_(columns, columns)]
+            if curvature is not None:
+                gram += curvature[np.ix_(varying, varying)]
+            factor = cholesky(gram, penalty)
         else:
             rows = np.concatenate([self.factor[:, columns], np.sqrt(penalty) * np.eye(len(columns))])
             factor = np.linalg.qr(rows, mode="r")
