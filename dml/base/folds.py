@@ -1,7 +1,7 @@
 """Turn any `cv` argument into training and held-out samples. No fold is copied."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -22,7 +22,7 @@ from dml.base.parameters import check_number
 from dml.base.targets import Labels
 from dml.engine.long_vectors import for_tasks, is_long
 from dml.engine.matrix import Matrix
-from dml.engine.sample import ALL_ROWS, Groups, Sample, Weights, weights_of
+from dml.engine.sample import ALL_ROWS, AllRows, Groups, Sample, Weights, weights_of
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import RowValues, taken
 
@@ -62,7 +62,31 @@ def make_folds(
     Index pairs and `PredefinedSplit` number all rows.
     """
     X, length = (rows, rows.shape[0]) if isinstance(rows, Matrix) else (None, rows)
-    splitter, long = _splitter(cv, y, groups), X is not None and is_long(X)
+    splitter = _splitter(cv, y, groups)
+    folds = _split(splitter, X, length, y, sample, groups)
+    return with_bounds(folds, length) if is_consecutive(splitter) and isinstance(sample, AllRows) else folds
+
+
+def is_consecutive(splitter: Any) -> bool:
+    return type(splitter) is KFold and not splitter.shuffle
+
+
+def with_bounds(folds: Folds, length: int) -> Folds:
+    """Consecutive folds that say where they lie, so that a plan knows that most tasks meet only one."""
+    size, longer = divmod(length, len(folds))
+    bounds = np.empty((len(folds), 2), np.int64)
+    for fold, (_, test) in enumerate(folds):
+        assert isinstance(test, Groups)
+        bounds[test.members] = [edge * size + min(edge, longer) for edge in (fold, fold + 1)]
+
+    def placed(sample: Any) -> Sample:
+        return replace(sample, bounds=bounds)
+
+    return Folds([Split(placed(train), placed(test)) for train, test in folds], placed(folds.everything))
+
+
+def _split(splitter: Any, X: Matrix | None, length: int, y: Any, sample: Sample, groups: Any) -> Folds:
+    long = X is not None and is_long(X)
     # Weights stay in one piece, lest they multiply the parts.
     scale = sample if len(sample.parts()) == 1 else Weights(weights_of(sample, length))
     if X is not None and (units := units_of(splitter, X, y, sample, groups)) is not None:
@@ -70,7 +94,9 @@ def make_folds(
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
     if groups is not None:
-        groups = read_vector(groups if present is None else NeededWhere(groups, present), "groups", rows)
+        groups = read_vector(
+            groups if present is None else NeededWhere(groups, present), "groups", length if X is None else X
+        )
     if weights is None or ((weights == 0) | (weights == 1)).all():
         # Flags are already in the labels.
         scale = ALL_ROWS

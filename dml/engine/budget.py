@@ -25,8 +25,6 @@ _DEFAULT_SHARE = 0.5
 _LEAST_DEFAULT = 32_000_000
 # Machines of one model report slightly different amounts of memory.
 _ALIKE = 0.05
-# In seconds. Scheduling and merging leave a cluster little to gain on a shorter pass.
-_QUICKEST_PASS = 1.0
 _steady: ContextVar[tuple[dict[str, "Budget"], dict[str, int]]] = ContextVar("budgets")
 
 
@@ -55,13 +53,6 @@ class Budget:
     def shared_limit(self) -> int:
         """For what both the workers and the client must hold."""
         return min(self.limit, Budget.here().limit) if self.on_cluster else self.limit
-
-    def pass_seconds(self, seconds: float) -> float:
-        """How long a pass takes that would take one process `seconds`. Work on the client gets no faster.
-
-        A cluster is taken to have `dml.workers`: a route that followed the live ones would change results.
-        """
-        return max(seconds / settings.workers(), min(seconds, _QUICKEST_PASS)) if self.on_cluster else seconds
 
     @staticmethod
     def of(source: Source) -> "Budget":

@@ -1,7 +1,7 @@
 """Row weights by global row number, so that chunking cannot change a result and no fold is copied."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -71,6 +71,8 @@ class Groups(Sample):
 
     labels: RowValues
     members: tuple[int, ...]
+    # For each label, its first row and the one after its last, if they are known.
+    bounds: Array | None = field(default=None, compare=False)
 
     def weights(self, rows: slice) -> Array:
         labels = self.labels[rows]
@@ -78,7 +80,13 @@ class Groups(Sample):
         return (labels == self.members[0] if is_one else np.isin(labels, self.members)).astype(FLOAT64)
 
     def parts(self) -> tuple[Sample, ...]:
-        return tuple(Groups(self.labels, (member,)) for member in self.members)
+        return tuple(Groups(self.labels, (member,), self.bounds) for member in self.members)
+
+    def span(self) -> range | None:
+        if self.bounds is None:
+            return None
+        own = self.bounds[list(self.members)]
+        return range(own.min(), own.max())
 
 
 @dataclass(frozen=True, eq=False)

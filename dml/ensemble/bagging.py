@@ -12,7 +12,6 @@ worker that holds its bag. Out-of-bag scores cost one more pass.
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from dml.engine.kept_rows import rows_of
 from dml.engine.log import log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.requests.many_fits import on_samples
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.ensemble._branches import side_by_side
@@ -124,8 +124,11 @@ class _Bagging(Bagged, Ensemble):
                 if foreign
                 else member._plan(view, y)
             )
-            plan = lockstep_plan(one.solver, [one] * self.n_estimators, [foreign] * self.n_estimators, X)
-        return replace(plan, passes=plan.passes + bool(self.oob_score))
+            bags = (Bootstrap(0, number, rate, self.bootstrap) for number in range(self.n_estimators))
+            plan = lockstep_plan(
+                one.solver, [on_samples(one, [bag]) for bag in bags], [foreign] * self.n_estimators, X
+            )
+        return self._with_scores(plan, X, None if y is None else self._targets(y, X))
 
     def _views(self, X: Matrix) -> list[Matrix]:
         return [X if columns is None else select_columns(X, columns) for columns in self._columns]

@@ -74,7 +74,7 @@ class _Forest(Bagged, Predictor):
     def _plan(self, X: Matrix, y: Any) -> Plan:
         share = -math.expm1(-self._rate(X.shape[0]))
         plan = plan_trees(X, y, self._new_tree(), self.n_estimators, share if self.bootstrap else 1.0)
-        return replace(plan, passes=plan.passes + bool(self.oob_score))
+        return self._with_scores(plan, X, None if y is None else self._targets(y, X))
 
     @property
     def _trees(self) -> tuple[Tree, ...]:

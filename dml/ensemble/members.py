@@ -14,6 +14,7 @@ from dml.engine.budget import Budget
 from dml.engine.lockstep.admission import within_memory
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
+from dml.engine.requests.many_fits import plan_together
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.ensemble._branches import side_by_side
@@ -73,19 +74,20 @@ class Ensemble(Predictor):
 
 def in_lockstep(solvers: Iterable[Solver[Any]], X: Matrix) -> Solver[list[Any]]:
     """Run the solvers on shared passes, within half of the memory limit. The rest is left for reading."""
-    return within_memory(solvers, Budget.of(X.source).limit // 2)
+    return within_memory(solvers, Budget.of(X.source).shared_limit // 2)
 
 
 def lockstep_plan(name: str, plans: Sequence[Plan], foreign: Sequence[bool], X: Matrix) -> Plan:
     """dml's members share their passes while memory lasts; each of the others reads for itself."""
-    limit = Budget.of(X.source).limit
+    limit = Budget.of(X.source).shared_limit
     shared = [plan for plan, alone in zip(plans, foreign, strict=True) if not alone]
     passes = sum(plan.passes for plan in plans) - sum(plan.passes for plan in shared)
     memory = max(plan.memory for plan in plans)
-    if shared:
-        passes += max(plan.passes for plan in shared)
-        memory = max(memory, min(sum(plan.memory for plan in shared), limit))
-    return Plan(name, passes, memory)
+    if not shared:
+        return Plan(name, passes, memory)
+    together = plan_together(name, shared, limit // 2)
+    memory = max(memory, together.memory, min(sum(plan.memory for plan in shared), limit))
+    return Plan(name, passes + together.passes, memory, together.tasks)
 
 
 def answerable(X: Matrix, sample: Sample) -> Matrix:

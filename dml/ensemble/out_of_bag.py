@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from dml.base.targets import Labels
@@ -12,12 +13,16 @@ from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.matrix import Matrix
+from dml.engine.report import Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.ensemble.bags import draw_bags
 from dml.ensemble.members import answerable
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
+
+# For each row, beside its prediction: its weight, its target and the metric's copies of them.
+_SCORING_BYTES = 48
 
 
 class Bagged:
@@ -35,13 +40,26 @@ class Bagged:
     def _member_states(self, seed: int) -> list[int]:
         return (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
 
+    def _score_bytes(self, X: Matrix, y: Any) -> int:
+        """What the client holds for the out-of-bag scores, or a refusal."""
+        if not self.oob_score:
+            return 0
+        # Without `y`, a plan takes a classifier to have two classes.
+        width = len(y.classes) if isinstance(y, Labels) else 1 + is_classifier(self)
+        needed = X.shape[0] * (16 * width + _SCORING_BYTES)
+        Budget.here().require(needed, "Holding every row's prediction for oob_score")
+        return needed
+
+    def _with_scores(self, plan: Plan, X: Matrix, y: Any) -> Plan:
+        """`plan`, and the out-of-bag scores that follow it. `y` is as `_solve` takes it."""
+        memory = max(plan.memory, self._score_bytes(X, y))
+        return Plan(plan.solver, plan.passes + bool(self.oob_score), memory, plan.tasks)
+
     def _draw_bags(
         self, X: Matrix, y: Any, rows: Array, seed: int, rate: float, factors: Array | None = None
     ) -> tuple[Bootstrap, ...]:
         """Scores that could not be held are refused here, before any member is fitted."""
-        if self.oob_score:
-            cells = X.shape[0] * (len(y.classes) if isinstance(y, Labels) else 1)
-            Budget.of(X.source).require(16 * cells, "Holding every row's prediction for oob_score")
+        self._score_bytes(X, y)
         bags = draw_bags(seed, self.n_estimators, rate, bool(self.bootstrap), y, rows, factors)
         self._drawn_by_class = factors is not None
         # Plain values, so that saved models do not depend on the engine's classes.

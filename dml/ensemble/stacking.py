@@ -14,12 +14,14 @@ from dml.base.estimator import Fitted, output
 from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_choice, check_flag
+from dml.base.planning import planned_folds
 from dml.base.predictor import Classifier, PredictsInInputPrecision, Regressor
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
+from dml.engine.requests.many_fits import on_samples
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.ensemble._branches import Given, side_by_side
@@ -75,8 +77,7 @@ class _Stacking(Delegating, NamedMembers):
         self.stack_method_ = self._methods(members)
         # Prefit members answer in terms of their own classes, which `y` need not have.
         self._labels = y.classes if isinstance(y, Labels) and not self._prefit else None
-        width = len(members) * (len(y.classes) if isinstance(y, Labels) and len(y.classes) > 2 else 1)
-        Budget.of(X.source).require(16 * X.shape[0] * width, "Holding the members' predictions of every row")
+        _prediction_bytes(X, y, len(members))
         if self._prefit:
             for template in self._templates():
                 check_is_fitted(template)
@@ -136,14 +137,22 @@ class _Stacking(Delegating, NamedMembers):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         members, targets = self._new_members(), None if y is None else self._targets(y, X)
-        folds = 0 if self._prefit else len(make_folds(self.cv, X, targets))
-        plans = [
-            member._plan(X, y if is_classifier(member) == is_classifier(self) else None) for member in members
-        ]
-        foreign = [isinstance(member, Foreign) for member in members]
-        plan = lockstep_plan("stacking", plans * (folds + 1), foreign * (folds + 1), X)
-        final = adopt(self._final_template())._plan(X, y).passes if self.passthrough else 0
-        return replace(plan, passes=plan.passes * bool(folds) + 1 + final)
+        self._methods(members)
+        held = _prediction_bytes(X, targets, len(members))
+        final = super()._new_member(self._final_template(), "final_estimator")
+        last = final._plan(X, y) if self.passthrough else Plan("", 0, 0)
+        if self._prefit:
+            return Plan("stacking", 1 + last.passes, held + last.memory)
+        folds = planned_folds(self.cv, X, is_classifier(self))
+        samples = [*(split.train for split in folds), folds.everything]
+        plans, foreign = [], []
+        for member in members:
+            plan = member._plan(X, y if is_classifier(member) == is_classifier(self) else None)
+            plans += [on_samples(plan, [sample]) for sample in samples]
+            foreign += [isinstance(member, Foreign)] * len(samples)
+        plan = lockstep_plan("stacking", plans, foreign, X)
+        memory = max(plan.memory, held + last.memory)
+        return replace(plan, passes=plan.passes + 1 + last.passes, memory=memory)
 
     def _answers(self, X: Matrix) -> list[Matrix]:
         answers = []
@@ -245,3 +254,12 @@ class StackingRegressor(PredictsInInputPrecision, _Stacking, Regressor):
         self.final_estimator = final_estimator
         self.cv = cv
         self.passthrough = passthrough
+
+
+def _prediction_bytes(X: Matrix, y: Any, members: int) -> int:
+    """What the client holds of the members' predictions, or a refusal."""
+    needed = (
+        16 * X.shape[0] * members * (len(y.classes) if isinstance(y, Labels) and len(y.classes) > 2 else 1)
+    )
+    Budget.here().require(needed, "Holding the members' predictions of every row")
+    return needed

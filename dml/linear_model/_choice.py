@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.cost import pass_seconds
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -17,7 +18,7 @@ from dml.linear_model._lasso.wide import WideLasso
 from dml.linear_model._ridge.iterative import IterationFirst, IterativeRidge
 from dml.linear_model._ridge.tall import TallRidge
 from dml.linear_model._ridge.wide import WideRidge
-from dml.linear_model._shared.route import Route
+from dml.linear_model._shared.route import MomentsRoute, Route
 from dml.linear_model._shared.route_log import LINEAR, log_plan, shape_of
 from dml.numerics import costs
 from dml.numerics.arrays import Array
@@ -31,6 +32,8 @@ _MANY_SPARSE_COLUMNS = 4096
 _FEW_SPARSE_COLUMNS, _CELLS_PER_ENTRY = 1024, 2
 # Conjugate gradients are tried first only if factoring costs as much as this many of their steps.
 _FEWEST_STEPS = 30
+# Each step reads a store again, which may be far slower than the table of costs has it.
+_STORED_STEP_RISK = 4
 # What each penalty of a path holds at the least: in all, and for each coefficient that it may use.
 _MODEL_BYTES, _COEFFICIENT_BYTES = 256, 32
 
@@ -53,9 +56,9 @@ def ridge_routes(
     direct = tall if _is_tall(X) else wide
     if density is None:
         return [direct, iterative]
-    entry = costs.MEMORY_ENTRY_COST if X.source.in_memory else costs.STORED_ENTRY_COST
-    factoring = min(X.shape) ** 3 / 3 * (costs.SINGULAR_VALUES_FACTOR if unpenalised else 1)
-    steps = int(factoring / (entry * density * rows * width + costs.PASS_COST))
+    factoring = min(X.shape) ** 3 * (costs.SINGULAR_VALUES_SECONDS if unpenalised else costs.CHOLESKY_SECONDS)
+    step = pass_seconds(X.source, density * rows * width * costs.SPARSE_SCORE_SECONDS)
+    steps = int(factoring / (step * (1 if X.source.in_memory else _STORED_STEP_RISK)))
     reason = f"factoring costs as much as {steps:,} steps of {iterative.name}, against {_FEWEST_STEPS}"
     if steps < _FEWEST_STEPS:
         log_rejected(LINEAR, f"{iterative.name} as first choice", reason)
@@ -95,9 +98,6 @@ def _has_many_sparse_columns(X: Matrix) -> bool:
 
 def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
     """The first route that fits, with its folds in lockstep or else in turn. Reads nothing."""
-    X, targets = routes[0].X, routes[0].target_count
-    needed = models * (_MODEL_BYTES + _COEFFICIENT_BYTES * min(*X.shape, _FEW_COLUMNS) * targets)
-    Budget.of(X.source).require(needed, f"Holding the models of {models:,} penalties")
     counts = (1 + folds, 1) if folds else (1,)
     *preferred, last = [replace(route, fit_count=count) for route in routes for count in counts]
     for route in preferred:
@@ -110,7 +110,13 @@ def choose(routes: Sequence[Route], models: int, folds: int = 0) -> Choice:
 
 
 def _planned(route: Route, models: int, folds: int) -> Choice:
+    # The other routes leave out the columns that no model uses, or count their coefficients themselves.
+    is_dense = isinstance(route, MomentsRoute | WideRidge)
+    coefficients = min(route.X.shape) if is_dense else min(*route.X.shape, _FEW_COLUMNS)
+    needed = models * (_MODEL_BYTES + _COEFFICIENT_BYTES * coefficients * route.target_count)
+    Budget.here().require(needed, f"Holding the models of {models:,} penalties")
     plan = route.plan(models)
+    plan = replace(plan, memory=max(plan.memory, needed))
     if folds:
         memory = max(plan.memory, route.validation_memory(folds))
         plan = replace(plan, passes=route.validation_passes(plan.passes, folds), memory=memory)

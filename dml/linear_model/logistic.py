@@ -153,7 +153,8 @@ class LogisticRegression(ProbabilisticClassifier):
             self.tol,
             self.max_iter,
             as_seed(self.random_state),
-            Budget.of(X.source).limit,
+            Budget.of(X.source).shared_limit,
+            X.source,
         )
         return problem, present
 

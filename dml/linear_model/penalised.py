@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dml.base.estimator import Fitted
 from dml.base.folds import Folds, make_folds
 from dml.base.parameters import check_flag, check_number
+from dml.base.planning import planned_folds
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -91,8 +92,9 @@ class ValidatedPenalty(PenalisedRegressor):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         targets = self._planned_targets(X, y)
-        splits = getattr(self.cv, "n_splits", None) or len(make_folds(self.cv, X, targets))
-        return self._choose(X, targets, ALL_ROWS, self._model_count(), splits).plan
+        folds = planned_folds(self.cv, X)
+        route, plan = self._choose(X, targets, ALL_ROWS, self._model_count(), len(folds))
+        return route.with_batches(plan, folds)
 
 
 def warn_not_converged(who: str) -> None:

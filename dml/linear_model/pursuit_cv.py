@@ -11,6 +11,7 @@ from dml.base.parameters import check_flag, check_number
 from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.requests.many_fits import on_samples, plan_together
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model._greedy.path import Rule, Stop
@@ -88,4 +89,7 @@ class OrthogonalMatchingPursuitCV(SelectingRegressor):
         return self._fitted(*reported([final]))
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        return GreedyPlan.of(self._problems(X, self._planned_targets(X, y), ALL_ROWS)).summary
+        problems = self._problems(X, self._planned_targets(X, y), ALL_ROWS)
+        plan = GreedyPlan.of(problems).summary
+        samples = [rows for one in problems for rows in (one.sample, one.held_out) if rows is not None]
+        return plan_together(plan.solver, [on_samples(plan, samples)])

@@ -201,7 +201,7 @@ def _called(scorer: Any, estimator: Any, X: Matrix, held: HeldOut) -> Solver[Any
 def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> dict[str, float]:
     """The scores of a fitted dml estimator on all of `X`, in one pass."""
     y, sample = with_sample(y, sample_weight, X)
-    held = HeldOut(X, targets_for(estimator, y, X), sample, Budget.of(X.source).limit)
+    held = HeldOut(X, targets_for(estimator, y, X), sample, Budget.of(X.source).shared_limit)
     scorings = {"score": resolved(scoring, estimator)}
     return drive(scores(scorings, Scored(estimator, estimator, X), held), X, label="score")
 

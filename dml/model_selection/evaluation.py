@@ -106,7 +106,7 @@ class Evaluation:
     def __post_init__(self) -> None:
         if not (isinstance(self.error_score, Real) or self.error_score == "raise"):
             raise ValueError(f'error_score must be a number or "raise", not {self.error_score!r}')
-        self.limit = Budget.of(self.X.source).limit
+        self.limit = Budget.of(self.X.source).shared_limit
 
     def trials(self, candidates: Sequence[Any], labels: Sequence[str]) -> Solver[list[list[Trial]]]:
         """For each adopted candidate, its trial on each fold."""

@@ -51,7 +51,7 @@ def out_of_fold(
     if not hasattr(fresh(estimator), method):
         raise TypeError(f"{describe(estimator)} has no {method}")
     _require_partition(folds, X)
-    limit, whole = Budget.of(X.source).limit, []
+    limit, whole = Budget.of(X.source).shared_limit, []
 
     def fit(split: Split) -> Solver[_FoldPredictions]:
         fitted, _ = yield from fit_any(

@@ -4,11 +4,12 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -19,11 +20,13 @@ from dml.base.estimator import Fitted
 from dml.base.folds import make_folds
 from dml.base.foreign import Foreign, unwrapped
 from dml.base.parameters import check_flag, check_number
+from dml.base.planning import planned_folds
 from dml.base.predictor import Regressor
 from dml.engine.budget import Budget
 from dml.engine.lockstep.early_refit import with_early_refits
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
+from dml.engine.requests.many_fits import on_samples, plan_together
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.metrics.scoring import Scorer, follows_from_squares, named_scorings, resolved, score_of, targets_for
@@ -148,12 +151,16 @@ class Search(MetaEstimatorMixin, Delegating):
             and tall
             and all(follows_from_squares(resolved(one, candidates[0])) for one in scorings)
         )
-        passes = slowest.passes + (not scored) + (slowest.passes - on_moments if self.refit else 0)
-        # The folds and the refit run side by side, as far as the limit allows.
-        folds = getattr(self.cv, "n_splits", 5 if self.cv is None else self.cv)
-        limit, each = Budget.of(X.source).limit, [plan.memory for plan in plans]
-        together = (int(folds) + 1) * sum(each) if isinstance(folds, Integral) else limit
-        return Plan(f"search + {slowest.solver}", passes, max(*each, min(together, limit)))
+        folds = planned_folds(self.cv, X, is_classifier(self))
+        limit = Budget.of(X.source).shared_limit
+        # Held-out rows' moments go with the fit, if they give the scores.
+        trials = [on_samples(plan, split if scored else split[:1]) for split in folds for plan in plans]
+        found = plan_together(f"search + {slowest.solver}", trials, limit // 2)
+        # If the trials fit together, so do the first requests of the refits.
+        early = on_moments and found.passes == slowest.passes
+        passes = found.passes + (not scored) + (slowest.passes - early if self.refit else 0)
+        together = (len(folds) + 1) * sum(plan.memory for plan in plans)
+        return replace(found, passes=passes, memory=max(found.memory, min(together, limit)))
 
     def _last(self) -> Any:
         if not hasattr(self, "best_estimator_"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import sklearn.pipeline
@@ -15,6 +16,7 @@ from dml.base.estimator import Estimator, output
 from dml.base.foreign import Foreign, unwrapped
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
+from dml.engine.requests.many_fits import after_fitted_steps
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.metrics.scoring import Scored, resolved, score_of, targets_for
@@ -219,7 +221,11 @@ class Pipeline(Delegating, sklearn.pipeline.Pipeline):
             plans += [step._plan(X, y)] if name else []
             X = planned_output(step, X)
         memory = max((plan.memory for plan in plans), default=0)
-        return Plan(" + ".join(plan.solver for plan in plans), sum(plan.passes for plan in plans), memory)
+        solver, passes = " + ".join(plan.solver for plan in plans), sum(plan.passes for plan in plans)
+        main = plans[-1] if plans else Plan(solver, 0, 0)
+        main = after_fitted_steps(main) if passes > main.passes else main
+        tasks = max((plan.tasks for plan in plans), default=0)
+        return replace(main, solver=solver, passes=passes, memory=memory, tasks=tasks)
 
     def __sklearn_tags__(self) -> Tags:
         tags = sklearn.pipeline.Pipeline.__sklearn_tags__(self)

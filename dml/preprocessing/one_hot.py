@@ -89,7 +89,7 @@ class OneHotEncoder(SimpleTransformer):
                 check_choice(value, name, words)
             elif len(value) != X.shape[1]:
                 raise ValueError(f"{name} has {len(value)} entries, but X has {X.shape[1]} features")
-        return DistinctValues(Budget.of(X.source).limit // _BYTES_PER_CATEGORY, sample)
+        return DistinctValues(Budget.of(X.source).shared_limit // _BYTES_PER_CATEGORY, sample)
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         return one_pass("distinct values", X, self._reduction(X, ALL_ROWS))

@@ -38,7 +38,7 @@ class RowPairs:
     def draw(X: Matrix, among: Array | range, count: int = PAIRS, seed: int = 0) -> "RowPairs":
         """At most `count` pairs, of as many rows as fit an eighth of the memory limit in float64."""
         row_bytes = X.shape[1] * X.form._replace(dtype=FLOAT64).cell_bytes
-        fitting = max(int(Budget.of(X.source).limit / 8 / max(row_bytes, 1)), 2)
+        fitting = max(int(Budget.of(X.source).shared_limit / 8 / max(row_bytes, 1)), 2)
         wanted = max(min(_MOST_ROWS, 2 * count), int(np.sqrt(2 * count)) + 2)
         random = np.random.default_rng(seed)
         places = np.sort(random.choice(len(among), min(len(among), fitting, wanted), replace=False))

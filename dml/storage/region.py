@@ -49,6 +49,22 @@ class LoadedRegion:
         pieces = [[self._piece((i, j), region) for j in columns] for i in rows]
         return Block.of(self._join(pieces, region), region.rows.start, region.columns.start, self._workspace)
 
+    def entries_before(self, region: Region, axis: int) -> Array | None:
+        """For each line of `region` along `axis`, and its end: the entries that its earlier lines store.
+
+        None unless the tiles are whole sparse lines, compressed along `axis`.
+        """
+        layout = ("csr", "csc")[axis]
+        if len(self._edges[1 - axis]) > 2 or any(
+            getattr(one, "format", "") != layout for one in self._tiles.values()
+        ):
+            return None
+        lengths = np.concatenate(
+            [np.zeros(1, np.int64), *(np.diff(one.indptr) for one in self._tiles.values())]
+        )
+        first = region[axis].start - int(self._edges[axis][next(iter(self._tiles))[axis]])
+        return lengths.cumsum(out=lengths)[first : first + len(region[axis]) + 1]
+
     def _piece(self, tile: Tile, region: Region) -> Values:
         values = self._tiles[tile]
         starts = [int(self._edges[axis][tile[axis]]) for axis in (0, 1)]

@@ -10,11 +10,11 @@ import numpy as np
 from dml.decomposition._svd.krylov import KrylovOptions, block_width, pilot_lines, pilot_request, step_request
 from dml.decomposition._svd.target import SpectrumTarget
 from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.cost import pass_seconds
 from dml.engine.drive import estimate
 from dml.engine.log import log, log_rejected, log_taken
 from dml.engine.report import whole_passes
 from dml.engine.solver import Request
-from dml.engine.tasks.task_count import read_seconds
 from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64
 from dml.reductions.row_products import RowCombinations
@@ -64,7 +64,7 @@ def choose_route(
     """`solver` is "auto", "exact", "covariance_eigh", "tsqr" or "randomized". `subject` is for the log."""
     best: SpectrumRoute | None = None
     refusals, candidates = [], []
-    for route in sorted(_routes(sides, target, solver, budget), key=lambda route: route.seconds):
+    for route in sorted(_routes(sides, target, solver), key=lambda route: route.seconds):
         if best is not None and best.seconds <= route.seconds:
             # Fitting a route into memory can only add to its time.
             candidates.append(route)
@@ -92,18 +92,16 @@ def _log_choice(subject: str, best: SpectrumRoute, routes: Sequence[SpectrumRout
     log_taken(subject, str(best), f"about {best.seconds:.2g} s, {best.whole_passes} pass(es) and {memory}")
 
 
-def _routes(
-    sides: Sequence[GramSide], target: SpectrumTarget, solver: str, budget: Budget
-) -> Iterator[SpectrumRoute]:
+def _routes(sides: Sequence[GramSide], target: SpectrumTarget, solver: str) -> Iterator[SpectrumRoute]:
     for side in sides:
         form, size = side.matrix.form, side.size
         # The row side gives left vectors, and takes one more pass to turn them into components.
-        last = side.axis * _pass_seconds(side, 2 * target.count, budget)
+        last = side.axis * _pass_seconds(side, 2 * target.count)
         if solver != "randomized":
             precisions = [Precision.TSQR] if solver == "tsqr" else precisions_to_try(side)
             precisions = precisions[:-1] if solver == "covariance_eigh" else precisions
             products = precisions[0].request(side).work.arithmetic_seconds
-            summing = budget.pass_seconds(read_seconds(side.matrix.source) + products)
+            summing = pass_seconds(side.matrix.source, products)
             seconds = summing + costs.EIGH_SECONDS * size**3 * (1 if target.count < size / 5 else 3) + last
             name = "tsqr" if solver == "tsqr" else "covariance_eigh"
             yield SpectrumRoute(side, name, seconds, 1 + side.axis, precisions=tuple(precisions))
@@ -111,8 +109,8 @@ def _routes(
         if solver == "randomized" or (solver == "auto" and width < size):
             steps = _DENSE_STEPS if form.density is None else _SPARSE_STEPS
             steps = steps * (1 if target.share is None else 3) if width < size else 1
-            on_client = costs.PASS_SECONDS + 300 * size * width**2 * costs.DENSE_FLOP_SECONDS
-            step = _pass_seconds(side, 4 * width, budget) + on_client
+            on_client = 300 * size * width**2 * costs.DENSE_FLOP_SECONDS
+            step = _pass_seconds(side, 4 * width) + on_client
             passes = steps + side.axis + side.needs_moments
             seconds = (
                 _ITERATION_RISK * steps * step
@@ -131,11 +129,11 @@ def first_target(route: SpectrumRoute, target: SpectrumTarget) -> SpectrumTarget
     return replace(target, count=_first_count(target)) if route.solver == "randomized" else target
 
 
-def _pass_seconds(side: GramSide, operations: int, budget: Budget) -> float:
+def _pass_seconds(side: GramSide, operations: int) -> float:
     """For a pass with that many operations on each value."""
     form, size = side.matrix.form, side.product_dtype(operations).itemsize
     products = costs.product_seconds(form.shape, form.density, operations, size)
-    return budget.pass_seconds(read_seconds(side.matrix.source) + products)
+    return pass_seconds(side.matrix.source, products)
 
 
 def _with_memory(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -> SpectrumRoute:
@@ -153,7 +151,7 @@ def _with_memory(route: SpectrumRoute, target: SpectrumTarget, budget: Budget) -
         memory = max(memory, estimate(Request(side.matrix, combinations), budget)[1])
         components = weights.itemsize * count * side.matrix.shape[1]
     Budget.here().require(2 * components, f"Holding {count:,} components of {side.matrix.shape[1]:,} columns")
-    seconds = route.seconds + budget.pass_seconds(3 * copies * read_seconds(side.matrix.source))
+    seconds = route.seconds + 3 * copies * pass_seconds(side.matrix.source)
     return replace(route, seconds=seconds, passes=route.passes + copies, memory=max(memory, 2 * components))
 
 

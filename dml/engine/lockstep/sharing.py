@@ -50,6 +50,8 @@ def _parts(family: list[Work]) -> list[tuple[Sample, ...]]:
     # States from whole columns merge across columns, not across rows.
     if len(family) > 1 and family[0].reduction.panels is not Panels.COLUMNS:
         split = [sample.parts() for sample in samples]
-        if len({signature(part) for parts in split for part in parts}) <= len(family) + 1:
+        count = len({signature(part) for parts in split for part in parts})
+        # Samples with no part in common, such as one fold's two sides, have no work to share.
+        if count <= len(family) + 1 and count < sum(map(len, split)):
             return split
     return [(sample,) for sample in samples]

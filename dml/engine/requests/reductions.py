@@ -3,7 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +28,8 @@ class RoundPlan(Plan):
     rounds: int = 1
     # Of `passes`, those that each such round takes.
     round_passes: int = 1
+    # Whether fits to different samples can share the states of the parts that those have in common.
+    shares_parts: bool = True
 
 
 def plan_rounds(solver: str, *requests: Request, rounds: int = 1, memory: int = 0) -> RoundPlan:
@@ -126,10 +127,10 @@ def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tu
                 count, plan = _longest_start([placed[index] for index in group], replace(budget, limit=left))
                 if count < len(group):
                     log.info("Only %d of %d reductions fit in the next pass", count, len(group))
+                yield group[:count], replace(plan, memory=plan.memory + budget.limit - left)
                 if not budget.on_cluster:
                     # These states wait on the client during the later passes.
                     left -= sum(placed[index][0].result_bytes for index in group[:count])
-                yield group[:count], plan
                 group = group[count:]
 
 
@@ -137,9 +138,12 @@ def _longest_start(placed: list[tuple[Work, PassPlan]], budget: Budget) -> tuple
     """How many of the works fit in one pass, by bisection. The first always does."""
     alone = placed[0][1]
     if alone.memory > budget.limit:
-        # Its plan was made before the states of earlier passes took their share.
-        with suppress(MemoryLimitError):
+        # Its plan was made before the states of earlier passes took their share. If it no longer fits,
+        # it goes over by as little as it can.
+        try:
             alone = plan_in_bands([placed[0][0]], budget)
+        except MemoryLimitError as error:
+            alone = plan_in_bands([placed[0][0]], replace(budget, limit=error.needed))
     fits, plan, too_many, count = 1, alone, len(placed) + 1, len(placed)
     while count > fits:
         try:

@@ -1,7 +1,9 @@
 """What the tasks of a pass do."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,9 @@ from dml.engine.view import Transform, View
 from dml.storage.block import Block, NonFiniteError
 from dml.storage.region import LoadedRegion, Region
 from dml.storage.source import Reading, Source
+
+# A slab is cut again if it has this many times the entries planned for it, unless they are this few.
+_CROWDED, _FEWEST_ENTRIES = 1.25, 1000
 
 
 class Partial(NamedTuple):
@@ -87,7 +92,7 @@ class Job:
         with workspaces.reading_ahead(delivered, source, regions, self.ahead) as reading:
             for done, region in enumerate(regions, 1):
                 loaded = LoadedRegion(source, region, reading)
-                for span in even_parts(self._clipped(region), self.slab_lines):
+                for span in self._slabs(region, loaded):
                     workspaces.stop_if_cancelled()
                     self._fold_block(states, loaded.block(region.along(self.axis, span)))
                 del loaded
@@ -103,6 +108,22 @@ class Job:
         return Partial(
             [merge_states(work.reduction, a, b) for work, a, b in pairs], first.reads + second.reads
         )
+
+    def _slabs(self, region: Region, loaded: LoadedRegion) -> Iterator[range]:
+        """Spans of at most `slab_lines`, and shorter where sparse lines hold more than the plan expects."""
+        density = self.source.density
+        before = None if density is None else loaded.entries_before(region, self.axis)
+        for span in even_parts(self._clipped(region), self.slab_lines):
+            if before is None or density is None:
+                yield span
+                continue
+            most = _CROWDED * self.slab_lines * density * len(region[1 - self.axis])
+            entries = before[span.start - region[self.axis].start :][: len(span) + 1]
+            parts = max(math.ceil((entries[-1] - entries[0]) / max(most, _FEWEST_ENTRIES)), 1)
+            cuts = np.searchsorted(entries, np.linspace(entries[0], entries[-1], parts + 1)[1:-1])
+            yield from (
+                span[start:stop] for start, stop in pairwise(np.unique([0, *cuts, len(span)]).tolist())
+            )
 
     def _clipped(self, region: Region) -> range:
         """The region's span along the slab axis, less the rows that nobody wants."""

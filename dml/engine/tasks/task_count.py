@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dml.engine.cost import read_seconds
 from dml.engine.reduction import Work
-from dml.engine.view import Form, View
+from dml.engine.view import Form
 from dml.numerics import costs
 from dml.storage.source import Source
 
@@ -20,14 +21,6 @@ _WORK_PER_START, _WORK_PER_STATE = 30, 8
 _LONG_SECONDS = 3
 # So long a task leaves threads idle, which is worth more of its time than usual.
 _LONG_WORK_PER_STATE = 6
-
-
-def read_seconds(source: Source, nbytes: float | None = None) -> float:
-    """One thread's time to load that many bytes of `source`, or all of it."""
-    nbytes = View(source).form.nbytes if nbytes is None else nbytes
-    if source.in_memory:
-        return nbytes * costs.MEMORY_BYTE_SECONDS
-    return nbytes * (costs.REMOTE_BYTE_SECONDS if source.is_remote else costs.STORED_BYTE_SECONDS)
 
 
 @dataclass(frozen=True)

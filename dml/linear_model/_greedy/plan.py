@@ -120,7 +120,7 @@ def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:
     rows, width = X.shape
     keep = candidate_count(X, budget)
     lookahead = min(
-        max(budget.limit // (256 * rows * problem_count), _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD, steps + 1
+        max(budget.shared_limit // (256 * rows * problem_count), _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD, steps + 1
     )
     # Between scans, one problem at a time holds the candidates in float64, beside the stored ones.
     between = 3 * 8 * rows * (keep + problem_count * lookahead) // 2
@@ -130,7 +130,7 @@ def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:
     search = ColumnSearch.planned(X, problem_count * vectors, held, keep)
     scans = 1 if keep == width else min(2 + math.ceil(steps / lookahead), steps)
     summary = Plan(greedy_wide.SOLVER, search.passes(scans), max(search.memory, held + between))
-    most_steps = budget.limit // (2 * problem_count * rows * greedy_wide.STEP_BYTES)
+    most_steps = budget.shared_limit // (2 * problem_count * rows * greedy_wide.STEP_BYTES)
     return GreedyPlan(summary, search, lookahead, most_steps, problem_count)
 
 
@@ -138,9 +138,13 @@ def _large_plan(problem: GreedyProblem, problem_count: int) -> tuple[int, Plan]:
     """How many rows of the Gram each pass brings, and the plan."""
     X, steps, budget = problem.X, _expected_steps(problem), Budget.of(problem.X.source)
     batch = int(
-        np.clip(budget.limit // (192 * X.shape[1] * problem_count), 1, min(_MOST_GRAM_ROWS, X.shape[1]))
+        np.clip(
+            budget.shared_limit // (192 * X.shape[1] * problem_count), 1, min(_MOST_GRAM_ROWS, X.shape[1])
+        )
     )
     copies, memory = estimate(greedy_large.rows_request(X, np.arange(batch), problem_count * steps), budget)
     return batch, Plan(
-        greedy_large.SOLVER, copies + 2 + math.ceil(steps / batch), min(problem_count * memory, budget.limit)
+        greedy_large.SOLVER,
+        copies + 2 + math.ceil(steps / batch),
+        min(problem_count * memory, budget.shared_limit),
     )

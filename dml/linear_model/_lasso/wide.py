@@ -160,9 +160,9 @@ class WideLasso(SparseRoute):
     @cached_property
     def _at_once(self) -> int:
         """How many models a scan checks."""
-        share = Budget.of(self.X.source).limit // (self.fit_count * self.target_count)
+        share = Budget.of(self.X.source).shared_limit // (self.fit_count * self.target_count)
         return int(np.clip(share // (160 * max(self.X.shape)), 1, _MOST_AT_ONCE))
 
     @cached_property
     def _most_columns(self) -> int:
-        return int((Budget.of(self.X.source).limit / (2 * _GRAMS_HELD * 8)) ** 0.5)
+        return int((Budget.of(self.X.source).shared_limit / (2 * _GRAMS_HELD * 8)) ** 0.5)

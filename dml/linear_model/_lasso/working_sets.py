@@ -118,13 +118,16 @@ class WorkingSet(ABC):
     def _block(self) -> Block:
         return Block.of(self.values, 0, 0, Workspace())
 
-    def _bytes(self, count: int) -> int:
+    @staticmethod
+    def bytes_of(X: Matrix, set_count: int, count: int) -> int:
         """For that many columns: every set's values, and the float64 copies of the one being solved."""
-        form = self.route.X.form
-        return int(count * form.shape[0] * (2 * self.set_count * form.cell_bytes + 16 * (form.density or 1)))
+        return int(count * X.shape[0] * (2 * set_count * X.form.cell_bytes + 16 * (X.form.density or 1)))
+
+    def _bytes(self, count: int) -> int:
+        return self.bytes_of(self.route.X, self.set_count, count)
 
     def _fits(self, count: int) -> bool:
-        return self._bytes(count) <= Budget.of(self.route.X.source).limit // 2
+        return self._bytes(count) <= Budget.of(self.route.X.source).shared_limit // 2
 
     @property
     def _held_bytes(self) -> int:
@@ -221,6 +224,9 @@ def working_set(route: SparseRoute, set_count: int, residuals: int) -> WorkingSe
     """An empty set, for scans of up to that many residuals."""
     X = route.X
     keep = min(candidate_count(X, Budget.of(X.source)), _MOST_CANDIDATES)
+    if route.target_count > 1:
+        # Each target keeps candidates of its own.
+        keep = min(keep, Budget.of(X.source).shared_limit // (2 * WorkingSet.bytes_of(X, set_count, 1) + 1))
     if not route.groups.plain or X.form.density is not None:
         reason = "it brings back dense columns, and knows nothing of groups"
     elif keep < _FEWEST_CANDIDATES:

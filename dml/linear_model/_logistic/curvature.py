@@ -8,16 +8,17 @@ gradient.
 
 For p columns and K classes, `Structure.FULL` takes `K (K - 1) / 2` Grams of p x p, `BLOCKS` takes the K with
 `k == l`, and `DIAGONAL` none. The richest is chosen that fits in memory and costs no more than an allowance
-of passes, which grows while the fit has not converged. Costs are in multiplications of a float32 Gram: see
-`dml.numerics.costs`.
+of passes, which grows while the fit has not converged. Costs are in seconds: see `dml.engine.cost`.
 """
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from dml.engine.cost import read_seconds, speed_up
 from dml.engine.log import log, log_rejected, log_taken
 from dml.engine.settings import forced_route
 from dml.engine.view import Form
@@ -31,8 +32,8 @@ from dml.numerics.arrays import FLOAT32, FLOAT64, Array
 _FIRST_ALLOWANCE, _PATIENCE = 16, 8
 # A Newton step divides the distance to the minimum by about the number of rows for each unknown.
 _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN = 20, 500
-# A Hessian may always take this many multiplications: a smaller sample would save too little to notice.
-_NEGLIGIBLE = 2e8
+# A Hessian may always take this many seconds: a smaller sample would save too little to notice.
+_NEGLIGIBLE = 2.24e-3
 # Correlated columns need many BFGS updates. Beyond the fewest, they get this share of the memory limit.
 _FEWEST_SECANTS, _MOST_SECANTS, _SECANT_SHARE = 12, 100, 1 / 32
 
@@ -54,14 +55,22 @@ class Costs:
 
     @property
     def of_pass(self) -> float:
-        cell: float = (
-            costs.STORED_CELL_COST if self.stored else costs.MEMORY_CELL_COST
-        ) + costs.DENSE_SCORE_COST * self.problem.scores
-        if self.form.density is not None:
-            cell = self.form.density * (cell + costs.SPARSE_SCORE_COST * self.problem.scores)
-        return 10 * costs.CALL_COST + self.problem.rows * (
-            cell * self.width + costs.ROW_LOSS_COST * self.problem.scores
-        )
+        return self._pass_work / self._speed_up
+
+    @cached_property
+    def _pass_work(self) -> float:
+        """For one process."""
+        problem, density = self.problem, self.form.density
+        score = costs.DENSE_SCORE_SECONDS + (density is not None) * costs.SPARSE_SCORE_SECONDS
+        nbytes = problem.rows * self.width * self.form.cell_bytes
+        reading = read_seconds(problem.source, nbytes) if self.stored else nbytes * costs.MEMORY_BYTE_SECONDS
+        values = self.width * (density or 1.0)
+        row = values * costs.STANDARDISE_SECONDS + problem.scores * (values * score + costs.ROW_LOSS_SECONDS)
+        return 10 * costs.CALL_SECONDS + reading + problem.rows * row
+
+    @cached_property
+    def _speed_up(self) -> float:
+        return speed_up(self.problem.source, self._pass_work) if self.stored else 1.0
 
     def structure(self, iteration: int) -> Structure:
         """The richest that fits in memory and is within the allowance after that many iterations."""
@@ -100,16 +109,16 @@ class Costs:
             # Small data is then sampled as large data would be.
             return 2 * _FEWEST_PER_UNKNOWN * unknowns
         affordable = np.clip(
-            self.of_pass / 4 / self._of_row / unknowns, _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN
+            self._pass_work / 4 / self._of_row / unknowns, _FEWEST_PER_UNKNOWN, _MOST_PER_UNKNOWN
         )
         return max(affordable * unknowns, _NEGLIGIBLE / self._of_row)
 
     def of_hessian(self, structure: Structure) -> float:
         grams, (count, size) = structure.grams(self.problem.classes), self._blocks(structure)
         products = min(self.rows(structure), grams * self.problem.rows) * self._of_row
-        each = costs.CALL_COST + costs.ROW_DRAW_COST * self.problem.rows
-        each += 0 if self.form.density is None else costs.SPARSE_GRAM_CELL_COST * self.width**2
-        return products + grams * each + costs.CHOLESKY_COST * count * size**3
+        each = costs.CALL_SECONDS + costs.ROW_DRAW_SECONDS * self.problem.rows
+        each += 0 if self.form.density is None else costs.SPARSE_GRAM_CELL_SECONDS * self.width**2
+        return (products + grams * each) / self._speed_up + costs.CHOLESKY_SECONDS * count * size**3
 
     def curvature(self, structure: Structure, variance: float, effort: float, precise: bool) -> Curvature:
         """`variance` is the expected weighted sum of p (1 - p); `effort` multiplies the number of rows."""
@@ -157,9 +166,10 @@ class Costs:
     @property
     def _of_row(self) -> float:
         if self.form.density is None:
-            return self.width * (self.width + costs.MEMORY_CELL_COST)
+            copying = costs.STANDARDISE_SECONDS + 4 * costs.MEMORY_BYTE_SECONDS
+            return costs.product_seconds((1, self.width), None, self.width, 4) + self.width * copying
         entries = 1 + self.form.density * self.width
-        return entries * (costs.SPARSE_PRODUCT_COST * entries + 2 * costs.SPARSE_SCORE_COST)
+        return entries * (costs.SAMPLED_PRODUCT_SECONDS * entries + 2 * costs.SPARSE_SCORE_SECONDS)
 
     def _blocks(self, structure: Structure) -> tuple[int, int]:
         scores = self.problem.scores

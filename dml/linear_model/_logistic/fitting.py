@@ -13,7 +13,7 @@ import numpy as np
 
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
-from dml.engine.drive import estimate
+from dml.engine.drive import estimate, plan_rounds
 from dml.engine.kept_rows import CollectRows
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.long_vectors import at_rows, over_rows
@@ -115,6 +115,7 @@ def plan_logistic(X: Matrix, problem: Problem) -> Plan:
 
 
 def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
+    _require_room(X, problem)
     # Only the number of drawn rows matters here.
     budget, drawn = Budget.of(X.source), np.arange(int(_sampling_rates(X, problem) @ problem.sizes))
     costs = Costs(problem, X.form, not (X.source.in_memory or _is_kept(X, problem)))
@@ -128,8 +129,8 @@ def _iteration_plan(X: Matrix, problem: Problem) -> Plan:
     columns = StandardisedColumns(np.zeros(X.shape[1]), np.ones(X.shape[1]), problem.intercept)
     point, curvature = np.zeros((problem.scores, columns.width)), costs.curvature(structure, 1, 1, False)
     loss = LogLoss(problem.codes, problem.class_weights, problem.sample, columns, point, curvature)
-    copies, later = estimate(Request(X, loss, held_bytes=held), budget)
-    return Plan(name, 1 + copies + iterations, max(memory, later))
+    plan = plan_rounds(name, Request(X, loss, held_bytes=held), rounds=iterations, memory=memory)
+    return replace(plan, passes=plan.passes + 1)
 
 
 def _first_requests(X: Matrix, problem: Problem, drawn: Array) -> list[Request]:

@@ -13,6 +13,7 @@ from dml.engine.view import Form
 from dml.linear_model._logistic.loss_kernels import log_loss, margin_range, score_count
 from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.linear_model._shared.design import Design
+from dml.numerics import costs
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.hashing import random_uniform
 from dml.storage.block import Block
@@ -139,6 +140,11 @@ class LogLoss(Reduction[LossAt]):
     def state_bytes(self, form: Form) -> int:
         grams = self.curvature.structure.grams(len(self.class_weights))
         return 8 * ((2 + 4 * self.with_powers) * self.point.size + grams * self.columns.width**2)
+
+    def arithmetic_seconds(self, form: Form) -> float:
+        """Without the Grams, whose rows are sampled to cost less than this."""
+        values = form.shape[1] * (form.density or 1.0)
+        return form.shape[0] * len(self.point) * (values * costs.DENSE_SCORE_SECONDS + costs.ROW_LOSS_SECONDS)
 
     def line_bytes(self, length: int, form: Form) -> float:
         # Dense rows are copied a few at a time, or at most once if they are drawn for a Gram.

@@ -17,6 +17,7 @@ from dml.linear_model._shared.coordinates import StandardisedColumns
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.storage.block import Block
 from dml.storage.row_vectors import DerivedVector, RowValues, RowVector
+from dml.storage.source import Source
 from dml.storage.workspace import Workspace
 from dml.transforms.columns import select_columns
 
@@ -43,6 +44,8 @@ class Problem:
     max_iter: int
     seed: int
     memory_limit: int
+    # What a pass over the stored rows reads.
+    source: Source
     # Whether curvature may be more than a diagonal.
     hessians: bool = True
     # Whether a few rows may hold the curvature of some column: see `far_values`.

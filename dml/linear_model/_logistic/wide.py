@@ -18,8 +18,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.drive import estimate
+from dml.engine.budget import MemoryLimitError
+from dml.engine.cost import speed_up
+from dml.engine.drive import plan_rounds
 from dml.engine.log import log_rejected
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -79,15 +80,15 @@ def _row_products_plan(X: Matrix, problem: Problem, passes: float) -> Plan | Non
         log_rejected(LOGISTIC, "row-products", f"they cost as much as {price:,.0f} passes, over {passes:,}")
         return None
     request = _side(X, problem).request(Gram(), FLOAT64, held_bytes=24 * problem.rows**2)
-    copies, memory = estimate(request, Budget.of(X.source))
-    return Plan("row-products", 2 + copies, memory)
+    plan = plan_rounds("row-products", request)
+    return replace(plan, passes=plan.passes + 1)
 
 
 def row_products_price(X: Matrix, problem: Problem) -> float:
     """In passes of the general solver."""
     rows, density = problem.rows, X.form.density
-    cell = 1 if density is None else costs.SPARSE_ROW_PRODUCT_COST * density**2
-    products = rows**2 * X.shape[1] * cell + costs.ROW_SPACE_FIT_COST * rows**3
+    summing = costs.product_seconds((rows, X.shape[1]), density, rows * (density or 1.0), 4)
+    products = summing / speed_up(X.source, summing) + costs.EIGH_SECONDS * rows**3
     return products / Costs(problem, X.form, not X.source.in_memory).of_pass
 
 

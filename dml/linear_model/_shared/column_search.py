@@ -39,7 +39,7 @@ _SUBJECT = "Column search"
 
 def candidate_count(X: Matrix, budget: Budget) -> int:
     """How many columns a scan brings back. Solvers in lockstep share one scan if they agree on it."""
-    allowed = min(_CANDIDATE_BYTES, int(budget.limit * _CANDIDATE_SHARE))
+    allowed = min(_CANDIDATE_BYTES, int(budget.shared_limit * _CANDIDATE_SHARE))
     return min(allowed // (X.shape[0] * max(X.dtype.itemsize, 4)), X.shape[1])
 
 

@@ -8,9 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dml.base.folds import Folds
+from dml.engine.drive import plan_rounds
 from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.requests.many_fits import on_samples, plan_together
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._shared.column_scores import Centred, centred
@@ -110,6 +113,10 @@ class Route(ABC):
         """What the passes of that many folds take, if that may be more than `plan` says."""
         return 0
 
+    def with_batches(self, plan: Plan, folds: Folds) -> Plan:
+        """The plan of validating on `folds`, with every pass, where their states may not fit in one."""
+        return plan
+
     def held_between_folds(self) -> int:
         """The bytes that this route keeps, once started, while folds read one after another."""
         return 0
@@ -183,6 +190,18 @@ class MomentsRoute(Route):
 
     def validation_memory(self, folds: int) -> int:
         return self.side.shared_pass_memory(folds + 1, self.precisions()[0], self.held_between_folds())
+
+    def with_batches(self, plan: Plan, folds: Folds) -> Plan:
+        alone = self.plan(1)
+        if self.fit_count > 1:
+            samples = [folds.everything, *(sample for split in folds for sample in split)]
+            found = plan_together(plan.solver, [on_samples(alone, samples)])
+        else:
+            request = replace(self.precisions()[0].request(self.side), held_bytes=self.held_between_folds())
+            fold = plan_rounds(plan.solver, request, rounds=len(folds))
+            found = plan_together(plan.solver, [on_samples(fold, folds.splits[0])])
+            found = replace(found, passes=found.passes + fold.round_passes)
+        return replace(found, memory=max(found.memory, plan.memory))
 
     def held_between_folds(self) -> int:
         return 0 if self.fit_count > 1 else 8 * (self.side.size + self.target_count) ** 2

@@ -113,6 +113,13 @@ class SparseSource(Source):
         cells = np.maximum(lines, lines.max(initial=0) / 2) * self.shape[1 - self._axis]
         return float(np.max(np.diff(self._first_entries) / np.maximum(cells, 1), initial=0))
 
+    def lines_read(self, axis: int) -> Array:
+        """A tile of a few crowded lines counts as the many usual ones that hold its entries."""
+        lines = super().lines_read(axis)
+        if axis != self._axis or not self.density:
+            return lines
+        return np.maximum(lines, np.diff(self._first_entries) / (self.density * self.shape[1 - axis]))
+
     def load(self, tiles: Sequence[Tile], reading: Reading) -> list[Values]:
         return [self._panel(tile[self._axis], reading) for tile in tiles]
 
