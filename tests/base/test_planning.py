@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import dml
 from dml.decomposition import PCA
 from dml.ensemble import BaggingRegressor, RandomForestRegressor, StackingRegressor
-from dml.linear_model import LassoCV, LogisticRegression, OrthogonalMatchingPursuitCV, Ridge, RidgeCV
+from dml.linear_model import Lasso, LassoCV, LogisticRegression, OrthogonalMatchingPursuitCV, Ridge, RidgeCV
 from dml.model_selection import GridSearchCV
 from dml.preprocessing import StandardScaler
 from tests.contract.test_memory import SLACK, peak_of
@@ -80,12 +80,13 @@ def test_a_splitter_that_needs_groups_is_planned_without_them():
     ("model", "shape", "targets", "megabytes"),
     [
         (RidgeCV(alphas=np.logspace(0, 3, 30)), (500, 128), (200,), 40),
+        pytest.param(Lasso(0.5), (60, 2000), (40,), 16, marks=slow),
         pytest.param(
             BaggingRegressor(Ridge(), n_estimators=20, oob_score=True), (50_000, 2), (), 6, marks=slow
         ),
         pytest.param(STACK, (50_000, 2), (), 6, marks=slow),
     ],
-    ids=["penalties and targets", "out of bag", "stacking"],
+    ids=["penalties and targets", "wide with targets", "out of bag", "stacking"],
 )
 @pytest.mark.filterwarnings("ignore:.*every member's bag")
 def test_the_plan_covers_what_grows_beside_the_columns(model, shape, targets, megabytes):

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dml.engine.budget import Budget
+from dml.engine.lockstep.admission import within_memory
 from dml.engine.report import Plan
 from dml.engine.solver import Solver, together
 from dml.linear_model._lasso.penalty_range import PenaltyRange
@@ -36,6 +37,8 @@ _MOST_AT_ONCE = 64
 _EXPECTED_ROUNDS = 3
 # The Grams of a working set that a solver holds at its peak.
 _GRAMS_HELD = 3
+# A working set may always grow to this size.
+_FEWEST_COLUMNS = 64
 # A residual's rounding error, as a share of the target's length.
 _RESIDUAL_ERROR = 1e-12
 
@@ -60,6 +63,10 @@ class WideLasso(SparseRoute):
         rounds = _EXPECTED_ROUNDS + models // 16
         passes, memory = self._new_set().needs(rounds, min(models, self._at_once))
         width = min(2 * _LEAST_GROWTH, self._most_columns, self.X.shape[1])
+        held = WorkingSet.bytes_of(self.X, self.fit_count * self.target_count, width) * (
+            self.target_count > 1
+        )
+        memory += min(held, max(Budget.of(self.X.source).shared_limit - memory, 0))
         return Plan(SOLVER, passes, max(memory, _GRAMS_HELD * 8 * width**2))
 
     def start(self) -> Solver[None]:
@@ -77,8 +84,12 @@ class WideLasso(SparseRoute):
     def fit(self, penalties: Penalties) -> Solver[Models]:
         yield from self.start()
         l2 = penalties.l2
-        paths = yield from together(
-            self._path(target, Penalties(penalties.l1, l2[:, target])) for target in range(self.target_count)
+        paths = yield from within_memory(
+            (
+                self._path(target, Penalties(penalties.l1, l2[:, target]))
+                for target in range(self.target_count)
+            ),
+            Budget.of(self.X.source).shared_limit // 2,
         )
         columns = np.unique(np.concatenate([model.columns for path in paths for model in path]))
         coef, means = np.zeros((len(columns), *l2.shape)), np.zeros(len(columns))
@@ -165,4 +176,10 @@ class WideLasso(SparseRoute):
 
     @cached_property
     def _most_columns(self) -> int:
-        return int((Budget.of(self.X.source).shared_limit / (2 * _GRAMS_HELD * 8)) ** 0.5)
+        limit = Budget.of(self.X.source).shared_limit
+        most = int((limit / (2 * _GRAMS_HELD * 8)) ** 0.5)
+        if self.target_count == 1:
+            return most
+        # A set that is too large to hold takes a pass for its Gram, and there is one set for each target.
+        held = limit // (2 * WorkingSet.bytes_of(self.X, self.fit_count * self.target_count, 1) + 1)
+        return min(most, max(held, _FEWEST_COLUMNS))
