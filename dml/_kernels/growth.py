@@ -27,8 +27,6 @@ from dml.numerics.costs import REASONABLE_SECONDS
 
 # Growth stops at the first error. A model that memory cuts short is refused if it still gains the second.
 TOLERANCE, _POOR = 0.01, 0.05
-# A gain is itself a matter of chance, so no estimate claims less than this.
-UNRESOLVED = 1e-5
 _FIRST_COUNT = 500
 # On a doubt alone, a count may grow to this many times what takes a reasonable time.
 MOST_GROWTH = 2
@@ -141,9 +139,13 @@ def doublings(first: int, last: int) -> tuple[int, ...]:
     return *counts, last
 
 
-def error_left(gain: float, before: int, count: int) -> float:
-    """From what `count` landmarks gained on `before`: thrice what is left if errors fall as `1 / count`."""
-    return float(3 * gain * before / (count - before)) + UNRESOLVED
+def error_left(gain: float, before: int, count: int, rows: int) -> float:
+    """From what `count` landmarks gained on `before`: thrice what is left if errors fall as `1 / count`.
+
+    A gain can be small by chance, so half of one landmark's share is added. It vanishes as the landmarks
+    come to be all the `rows`.
+    """
+    return float(3 * gain * before / (count - before) + 0.5 / count) * min(1, 2 * (1 - count / rows))
 
 
 def require(needed: int, what: str) -> int:

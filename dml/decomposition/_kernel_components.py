@@ -94,7 +94,7 @@ def grown_axes(
     seed: int,
 ) -> Solver[tuple[Landmarks, KernelAxes, float] | None]:
     """The landmarks, `wanted(n_landmarks)` axes and the error; or None, if the fit should be exact."""
-    if not (counts := growth.below(count_rows(X, sample))):
+    if not (counts := growth.below(present := count_rows(X, sample))):
         return None
     rows, before = np.sort(draw_rows(X.shape[0], sample, counts[0], seed)), None
     for count, following in zip(counts, [*counts[1:], 0], strict=True):
@@ -103,7 +103,7 @@ def grown_axes(
         if before is not None:
             known, values = before
             gain = np.abs(axes.values[: len(values)] - values).max() / (axes.values[0] or 1.0)
-            if growth.suffices(count, error := error_left(gain, known, count), gain):
+            if growth.suffices(count, error := error_left(gain, known, count, present), gain):
                 return landmarks, axes, error
         before, leading = (count, axes.values), slice(_FEW_AXES)
         scores = KernelMap(

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml._kernels.growth import TOLERANCE, UNRESOLVED, Growth
+from dml._kernels.growth import TOLERANCE, Growth
 from dml._kernels.kernel_functions import KernelFunction
 from dml._kernels.kernel_map import KernelMap
 from dml._kernels.landmark_basis import LandmarkBasis
@@ -39,6 +39,8 @@ from dml.storage.block import Block
 MATRICES = 12
 # A close fit goes on until its error is also this share of its residuals.
 _OF_RESIDUALS = 0.05
+# A gain is itself a matter of chance, so no estimate claims less than this.
+_UNRESOLVED = 1e-5
 
 
 def grown_fit(
@@ -58,7 +60,7 @@ def grown_fit(
     whole = _Halved(sample, seed)
     rows = np.sort(draw_rows(X.shape[0], sample, counts[0], seed))
     before, earlier = rows[:0], np.empty((0, 2 * len(alphas)))
-    scales = y[rows].reshape(len(rows), -1).var(axis=0)
+    scales = np.ptp(y[rows].reshape(len(rows), -1).astype(FLOAT64), axis=0)
     for count, following in zip(counts, [*counts[1:], 0], strict=True):
         view, landmarks = yield from gather(rows)
         basis = LandmarkBasis(kernel, landmarks.values)
@@ -79,8 +81,8 @@ def grown_fit(
         if len(before):
             gain, margin, loss = _measured(moments)
             to_come = _gains_to_come(len(before), count, present, growth.largest_exact)
-            error = np.minimum((np.maximum(gain, 0) + margin) * to_come, loss) + UNRESOLVED
-            settled = (error <= np.clip(_OF_RESIDUALS * loss, 2 * UNRESOLVED, TOLERANCE)).all()
+            error = np.minimum((np.maximum(gain, 0) + margin) * to_come, loss) + _UNRESOLVED
+            settled = (error <= np.clip(_OF_RESIDUALS * loss, 2 * _UNRESOLVED, TOLERANCE)).all()
             if growth.suffices(count, error.max(), (gain - margin).max(), settled):
                 return landmarks, coef, float(error.max())
         before, earlier, rows = rows, np.hstack(halves), priorities.added_to(rows)
@@ -130,7 +132,7 @@ class _Gains(Transform):
     """From the two halves' predictions, now and at the last step.
 
     For each target it gives `y`, the row's gain, its held-out loss, and the gain times its weight's root.
-    The last column sums the losses, each in its target's `scales`.
+    The last column sums the losses. Targets are in units of `scales`, lest their fourth powers overflow.
     """
 
     y: Array
@@ -140,13 +142,14 @@ class _Gains(Transform):
     reach = Reach.ROWS
 
     def apply(self, block: Block) -> Block:
-        y, weights = self.y[block.rows].reshape(block.shape[0], -1), self.halved.weights(block.rows)
-        now, earlier = block.values.reshape(len(y), 2, 2, -1).swapaxes(0, 1)
+        y = self.y[block.rows].reshape(block.shape[0], -1) / self.scales
+        now, earlier = block.values.reshape(len(y), 2, 2, -1).swapaxes(0, 1) / self.scales
+        weights = self.halved.weights(block.rows)
         other = np.arange(len(y)), 1 - self.halved.in_second(block.rows)
         changes = now - earlier
         gain = 2 * (y - earlier[other]) * changes[other] - changes[:, 0] * changes[:, 1]
         loss, roots = np.square(y - now[other]), 1.0 if weights is None else np.sqrt(weights)[:, None]
-        return block.holding(np.column_stack([y, gain, loss, gain * roots, loss @ (1 / self.scales)]), 0)
+        return block.holding(np.column_stack([y, gain, loss, gain * roots, loss.sum(axis=1)]), 0)
 
     def form(self, form: Form) -> Form:
         return Form((form.shape[0], form.shape[1] + 1), FLOAT64)

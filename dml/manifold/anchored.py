@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dml._kernels.growth import Growth, error_left
+from dml._kernels.growth import TOLERANCE, Growth, error_left
 from dml._kernels.kernel_axes import KernelAxes
 from dml._kernels.landmarks import draw_rows
 from dml._kernels.priorities import Draw, Priorities
@@ -66,8 +66,9 @@ def on_growing_anchors(
             return found, axes, 0.0
         coarse = found.axes(priorities.draw(before), n_components)
         gain, margin = found.gain(triangulated(paths, coarse), triangulated(paths, axes))
-        error = error_left(abs(gain) + margin, before, count)
-        if growth.suffices(count, error, gain - margin):
+        error = error_left(abs(gain) + margin, before, count, size)
+        # Half of the tolerance is left for the graph.
+        if growth.suffices(count, error, gain - margin, settled=error <= TOLERANCE / 2):
             break
         before = count
     return found, axes, error

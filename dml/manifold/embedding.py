@@ -172,7 +172,7 @@ class Embedding(Transformer):
 
     def _grown(self, X: Matrix, sample: Sample, growth: Growth, **options: Any) -> Solver[float | None]:
         """Fit on more and more landmarks, and return the error; or None, if the fit should be exact."""
-        if not (counts := growth.below(count_rows(X, sample))):
+        if not (counts := growth.below(present := count_rows(X, sample))):
             return None
         metric, seed = self._metric(), self._seed()
         most = counts[-1], min(counts[-1], PROBES)
@@ -191,7 +191,7 @@ class Embedding(Transformer):
             del values, probed, drawn
             if before is not None:
                 gain, margin = measured_gain(before[1], misfit, probes.chances)
-                error = error_left(abs(gain) + margin, before[0], count)
+                error = error_left(abs(gain) + margin, before[0], count, present)
                 if growth.suffices(count, error, gain - margin):
                     return error
             before = count, misfit

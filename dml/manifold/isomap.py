@@ -195,10 +195,10 @@ class Isomap(Embedding):
                 return error
             if before is not None:
                 gain, margin = found.gain(coarse, points)
-                of_graph = error_left(abs(gain) + margin, len(before), count)
+                of_graph = error_left(abs(gain) + margin, len(before), count, present)
                 error += of_graph
                 # Two graphs that both cut across folds gain little on each other, so any doubt counts.
-                if growth.suffices(count, of_graph, of_graph):
+                if growth.suffices(count, error, of_graph):
                     break
             before = rows
             del found, values

@@ -84,6 +84,14 @@ def test_landmarks_grow_until_they_span_the_target_and_folds_take_that_route(tmp
     np.testing.assert_allclose(best.predict(new) / [1, 1e6], expected / [1, 1e6], atol=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_unit_of_the_target_does_not_change_the_growth(unit):
+    X, y = curved(300, 2)
+    with forcing(landmarks="landmarks"):
+        plain, scaled = (KernelRidge(kernel="rbf").fit(X, each) for each in (y, unit * y))
+    assert scaled.report_.error_estimate == pytest.approx(plain.report_.error_estimate, rel=1e-3)
+
+
 def test_a_rare_cluster_gets_landmarks():
     X, y = curved(8000, 2)
     X[::1000, 0], y[::1000] = X[::1000, 0] / 10 + 30, 40
