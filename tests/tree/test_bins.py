@@ -14,6 +14,7 @@ from dml.ensemble import RandomForestClassifier
 from dml.io.opening import open as open_matrix
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree._grow.find_bins import FindBins, FindBinsByColumns
+from dml.tree._kernels.bins import Bins
 from dml.tree._kernels.spans import EXACT, Spans
 from tests.support.faults import one_tile_a_region
 
@@ -75,6 +76,17 @@ def test_edges_increase_and_do_not_depend_on_chunks_or_route(dtype):
     for edges in np.split(found[0].uppers, found[0].starts[1:-1]):
         assert (edges[1:] > edges[:-1]).all()
         assert 250 <= len(edges) <= 255
+
+
+def test_a_code_is_the_first_edge_that_is_not_below_the_value():
+    counts = np.arange(1, 256)
+    bins = Bins(
+        np.concatenate([np.arange(count) for count in counts]) * 1.0, np.cumsum([0, *counts]), counts > 0
+    )
+    values = np.tile(np.append(np.arange(-1, 257, 0.5), np.nan)[:, None], len(counts))
+    codes = np.empty(values.shape, np.uint8)
+    bins.encode(values, 0, codes)
+    np.testing.assert_array_equal(codes, np.nan_to_num(np.clip(np.ceil(values), 0, counts - 1), nan=255))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from dml.numerics.jit import exact_kernel
 # The code of NaN, and the most bins that a column has beside it.
 MISSING = 255
 _ROWS_TOGETHER = 128
+_GROUPS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +79,24 @@ def _half_margin(uppers: Array, first: int, edge: int) -> float:
 
 @exact_kernel
 def _encode(values: Array, uppers: Array, starts: Array, out: Array) -> None:
-    """Binary searches, many at a time so that none waits for the one before."""
+    """Find each value's group of bins by comparisons that vectorise, and its bin by a binary search.
+
+    Many searches run at a time, so that none waits for the one before.
+    """
     column = np.empty(_ROWS_TOGETHER, values.dtype)
     found = np.empty(_ROWS_TOGETHER, np.uint32)
     for top in range(0, len(values), _ROWS_TOGETHER):
         count = np.uint64(min(_ROWS_TOGETHER, len(values) - top))
         for j in range(values.shape[1]):
-            first, left = np.uint64(starts[j]), np.uint32(starts[j + 1] - starts[j])
+            first, bins = np.uint64(starts[j]), starts[j + 1] - starts[j]
+            left = np.uint32(max(-(-bins // _GROUPS), 1))
             for i in range(count):
                 column[i], found[i] = values[np.uint64(top) + i, j], 0
+            for start in range(left, bins, left):
+                # The last group overlaps the one before, so that all are equally long.
+                edge, step = uppers[starts[j] + start - 1], np.uint32(min(left, bins - start))
+                for i in range(count):
+                    found[i] += step * np.uint32(edge < column[i])
             while left > 1:
                 half = np.uint32(left >> 1)
                 last = first + half - np.uint64(1)
