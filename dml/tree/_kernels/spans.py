@@ -73,18 +73,17 @@ def _hash(value: float) -> np.uint64:
 
 
 @exact_kernel
-def _first_slot(value: float, scale: float) -> np.uint64:
+def _in_order(cell: float) -> np.uint64:
     """Neighbouring cells get neighbouring slots, so the bulk of a column has no collisions."""
-    cell = _cell(value, scale)
-    in_order = np.float64(cell + _TO_LOW_BITS).view(np.uint64) % np.uint64(SLOTS)
-    return in_order if abs(cell) < np.inf else _hash(value)
+    return np.float64(cell + _TO_LOW_BITS).view(np.uint64) % np.uint64(SLOTS)
 
 
 @exact_kernel
 def _place(table: Array, least: float, greatest: float, scale: float) -> bool:
     """Add a span that lies in one cell, and say whether the cell was empty."""
-    cell, slot = _cell(least, scale), _first_slot(least, scale)
+    cell = _cell(least, scale)
     alone = not abs(cell) < np.inf
+    slot = _hash(least) if alone else _in_order(cell)
     while not np.isnan(table[slot, 0]):
         if table[slot, 0] == least or (not alone and _cell(np.float64(table[slot, 0]), scale) == cell):
             table[slot, 0], table[slot, 1] = min(table[slot, 0], least), max(table[slot, 1], greatest)
@@ -128,18 +127,16 @@ def _coarsen(table: Array, lowest: int) -> tuple[int, int]:
 
 @exact_kernel
 def _note(values: Array, tables: Array, counts: Array, levels: Array) -> bool:
-    column, slots = np.empty(_ROWS_TOGETHER), np.empty(_ROWS_TOGETHER, np.uint64)
+    column = np.empty(_ROWS_TOGETHER)
     for top in range(0, len(values), _ROWS_TOGETHER):
         rows = np.uint64(min(_ROWS_TOGETHER, len(values) - top))
         for j in range(values.shape[1]):
             table, scale, new = tables[j], _scale(levels[j]), np.uint64(0)
+            exact = levels[j] == EXACT
+            # Nearly every value lies in the span at its first slot. The others are listed without a branch.
             for i in range(rows):
-                column[i] = values[np.uint64(top) + i, j]
-            for i in range(rows):
-                slots[i] = _first_slot(column[i], scale)
-            # Nearly every value lies in a known span. The others are listed without a branch.
-            for i in range(rows):
-                value, slot = column[i], slots[i]
+                value = np.float64(values[np.uint64(top) + i, j])
+                slot = _hash(value) if exact else _in_order(np.floor(value * scale))
                 known = (table[slot, 0] <= value) & (value <= table[slot, 1])
                 column[new] = value
                 new += np.uint64((value == value) & (not known))
