@@ -37,7 +37,7 @@ def stack(
     joined = _joined_names(parts, axis, titles, keys, always_keyed)
     rows, columns = (shared, joined) if axis else (joined, shared)
     parts, alleles = (parts, _alleles_beside(parts)) if axis else with_common_alleles(parts, titles)
-    facts = Facts(any(part.facts.is_logged for part in parts), ploidy, alleles)
+    facts = Facts(_is_logged(parts, axis, titles), ploidy, alleles)
     known: dict[str, Any] = {"row_names": rows, "feature_names": columns, "facts": facts}
     source = Stacked([as_source(part.view) for part in parts], axis)
     if len(fields) == len(parts):
@@ -118,6 +118,18 @@ def _only_some_named(named: str, nameless: str, axis: int, way_out: str = "") ->
         f"The {_UNITS[axis]}s of {named} have names, and those of {nameless} have none. Name them with "
         f"dml.open(part, {argument}=...).{way_out}"
     )
+
+
+def _is_logged(parts: Sequence[Matrix], axis: int, titles: Sequence[str]) -> bool:
+    """Other columns may stand beside logarithms, but one column cannot hold both them and counts."""
+    marks = [part.facts.is_logged for part in parts]
+    if not axis and len(set(marks)) > 1:
+        raise ValueError(
+            f"{titles[marks.index(True)]} holds logarithms of counts, and nothing shows that "
+            f"{titles[marks.index(False)]} does. Apply LogNormalizer to its counts first. If it does hold "
+            "logarithms, pass it as an AnnData with uns/log1p."
+        )
+    return any(marks)
 
 
 def _ploidy(parts: Sequence[Matrix], titles: Sequence[str]) -> int | None:

@@ -88,7 +88,10 @@ class Stacked(Source):
         places = [self._place(tile) for tile in tiles]
         first = places[0][0]
         if all(part is first for part, _ in places) and self._is_as_stored(first):
-            return first.load([tile for _, region in places for tile in tiles_in(first, region)], reading)
+            inner = [tile for _, region in places for tile in tiles_in(first, region)]
+            # A part may be stacked twice, and one load takes each tile only once.
+            if len(set(inner)) == len(inner):
+                return first.load(inner, reading)
         return [self._loaded(part, region, reading) for part, region in places]
 
     def _loaded(self, part: Source, region: Region, reading: Reading) -> Values:

@@ -183,3 +183,21 @@ def test_a_list_of_matrices_is_not_samples(tmp_path):
     with pytest.raises(ValueError, match="A list of paths"):
         dml.open([str(path)] * 2)
     assert dml.open([values, values]).shape == (2, 6)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_matrix_twice(tmp_path, axis):
+    dml.write(FRAME, tmp_path / "once.zarr")
+    X = dml.open(tmp_path / "once.zarr")
+    assert_array_equal(dml.concat([X, X], axis).to_dask().compute(), np.concatenate([FRAME, FRAME], axis))
+
+
+def test_logarithms_are_not_stacked_on_counts():
+    counts = dml.open(da.ones((4, 3)))
+    logged = dml.single_cell.LogNormalizer(3).fit_transform(counts)
+    with pytest.raises(ValueError, match=r"part 1 holds logarithms of counts, and nothing shows that part 0"):
+        dml.concat([counts, logged])
+    both = dml.concat([logged, logged])
+    assert both.facts.is_logged
+    assert_allclose(both.to_dask().compute(), np.full((8, 3), np.log(2)))
+    assert dml.concat([counts, logged], axis=1).shape == (4, 6)
