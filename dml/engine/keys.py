@@ -19,6 +19,9 @@ from dml.storage.matching import ABSENT, is_numbered, positions
 from dml.storage.names import LazyNames, as_names, index_names
 from dml.storage.zarr.location import locate
 
+_FRAME_MODULES = "pandas", "dask.dataframe"
+_NO_TITLES = None, "__null_dask_index__"
+
 
 @dataclass(frozen=True)
 class Keys:
@@ -33,9 +36,9 @@ class Keys:
     @staticmethod
     def of(values: Any, name: str) -> "Keys":
         """For what the caller holds: an array, a frame or a Matrix."""
-        if not is_instance(values, "pandas", "Series", "DataFrame"):
+        if not any(is_instance(values, module, "Series", "DataFrame") for module in _FRAME_MODULES):
             return Keys(f"the row names of {name}", row_names_of(values))
-        titled = values.index.name is not None
+        titled = values.index.name not in _NO_TITLES
         leftover = not titled and values.index.dtype.kind in "iu"
         return Keys(f"the index of {name}", row_names_of(values), titled, leftover)
 
@@ -91,9 +94,11 @@ def row_names_of(data: Any) -> LazyNames:
             return LazyNames(partial(as_names, data[data.dims[0]].values))
     elif is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         index = data.index
-        # Dask numbers the rows of each part from 0, under no name or a placeholder.
-        if index.name not in (None, "__null_dask_index__") or index.dtype.kind not in "iu":
+        if index.name not in _NO_TITLES or index.dtype.kind not in "iu":
             return LazyNames(lambda: as_names(index.compute()))
+        # Dask's readers number the rows of each part from 0. Known divisions show the user's own.
+        if data.known_divisions:
+            return LazyNames(lambda: None if is_numbered(names := as_names(index.compute())) else names)
     elif isinstance(data, da.Array):
         note = note_of(data)
         return note.row_names if note else LazyNames(lost=partial(_row_names_upstream, data))

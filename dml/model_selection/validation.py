@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from dml.base.estimator import plan_aside
+from dml.base.estimator import plan_aside, with_rows_of
 from dml.base.folds import Folds, make_folds
 from dml.base.inputs import as_sample
 from dml.engine.drive import drive
@@ -165,4 +165,4 @@ def cross_val_predict(
     values = drive(solver, matrix, meter, "cross-validation", job, plan)
     if isinstance(values, RowVector):
         return as_dask(values)
-    return values if matrix.source.in_memory else da.from_array(values, chunks=-1, name=False)
+    return values if matrix.source.in_memory else with_rows_of(matrix, da.from_array(values, -1, name=False))

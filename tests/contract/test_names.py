@@ -1,7 +1,9 @@
 """Every lazy result of every estimator has the names of its rows and columns."""
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -36,3 +38,19 @@ def test_lazy_results_keep_their_names(case):
     for name, result in results.items():
         for array in [result] if isinstance(result, da.Array) else result:
             assert np.array_equal(row_names_of(array)(), rows), name
+
+
+def test_unnamed_numbers_in_a_dask_index_are_names_as_in_pandas():
+    X = pd.DataFrame({"a": np.arange(9.0) ** 2}, [105, 101, 108, 103, 100, 107, 102, 106, 104])
+    model, y = dml.linear_model.LinearRegression(), 3 * X.a
+    # from_pandas sorts the rows by their index.
+    assert np.allclose(model.fit(dd.from_pandas(X, 2), y).coef_, 3)
+    assert np.allclose(model.fit(X, dd.from_pandas(y, 2)).coef_, 3)
+    assert dml.open(dd.from_pandas(X.reset_index(drop=True), 2)).row_names is None
+
+
+def test_predictions_out_of_fold_keep_their_names():
+    values, rows = np.arange(9.0) ** 2, list("abcdefghi")
+    X, y = dml.open(da.from_array(values[:, None]), row_names=rows), pd.Series(3 * values, rows)[::-1]
+    predicted = dml.model_selection.cross_val_predict(dml.linear_model.LinearRegression(), X, y, cv=3)
+    assert dml.metrics.r2_score(y, predicted) == pytest.approx(1)
