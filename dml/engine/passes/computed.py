@@ -49,7 +49,7 @@ class Computed(Wrapper):
         made = [share * form.shape[1] * form.cell_bytes for form in view.forms[1:]]
         working = 4 * max(loaded, *made[self._steps - 1 :], 1)
         self._slab_rows = max(int(_PIECE_BYTES / working), 1)
-        held = sum(
+        held: float = sum(
             step.held_bytes + step.apply_bytes(form)
             for step, form in zip(self.transforms, view.forms, strict=False)
         )

@@ -79,5 +79,5 @@ class _Uses:
         # Only rows that are repeated many times can make a task longer than this.
         most = lines + 2 * self._height
         starts = counts.cumsum() - counts
-        cuts = [start + regular_edges(count, most) for start, count in zip(starts, counts, strict=True)]
+        cuts = [start + regular_edges(int(count), most) for start, count in zip(starts, counts, strict=True)]
         return stable_order(tasks), np.unique(np.concatenate(cuts))
