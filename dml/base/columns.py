@@ -13,7 +13,7 @@ from dml.io.objects import as_pandas, is_instance
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.files.data_file import first_file
-from dml.storage.files.tables import listing
+from dml.storage.files.tables import TableOptions, listing, open_table
 from dml.storage.names import as_names, column_names
 from dml.transforms.columns import select_columns
 
@@ -77,7 +77,7 @@ def without_other_columns(source: Any, model: Any, **opening: Any) -> Any:
     ):
         return source
     if isinstance(source, str | os.PathLike):
-        file = first_file(source, opening.get("storage_options"))
+        file = first_file(source, opening.get("storage_options"), opening.get("format"))
         # A table that was converted whole, as for the fit, has no text, and need not be parsed again.
         if (
             file is None
@@ -86,6 +86,12 @@ def without_other_columns(source: Any, model: Any, **opening: Any) -> Any:
             or (not opening and is_converted(file))
         ):
             return source
+        table = open_table(file, TableOptions.among(opening | {"keep": wanted}))
+        if not table.has_header:
+            return source
+        if not set(wanted) <= set(table.columns):
+            # The error lists all that the file has, where a misspelt name shows.
+            column_positions(as_names(table.columns), wanted, type(model).__name__)
         return open_matrix(source, **opening, keep=list(wanted))
     frame = as_pandas(source)
     is_frame = is_instance(frame, "pandas", "DataFrame") or is_instance(frame, "dask.dataframe", "DataFrame")

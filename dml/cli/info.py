@@ -1,7 +1,7 @@
 """`dml info`"""
 
 import math
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -52,9 +52,7 @@ def _table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
     file = find_file(path, format=opening.get("format"))
     if file is None or not file.is_table or file.member:
         return None
-    names = {option.name for option in fields(TableOptions)}
-    options = TableOptions.of({name: value for name, value in opening.items() if name in names})
-    questions = []
+    options, questions = TableOptions.among(opening), []
     while True:
         try:
             table = open_table(file, options)
@@ -63,7 +61,8 @@ def _table(path: str, opening: dict[str, Any]) -> dict[str, Any] | None:
             assumed = ", ".join(f"{name}={value!r}" for name, value in question.answer.items())
             questions.append(f"{question} This description assumes {assumed}.")
             options = replace(options, **question.answer)
-    found, roles = {"kind": "table", "rows": "not counted"}, None
+    found: dict[str, Any] = {"kind": "table", "rows": "not counted"}
+    roles = None
     try:
         roles = table.roles(options)
         found |= _outline(table, roles, bool(opening.get("transpose")))

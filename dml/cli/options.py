@@ -54,9 +54,9 @@ def input_options(command: Command) -> Command:
         opening |= {name: value for name, value in table.items() if value not in (None, ())}
         if opening.get("name_column") == "":
             opening["name_column"] = False
-        rule = given["absent_chunks"]
-        # As a setting, it also reaches the target, weights and groups.
-        with dask.config.set({"dml.absent-chunks": rule} if rule else {}):
+        # As settings, these also reach the target, weights and groups.
+        rules = {"dml.absent-chunks": given["absent_chunks"], "dml.zero-fill": options.pop("zero_fill")}
+        with dask.config.set({key: rule for key, rule in rules.items() if rule}):
             return command(opening=opening, **options)
 
     return with_options(
@@ -74,6 +74,11 @@ def input_options(command: Command) -> Command:
             "--absent-chunks",
             type=click.Choice(["auto", "fill", "raise"]),
             help="Whether a chunk that any input lacks reads as the fill value. [default: auto]",
+        ),
+        click.option(
+            "--zero-fill",
+            type=click.Choice(["data", "missing"]),
+            help="What zeros are in any Zarr v2 input whose fill value is 0, if dml asks.",
         ),
         click.option("--name-column", metavar="COLUMN", help="A table's column of row names; '' for none."),
         click.option(

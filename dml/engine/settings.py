@@ -19,6 +19,7 @@ dask.config.update_defaults(
             "progress": None,
             "routes": {},
             "workers": 100,
+            "zero-fill": "ask",
         }
     }
 )

@@ -19,6 +19,7 @@ from dml.io.stores import is_zarr
 from dml.io.writing import NamedArray, inputs_of
 from dml.storage.conventions.facts import ALLELES
 from dml.storage.conventions.find_matrix import other_members
+from dml.storage.files.arrays import other_datasets
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
@@ -106,16 +107,17 @@ def convert(
 def _opened(source: Any, opening: dict[str, Any]) -> Matrix:
     """The one matrix that is copied, with a warning if `source` holds more and the caller has not chosen."""
     matrix, keys = open_matrix(source, **opening), opening.get("storage_options")
-    file = find_file(source, keys)
+    file = find_file(source, keys, opening.get("format"))
     if opening.get("array") or not is_zarr(source) or (file is None and matches_of(source, keys)):
         return matrix
     if file is None:
         others = other_members(locate(source, keys))
-    elif is_streamed(file) and not file.is_table and not file.member:
-        options = TableOptions.of({name: opening[name] for name in _TABLE_OPTIONS if name in opening})
-        others = other_members(locate(scratch_copy(file, options)))
-    else:
+    elif file.is_table or file.member or file.format == "npy":
         return matrix
+    elif is_streamed(file):
+        others = other_members(locate(scratch_copy(file, TableOptions.among(opening))))
+    else:
+        others = other_datasets(file)
     kept = (ALLELES, "variant_allele") if matrix.facts.alleles.exist else ()
     if others := [name for name in others if name not in kept]:
         warnings.warn(

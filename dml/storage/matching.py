@@ -1,5 +1,6 @@
 """Match two lists of names."""
 
+import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
@@ -10,6 +11,7 @@ from dml.storage.files.tables import listing
 
 # The position of a name that the other list lacks.
 ABSENT = -1
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d(?::\d\d){0,2})(?:(\.\d*?)0*)?")
 
 
 def positions(
@@ -61,7 +63,11 @@ def is_numbered(names: Array) -> bool:
 
 
 def comparable(name: str) -> str:
-    """The form in which names are compared: accents encoded one way, and "12.0" as "12"."""
+    """The form in which names are compared: accents and times written one way, and "12.0" as "12"."""
     if not name.isascii():
         return normalize("NFC", name)
+    if name[10:11] in (" ", "T") and (time := _TIME.fullmatch(name)):
+        # NumPy, pandas and Arrow each give a time with another number of zeros.
+        clock = f"{time[2]}:00:00"[:8] + (time[3] or "").rstrip(".")
+        return time[1] if clock == "00:00:00" else f"{time[1]}T{clock}"
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name

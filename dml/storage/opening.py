@@ -22,10 +22,11 @@ def count_chunks(shape: Sequence[int], chunk: Sequence[int]) -> int:
     return math.prod(-(-length // max(step, 1)) for length, step in zip(shape, chunk, strict=True))
 
 
-def _absent_setting() -> str:
-    rule = dask.config.get("dml.absent-chunks", None) or "auto"
-    if rule not in ABSENT_RULES:
-        raise ValueError(f'dml.absent-chunks must be "auto", "fill" or "raise", not {rule!r}.')
+def _setting(key: str, rules: Sequence[str]) -> str:
+    """One of three `rules`, of which the first is the default."""
+    rule = dask.config.get(key, None) or rules[0]
+    if rule not in rules:
+        raise ValueError(f'{key} must be "{rules[0]}", "{rules[1]}" or "{rules[2]}", not {rule!r}.')
     return str(rule)
 
 
@@ -38,7 +39,9 @@ class Opening:
     knows_missing: bool = False
     # The setting `dml.memory-limit`, if the user has given it.
     memory_limit: int | None = None
-    absent_setting: str = field(default_factory=_absent_setting)
+    absent_setting: str = field(default_factory=lambda: _setting("dml.absent-chunks", ABSENT_RULES))
+    # What zeros are where only a Zarr v2 fill value of 0 suggests that they are missing.
+    zero_fill: str = field(default_factory=lambda: _setting("dml.zero-fill", ("ask", "data", "missing")))
     # Those of the matrix, once it is open.
     versions: list[Version] = field(default_factory=list)
 

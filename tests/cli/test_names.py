@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, cross_val_score
@@ -174,3 +175,28 @@ def test_a_table_of_results_alone(run, keyed, command, member):
 def test_what_cannot_be_a_table_is_refused(run, values):
     assert "no table" in run.error("fit PCA in.zarr -o out.csv")
     assert "apply to Zarr" in run.error("convert in.zarr --chunks 2,2 -o out.csv")
+
+
+@pytest.mark.parametrize(("zeros", "classes"), [("data", [0, 1, 2]), ("missing", [1, 2])])
+def test_zeros_of_a_target_whose_fill_value_is_zero(run, values, zeros, classes):
+    attributes = {"_ARRAY_DIMENSIONS": ["row"]}
+    zarr.create_array("y.zarr", data=np.arange(60) % 3, zarr_format=2, fill_value=0, attributes=attributes)
+    line = "fit LogisticRegression in.zarr y.zarr --drop-unlabelled -o model"
+    assert "--zero-fill" in run.error(line)
+    run(f"{line} --zero-fill {zeros}")
+    assert list(dml.load("model").classes_) == classes
+
+
+def test_new_data_in_a_table_without_a_header_or_a_known_suffix(run, keyed, values):
+    keyed.y.to_csv("y.csv")
+    run("fit Ridge in.zarr y.csv -o model")
+    np.savetxt("bare.csv", values, delimiter=",")
+    table = pd.DataFrame(values, IDS, list("abcdef")).join(keyed).iloc[:, ::-1]
+    table.to_csv("new.dat")
+    for given in ("bare.csv", "new.dat --format csv"):
+        run(f"predict model {given} -o out.zarr --overwrite")
+        assert_allclose(frame("out.zarr").iloc[:, 0], Ridge().fit(values, keyed.y).predict(values))
+    table.rename(columns={"f": "F"}).to_csv("typo.csv")
+    assert "takes: 'f'. It has 'id', 'group', 'w', 'kind', 'y', 'F'" in run.error(
+        "predict model typo.csv -o p"
+    )

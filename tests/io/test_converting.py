@@ -81,3 +81,13 @@ def test_refusals(source, options, error, message):
     with pytest.raises(error, match=message):
         dml.convert(source, "out.zarr", **options)
     assert not Path("out.zarr").exists()
+
+
+def test_what_stays_behind_in_hdf5_is_listed():
+    with pytest.importorskip("h5py").File("both.h5", "w") as file:
+        file["X"], file["y"], file["gene"] = np.eye(2), [0, 1], [7, 8]
+        file["gene"].make_scale()
+        file["X"].dims[1].attach_scale(file["gene"])
+    with pytest.warns(UserWarning, match=r"copied, without y\. "):
+        dml.convert("both.h5", "X.zarr")
+    assert list(dml.open("X.zarr").feature_names) == ["7", "8"]

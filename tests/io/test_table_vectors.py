@@ -73,3 +73,17 @@ def test_a_title_in_another_case():
     Path("t.csv").write_text("a,Y\n0.5,2\n")
     with pytest.raises(ValueError, match="also a feature"):
         read_vector("t.csv/y", "y", dml.open("t.csv"))
+
+
+@pytest.mark.parametrize("step", ["D", "6h", "90s", "250ms"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_times_match_however_they_are_written(tmp_path, step, suffix):
+    X = pd.DataFrame({"a": np.arange(9.0) ** 2}, pd.date_range("2001", periods=9, freq=step))
+    getattr(3 * X[::-1].rename(columns={"a": "y"}), f"to_{suffix}")(path := tmp_path / f"y.{suffix}")
+    assert np.allclose(dml.linear_model.LinearRegression().fit(X, path).coef_, 3)
+
+
+def test_a_few_numbers_with_leading_zeros_may_be_identifiers(tmp_path):
+    (path := tmp_path / "few.csv").write_text("code,a\n001,2.5\n002,4.5\n003,1\n")
+    with pytest.raises(ValueError, match="may hold identifiers or data"):
+        dml.open(path)

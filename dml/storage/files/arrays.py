@@ -87,6 +87,14 @@ def open_array(
         return described(dataset, lazy(dataset.name, dataset, dataset.chunks or [1] * dataset.ndim))
 
 
+def other_datasets(file: DataFile) -> list[str]:
+    """What an HDF5 file holds beside the array that is read by default and its labels."""
+    with open_hdf5(file) as opened:
+        chosen = _find_dataset(opened, None, file)
+        read = [chosen, *(dimension[0] for dimension in chosen.dims if len(dimension))]
+        return [name for name, node in datasets_in(opened).items() if node not in read]
+
+
 def described(dataset: Any, values: dask.array.Array) -> StoredArray:
     """The `values` of an open HDF5 dataset, with its labels and the attributes that decode it."""
     check_sources(dataset)

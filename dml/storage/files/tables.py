@@ -69,6 +69,11 @@ class TableOptions:
         keep = None if options.keep is None else _names(options.keep)
         return replace(options, drop=_names(options.drop or ()), keep=keep, separator=separator)
 
+    @classmethod
+    def among(cls, opening: dict[str, Any]) -> "TableOptions":
+        """From all the options of `dml.open`."""
+        return cls.of({option.name: opening[option.name] for option in fields(cls) if option.name in opening})
+
     def is_comment(self, line: str) -> bool:
         return bool(self.comment and line.startswith((self.comment, f'"{self.comment}')))
 
@@ -223,7 +228,8 @@ class Table(ABC):
                 # A few small numbers are often distinct by chance. Of a wide table, few rows are sampled.
                 in_doubt = len(cells) >= 3 and all(map(str.isdecimal, cells)) and are_distinct(cells)
                 if in_doubt and len(cells) < 10 and min(map(len, cells)) < 4:
-                    in_doubt = len(self.columns) > 1000 and self._counts(column)
+                    has_zeros = any(cell[0] == "0" and cell != "0" for cell in cells)
+                    in_doubt = has_zeros or (len(self.columns) > 1000 and self._counts(column))
             if in_doubt:
                 other = False if names is None else self.columns[names]
                 raise Question(

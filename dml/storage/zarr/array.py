@@ -120,7 +120,8 @@ class _WithoutZeros(Wrapper):
             raise ValueError(
                 f"{self._place} holds zeros, and its fill value is 0. To xarray they are missing, but other "
                 "writers of Zarr v2 mean nothing by that fill value. Open it with missing_value=0 if they "
-                "are missing, or with missing_value=[] if they are data (--missing-value 0 or nan)."
+                "are missing, or with missing_value=[] if they are data. For all input, y included, set "
+                'dml.zero-fill (--zero-fill) to "missing" or "data".'
             )
         return loaded
 
@@ -140,7 +141,10 @@ def zarr_source(
     source: Source = ZarrSource(place, array, axis, refuses_absent(place, array, encoding))
     is_xarrays_marker = v2_fill == 0 and dtype.kind != "b" and "_ARRAY_DIMENSIONS" in array.attrs
     if is_xarrays_marker and not (zeros_are_values or encoding.missing or place.opening.knows_missing):
-        source = _WithoutZeros(source, place)
+        if place.opening.zero_fill == "ask":
+            source = _WithoutZeros(source, place)
+        elif place.opening.zero_fill == "missing":
+            encoding = replace(encoding, missing=(0,))
     return Decoded(source, encoding) if encoding.changes_values else source
 
 
