@@ -17,7 +17,7 @@ from dml.base.inputs import as_matrix, with_sample
 from dml.engine.drive import drive, in_memory, plan_rounds
 from dml.engine.kept.policy import with_kept_copy
 from dml.engine.matrix import Matrix
-from dml.engine.passes.results import note_names
+from dml.engine.passes.results import Origin, note_names
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
@@ -117,7 +117,9 @@ def output(
     array = view.to_dask()
     if then is None or (result := then(array)) is array:
         return array
-    return with_rows_of(view, result, view.lazy_feature_names if result.shape == view.shape else None)
+    names = view.lazy_feature_names if result.shape == view.shape else None
+    note_names(result, view.lazy_row_names, names, origin=Origin(view.view, then))
+    return result
 
 
 def with_rows_of(X: Matrix, result: Any, feature_names: LazyNames | None = None) -> Any:

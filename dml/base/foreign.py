@@ -239,7 +239,7 @@ class Foreign(Estimator):
 
 
 def _flat(view: Matrix) -> Any:
-    return output(view)[:, 0] if view.shape[1] == 1 else output(view)
+    return output(view, flat)
 
 
 def unwrapped(estimator: Any) -> Any:

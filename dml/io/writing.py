@@ -4,24 +4,27 @@ import os
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 import zarr
 
 from dml.engine.budget import Budget
+from dml.engine.checkpoint.output import Output, resumable
+from dml.engine.checkpoint.scope import kept_until_done
 from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
+from dml.engine.passes.results import Origin, note_of
 from dml.engine.requests.in_order import LABELS_AT_ONCE, labels_in_order, panels_in_order
-from dml.engine.requests.write import for_each_tile, natural_chunks
+from dml.engine.requests.write import natural_chunks
 from dml.io.files import files_behind
 from dml.io.objects import is_instance, refuse_list_of_matrices
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array, Values
-from dml.storage.block import Block
 from dml.storage.conventions.facts import ALLELES, fact_attributes
 from dml.storage.fs.paths import FsPath
 from dml.storage.names import as_names, given_names
@@ -34,13 +37,11 @@ from dml.storage.output.zarr_writer import (
     DIMENSIONS,
     FORMAT,
     TEXT,
-    ChunkWriter,
     create_array,
     create_group,
     is_plain,
     put_array,
 )
-from dml.storage.source import regular_edges
 from dml.storage.zarr.whole import read_lazily
 
 
@@ -57,6 +58,7 @@ def write(
 
     Takes one pass, within the memory limit. Only names, and for Zarr text labels, are held in memory whole.
     A lazy result on its way to a table or to sparse Zarr goes through scratch space, to get in order.
+    With `dml.checkpoint` set, a rerun after a failure computes only what is left.
 
     Parameters
     ----------
@@ -109,7 +111,7 @@ class NamedArray:
         if isinstance(array, list | tuple):
             refuse_list_of_matrices(array)
             array = np.asarray(array)
-        self._labels = None
+        self._labels, note = None, note_of(array) if isinstance(array, da.Array) else None
         if getattr(array, "ndim", None) == 1 and array.dtype.kind in "OSTU":
             self._labels = read_lazily(array) if isinstance(array, zarr.Array) else array
             # A Matrix holds no text. These booleans have the labels' length and inputs.
@@ -117,6 +119,8 @@ class NamedArray:
         self._matrix = matrix = open_matrix(array)
         if not is_plain(matrix.dtype):
             raise TypeError(f"Cannot write {matrix.dtype}, which Zarr lacks. Convert it to float64.")
+        # Booleans do not tell one vector of labels from another.
+        self._origin = (note and note.origin) or (Origin(matrix.view) if self._labels is None else None)
         self._dtype, self._chunks = matrix.dtype if dtype is None else dtype, chunks
         is_vector = matrix.source.stored_ndim == 1 and matrix.shape[1] == 1
         self.shape = matrix.shape[: 1 if is_vector and feature_names is None else 2]
@@ -132,7 +136,8 @@ class NamedArray:
         """Write it as an output of its own, in the form that the name of `place` asks for."""
         suffix = table_suffix(place)
         publishing = publish_table if suffix else publish
-        with publishing(place, overwrite=overwrite, inputs=self.inputs.union(other_inputs)) as draft:
+        inputs = self.inputs.union(other_inputs)
+        with kept_until_done(), publishing(place, overwrite=overwrite, inputs=inputs) as draft:
             if suffix:
                 self.write_table(draft, suffix)
             else:
@@ -140,8 +145,12 @@ class NamedArray:
 
     def write(self, draft: Draft) -> None:
         """As Zarr."""
+        with resumable(self._matrix, self._origin, draft.folder.root) as output:
+            self._write_zarr(draft, output)
+
+    def _write_zarr(self, draft: Draft, output: Output) -> None:
         if self._matrix.form.density is not None and len(self.shape) == 2:
-            self._write_sparse(draft)
+            self._write_sparse(draft, output)
             return
         facts = self._matrix.facts
         is_group = bool(self._names) or facts.alleles() is not None
@@ -151,11 +160,11 @@ class NamedArray:
             writer = create_array(
                 place, self.shape, self._dtype, chunks[: len(self.shape)], dimensions, fact_attributes(facts)
             )
-            is_remote = not draft.folder.root.is_local
-            rows, columns = map(regular_edges, self._matrix.shape, chunks)
-            for_each_tile(self._matrix, (rows, columns), partial(_write_block, writer), "write", is_remote)
+            output.write_chunks(self._matrix, writer)
         else:
-            labels = _uniform_labels(np.asarray(self._labels).tolist()).reshape(self.shape)
+            kept = output.labels(self._labels)
+            items = np.asarray(self._labels).tolist() if kept is None else [*chain.from_iterable(kept)]
+            labels = _uniform_labels(items).reshape(self.shape)
             put_array(place, labels.astype(TEXT) if labels.dtype == object else labels, dimensions)
         for dimension, names in self._names.items():
             put_array(draft / dimension, np.asarray(names, TEXT), [dimension])
@@ -164,13 +173,13 @@ class NamedArray:
         if is_group:
             create_group(draft, {"format": FORMAT, "kind": "matrix"})
 
-    def _write_sparse(self, draft: Draft) -> None:
+    def _write_sparse(self, draft: Draft, output: Output) -> None:
         """By rows, unless it is stored by columns."""
         matrix = self._matrix
         rows, columns = map(len, matrix.source.edges)
         axis = int(rows == 2 < columns and not matrix.transforms)
         names = map(self._names.get, DIMENSIONS)
-        with closing(panels_in_order(matrix, axis, draft.folder.root)) as panels:
+        with closing(panels_in_order(output.computed(matrix), axis, draft.folder.root)) as panels:
             write_sparse(draft, panels, ("csr", "csc")[axis], matrix.shape, self._dtype, names)
         if matrix.facts.is_logged:
             mark_logged(draft)
@@ -189,7 +198,11 @@ class NamedArray:
         table = TableFile(suffix, self.shape[0], self._titles(), self._names.get("row"), budget.limit // 4)
         what = f"A table of {self.shape[0]:,} x {len(table.titles):,}, unlike a Zarr store,"
         budget.require(4 * table.kept_bytes, what)
-        with closing(self._rows(draft.folder.root)) as rows, draft.folder.writing(CONTENT) as stream:
+        with (
+            resumable(self._matrix, self._origin, draft.folder.root) as output,
+            closing(self._rows(draft.folder.root, output)) as rows,
+            draft.folder.writing(CONTENT) as stream,
+        ):
             table.write(stream, rows)
 
     def _titles(self) -> list[str]:
@@ -197,24 +210,17 @@ class NamedArray:
             return names.tolist()
         return [self._title] if len(self.shape) == 1 else [f"x{column}" for column in range(self.shape[1])]
 
-    def _rows(self, shared: FsPath) -> Generator[Values, None, None]:
+    def _rows(self, shared: FsPath, output: Output) -> Generator[Values, None, None]:
         if self._labels is None:
-            for panel in panels_in_order(self._matrix, 0, shared):
+            for panel in panels_in_order(output.computed(self._matrix), 0, shared):
                 yield panel.astype(self._dtype, copy=False)
             return
         start, first = 0, None
-        for items in _stretches(self._labels, shared):
+        for items in output.labels(self._labels) or _stretches(self._labels, shared):
             first = items[0] if first is None else first
             # The first label goes along, so that every stretch is held to its type.
             yield _uniform_labels([first, *items], start - 1)[1:, None]
             start += len(items)
-
-
-def _write_block(writer: ChunkWriter, block: Block) -> None:
-    if len(writer.chunks) == 1:
-        writer.put([block.rows], block.dense()[:, 0])
-    else:
-        writer.put([block.rows, block.columns], block.dense())
 
 
 def _stretches(labels: Any, shared: FsPath) -> Iterator[list[Any]]:

@@ -33,6 +33,10 @@ class OpaqueError(TypeError):
     """A value whose content cannot be seen, such as an open file."""
 
 
+class UnknownJobError(ValueError):
+    """A rerun could not tell whether it is the same job."""
+
+
 class Digests:
     """The digests of one job. Its input is looked at once, by `of_job`."""
 
@@ -143,7 +147,7 @@ class Digests:
             # The token names the user's input, and nothing else.
             raise OpaqueError(what)
         if (token := settings.checkpoint_token()) is None:
-            raise ValueError(
+            raise UnknownJobError(
                 f"dml.checkpoint is set, but on a rerun dml could not tell whether {what} still holds the "
                 "same values. Pass the path of a Zarr store, or set dml.checkpoint-token "
                 "(DASK_DML__CHECKPOINT_TOKEN) to a text that you change whenever the values change."

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any
 from uuid import uuid4
@@ -38,6 +39,7 @@ class Checkpoint:
         self._folders: list[ScratchFolder] = []
         # Replayed passes whose scratch files are gone, each with a way to make those again.
         self._deferred: list[tuple[list[ScratchFolder], Callable[[], None]]] = []
+        self._outputs: list[ScratchFolder] = []
         self._has_departed = False
 
     @property
@@ -87,6 +89,25 @@ class Checkpoint:
             return None
         return store, folders
 
+    def output_folder(self, subject: Any, parent: FsPath) -> ScratchFolder | None:
+        """A folder in `parent` that a rerun finds again, and that lasts until the output is published."""
+        folder = ScratchFolder(parent)
+        try:
+            # An object store may let a user write nowhere but under the output's own name.
+            folder.create()
+        except OSError:
+            warn(f"This write cannot be resumed, because dml may not make a folder in {parent}.")
+            with suppress(OSError):
+                folder.remove()
+            return None
+        if self.store_for((subject, folder)) is None:
+            folder.discard()
+            return None
+        self._folders.remove(folder)
+        self._outputs.append(folder)
+        folder.create()
+        return folder
+
     def defer_refill(self, folders: list[ScratchFolder], refill: Callable[[], None]) -> None:
         self._deferred = [*(earlier for earlier in self._deferred if _in_use(earlier[0])), (folders, refill)]
 
@@ -104,6 +125,11 @@ class Checkpoint:
         for folder in self._folders:
             folder.discard()
         ScratchFolder.discard_kept(settings.scratch(), self._pending)
+
+    def discard_outputs(self) -> None:
+        for folder in self._outputs:
+            folder.discard()
+            ScratchFolder.discard_kept(folder.root.parent, self._pending)
 
 
 def _in_use(folders: list[ScratchFolder]) -> bool:

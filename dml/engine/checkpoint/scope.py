@@ -9,7 +9,7 @@ from typing import Any
 import dml
 from dml.engine import settings
 from dml.engine.budget import steady_budgets
-from dml.engine.checkpoint.digest import Digests, OpaqueError
+from dml.engine.checkpoint.digest import Digests, OpaqueError, UnknownJobError
 from dml.engine.checkpoint.folder import NOTES, Checkpoint, warn
 from dml.engine.checkpoint.lock import LockedFolder
 from dml.engine.checkpoint.resume import ResumingRunner
@@ -23,7 +23,7 @@ from dml.storage.fs.redaction import without_secrets
 _FORMAT = 1
 _active: ContextVar[Checkpoint | None] = ContextVar("checkpoint", default=None)
 # The folders of jobs that have succeeded, inside `kept_until_done`.
-_finished: ContextVar[list[LockedFolder] | None] = ContextVar("finished", default=None)
+_finished: ContextVar[dict[LockedFolder, Checkpoint] | None] = ContextVar("finished", default=None)
 
 
 def repeatable(seed: int) -> int:
@@ -35,6 +35,12 @@ def repeatable(seed: int) -> int:
 @contextmanager
 def runner_for(view: View, label: str, job: Any, meter: Meter) -> Iterator[Runner]:
     """It keeps its work, until the block succeeds, if `dml.checkpoint` is set and there is a `job`."""
+    with checkpoint_for(view, label, job, meter) as checkpoint:
+        yield Runner() if checkpoint is None else ResumingRunner(checkpoint)
+
+
+@contextmanager
+def checkpoint_for(view: View, label: str, job: Any, meter: Meter) -> Iterator[Checkpoint | None]:
     with ExitStack() as stack:
         checkpoint, limits = None, {}
         if job is not None and (place := settings.checkpoint()) is not None:
@@ -42,18 +48,21 @@ def runner_for(view: View, label: str, job: Any, meter: Meter) -> Iterator[Runne
             limits = checkpoint.limits
         stack.callback(_active.reset, _active.set(checkpoint))
         with steady_budgets(limits):
-            yield Runner() if checkpoint is None else ResumingRunner(checkpoint)
+            yield checkpoint
 
 
 @contextmanager
 def kept_until_done() -> Iterator[None]:
     """Jobs that succeed inside keep their checkpoints until the whole block has, outputs included."""
-    finished: list[LockedFolder] = []
+    if _finished.get() is not None:
+        yield
+        return
+    finished: dict[LockedFolder, Checkpoint] = {}
     token = _finished.set(finished)
     try:
         yield
-        for held in finished:
-            _remove(held)
+        for held, checkpoint in finished.items():
+            _remove(held, checkpoint)
     finally:
         _finished.reset(token)
         for held in finished:
@@ -89,13 +98,13 @@ def _kept(place: FsPath, view: View, label: str, job: Any, meter: Meter) -> Iter
             yield checkpoint
         except BaseException:
             if checkpoint.is_empty:
-                _remove(held)
+                _remove(held, checkpoint)
             raise
         checkpoint.discard_scratch()
         if finished is None:
-            _remove(held)
+            _remove(held, checkpoint)
         else:
-            finished.append(held)
+            finished[held] = checkpoint
             stack.pop_all()
 
 
@@ -103,7 +112,7 @@ def _name_of_job(digests: Digests, view: View, label: str, job: Any) -> str:
     try:
         digest = digests.of_job(view, (_FORMAT, dml.__version__, job))
     except OpaqueError as error:
-        raise ValueError(
+        raise UnknownJobError(
             f"dml.checkpoint is set, but {label} depends on {error}, which dml cannot compare with that of "
             "another run. Unset dml.checkpoint, or do without that object."
         ) from None
@@ -113,8 +122,9 @@ def _name_of_job(digests: Digests, view: View, label: str, job: Any) -> str:
     return digest[:16]
 
 
-def _remove(held: LockedFolder) -> None:
+def _remove(held: LockedFolder, checkpoint: Checkpoint) -> None:
     try:
+        checkpoint.discard_outputs()
         held.remove()
     except OSError as error:
         warn(f"Cannot remove the checkpoint {held.folder}: {without_secrets(str(error))}")

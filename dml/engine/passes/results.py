@@ -6,15 +6,24 @@ never describes other rows.
 
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from dml.engine.view import View
 from dml.storage.names import LazyNames
 
 # Starts the Dask name of a result with row names. It stays in the graph of whatever is made from it.
 NAMED = "dml-named-"
 # `persist` gives another array of the same name and may drop the first, so so many notes outlive theirs.
 _MOST_OUTLIVING = 64
+
+
+class Origin(NamedTuple):
+    """What decides the values of an array: it is `then(to_dask(view))`, or without `then` the view itself."""
+
+    view: View
+    then: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -25,14 +34,21 @@ class Note:
     feature_names: LazyNames | None = None
     # The Matrix that the array computes, if a pass can read that in its place.
     matrix: Any = None
+    origin: Origin | None = None
 
 
 _notes: dict[str, Note] = {}
 _outliving: deque[str] = deque()
 
 
-def note_names(array: Any, row_names: LazyNames, feature_names: LazyNames | None, matrix: Any = None) -> None:
-    _notes[array.name] = Note(row_names, weakref.ref(array), feature_names, matrix)
+def note_names(
+    array: Any,
+    row_names: LazyNames,
+    feature_names: LazyNames | None,
+    matrix: Any = None,
+    origin: Origin | None = None,
+) -> None:
+    _notes[array.name] = Note(row_names, weakref.ref(array), feature_names, matrix, origin)
     weakref.finalize(array, _outlive, array.name).atexit = False
 
 

@@ -1,7 +1,7 @@
 """A pass that hands each cell of a chosen grid to exactly one task, so that no two write one file."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
@@ -66,8 +66,15 @@ class TileWriter:
         threads = budget.threads * (_WAITING_TASKS if self.waits or self.source.is_remote else 1)
         return min(threads, budget.limit // max(self.task_bytes(), 1))
 
-    def as_pass(self, budget: Budget) -> Pass:
+    def as_pass(self, budget: Budget, done: Set[tuple[int, int]] = frozenset()) -> Pass:
+        """It leaves out the regions whose cells are all `done`, which has their first rows and columns."""
         regions = [Region(*spans) for spans in product(*map(_spans, self.task_edges()))]
+        if done:
+            regions = [
+                region
+                for region in regions
+                if any((rows.start, columns.start) not in done for rows, columns in self._cells(region))
+            ]
         # A task holds all the tiles that other tasks deliver to it.
         longest = 1 if self.source.streamed else max(math.ceil(len(regions) / MOST_TASKS), 1)
         runs = [regions[part.start : part.stop] for part in even_parts(range(len(regions)), longest)]
@@ -80,19 +87,22 @@ class TileWriter:
     ) -> Reads:
         with workspaces.reading(delivered) as reading:
             for region in regions:
-                inside = [
-                    cuts[np.searchsorted(cuts, span.start) : np.searchsorted(cuts, span.stop, "right")]
-                    for cuts, span in zip(self.edges, region, strict=True)
-                ]
                 loaded = LoadedRegion(self.source, region, reading)
-                for spans in product(*map(_spans, inside)):
+                for cell in self._cells(region):
                     workspaces.stop_if_cancelled()
-                    self.action(loaded.block(Region(*spans)))
+                    self.action(loaded.block(cell))
                 del loaded
         return reads_of(self.source, regions, reading)
 
     def add(self, first: Reads, second: Reads) -> Reads:
         return first + second
+
+    def _cells(self, region: Region) -> Iterator[Region]:
+        inside = [
+            cuts[np.searchsorted(cuts, span.start) : np.searchsorted(cuts, span.stop, "right")]
+            for cuts, span in zip(self.edges, region, strict=True)
+        ]
+        return (Region(*spans) for spans in product(*map(_spans, inside)))
 
 
 def _spans(edges: Array) -> list[range]:

@@ -1,8 +1,7 @@
 """Bring a `Matrix` to this process a panel at a time and in order, for a writer that can only append."""
 
 import json
-import math
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -48,7 +47,7 @@ def panels_in_order(matrix: Matrix, axis: int, shared: FsPath) -> Generator[Valu
         if source.streamed and source.density is not None:
             # Until its blocks are computed, their size is a guess, by which none may be joined.
             source = filled(ScratchCopy(source, source.edges, budget, scratch))
-            source.density = _density_of_files(source)
+            source.measure_density()
         if source.streamed or (not source.in_memory and _panel_bytes(source, axis) > room):
             smaller = replace(budget, limit=min(budget.limit, 2 * room))
             *_, source = map(filled, rechunk(source, axis, smaller, scratch))
@@ -65,14 +64,26 @@ def labels_in_order(labels: Any, shared: FsPath) -> Iterator[list[Any]]:
     folder = ScratchFolder(_scratch(shared, active_cluster() is not None))
     try:
         folder.create()
-        save, blocks = dask.delayed(_save_labels), labels.to_delayed()
-        dask.compute([save(block, folder.shared, str(number)) for number, block in enumerate(blocks)])
-        for number in range(len(blocks)):
-            with folder.open(str(number)) as file:
-                while size := int.from_bytes(file.read(8)):
-                    yield json.loads(file.read(size))
+        yield from labels_through(folder.shared, labels)
     finally:
         folder.remove()
+
+
+def labels_through(folder: SharedFolder, labels: Any, done: Container[str] = ()) -> Iterator[list[Any]]:
+    """`labels_in_order`, with a file in `folder` for each block. Those named in `done` are there already."""
+    save, blocks = (
+        dask.delayed(_save_labels),
+        {str(at): block for at, block in enumerate(labels.to_delayed())},
+    )
+    dask.compute([save(block, folder, name) for name, block in blocks.items() if name not in done])
+    return _saved_labels(folder, list(blocks))
+
+
+def _saved_labels(folder: SharedFolder, names: list[str]) -> Iterator[list[Any]]:
+    for name in names:
+        with folder.open(name) as file:
+            while size := int.from_bytes(file.read(8)):
+                yield json.loads(file.read(size))
 
 
 def _save_labels(block: Any, folder: SharedFolder, name: str) -> None:
@@ -93,11 +104,6 @@ def _plain_label(label: Any) -> Any:
 def _scratch(shared: FsPath, on_cluster: bool) -> str | FsPath:
     """The default scratch space is this machine's own, which workers may not see."""
     return shared if on_cluster and not dask.config.get("dml.scratch", None) else settings.scratch()
-
-
-def _density_of_files(copy: ScratchCopy) -> float:
-    _, size = copy.folder.contents() or (0, 0)
-    return min(size / (math.prod(copy.shape) * (copy.dtype.itemsize + 4)), 1)
 
 
 def _panel_bytes(source: Source, axis: int) -> int:

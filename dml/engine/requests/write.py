@@ -1,7 +1,7 @@
 """Visit a `Matrix` on a grid of the caller's choice, as a writer must."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -21,15 +21,22 @@ from dml.storage.source import Source
 
 
 def for_each_tile(
-    matrix: Matrix, edges: Grid, action: Callable[[Block], None], label: str, waits: bool = False
+    matrix: Matrix,
+    edges: Grid,
+    action: Callable[[Block], None],
+    label: str,
+    waits: bool = False,
+    done: Set[tuple[int, int]] = frozenset(),
 ) -> None:
     """One pass that calls the picklable `action` once for each cell of the grid `edges`.
 
-    `waits` says that the action waits for a network.
+    `waits` says that the action waits for a network. Cells whose first row and column are in `done` may be
+    left out.
     """
     with staged_source(matrix, label) as source:
         writer = TileWriter(source, edges, action, waits or matrix.source.is_remote)
-        execute(*writer.as_pass(Budget.of(source)).graph(), label)
+        if len(done) < math.prod(len(cuts) - 1 for cuts in edges):
+            execute(*writer.as_pass(Budget.of(source), done).graph(), label)
 
 
 @contextmanager

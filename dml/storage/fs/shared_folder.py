@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,24 @@ class SharedFolder:
 
     def put(self, key: str, *pieces: bytes) -> None:
         put_file(self._prepare(key), *pieces, partial_in=self._unfinished, sync=self.sync)
+
+    def add_from(self, other: FsPath, keys: Sequence[str], prefix: str = "") -> None:
+        """Add finished files of a folder on the same disk or store, where they stay too."""
+        if not other.is_local:
+            self.check_visible()
+            copies = [self.root / (prefix + key) for key in keys]
+            for parent in {copy.parent for copy in copies}:
+                parent.make_folder()
+            other.fs.copy(
+                [(other / key).path for key in keys], [copy.path for copy in copies], on_error="raise"
+            )
+            return
+        for key in keys:
+            try:
+                os.link((other / key).path, self._prepare(prefix + key).path)
+            except OSError:
+                # FAT and many mounted stores have no links.
+                self.put(prefix + key, other.fs.cat_file((other / key).path))
 
     def close(self) -> None:
         """Let no more writes begin, and remove the unfinished files of killed or repeated tasks."""

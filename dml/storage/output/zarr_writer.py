@@ -48,6 +48,10 @@ class ChunkWriter:
     chunks: tuple[int, ...]
     dtype: np.dtype
 
+    def key(self, start: Sequence[int]) -> str:
+        """That of the chunk that starts there, without the prefix. A vector ignores the column."""
+        return _chunk_key([slice(first, None) for first in start[: len(self.chunks)]], self.chunks)
+
     def put(self, region: Sequence[slice], values: Array) -> None:
         """Write the chunk that covers `region`."""
         is_text = self.dtype == TEXT

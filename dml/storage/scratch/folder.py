@@ -1,6 +1,7 @@
 """Temporary copies of a matrix, cut another way: one uncompressed file a tile."""
 
 import io
+import math
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -82,7 +83,7 @@ class ScratchFolder:
         self.is_discarded = True
 
     @staticmethod
-    def discard_kept(parent: str, starts: Iterable[str]) -> None:
+    def discard_kept(parent: str | FsPath, starts: Iterable[str]) -> None:
         """Remove the kept folders whose names begin with any of `starts`."""
         folder, prefixes = FsPath.parse(parent), tuple(f"{_PREFIX}{start}" for start in starts)
         for name in folder.names() if prefixes else []:
@@ -110,12 +111,19 @@ class SaveTile:
     folder: ScratchFolder
 
     def __call__(self, block: Block) -> None:
-        with create_file(self.folder, f"{block.row_start}.{block.column_start}") as file:
-            if scipy.sparse.issparse(block.values):
-                scipy.sparse.save_npz(file, block.values, compressed=False)
-            else:
-                by_columns = block.values.strides[0] < block.values.strides[1]
-                np.save(file, np.asarray(block.values, order="F" if by_columns else "C"))
+        with create_file(self.folder, tile_name(block.row_start, block.column_start)) as file:
+            save_tile(file, block.values)
+
+
+def tile_name(first_row: int, first_column: int) -> str:
+    return f"{first_row}.{first_column}"
+
+
+def save_tile(file: Any, values: Values) -> None:
+    if scipy.sparse.issparse(values):
+        scipy.sparse.save_npz(file, values, compressed=False)
+    else:
+        np.save(file, np.asarray(values, order="F" if values.strides[0] < values.strides[1] else "C"))
 
 
 class ScratchSource(Source):
@@ -132,6 +140,12 @@ class ScratchSource(Source):
         self._files = self.folder.shared
         if self.is_remote:
             self._bytes = StoreBytes(locate(self.folder.root), tile_bytes(self))
+
+    def measure_density(self) -> None:
+        """Take the share of stored cells from the size of the files, if they are sparse."""
+        if self.density is not None:
+            _, size = self.folder.contents() or (0, 0)
+            self.density = min(size / (math.prod(self.shape) * (self.dtype.itemsize + 4)), 1)
 
     def identity(self) -> Any:
         return self._files
@@ -151,7 +165,7 @@ class ScratchSource(Source):
         self._bytes.expect(self._spans(tiles), ahead)
 
     def _spans(self, tiles: Sequence[Tile]) -> list[Span]:
-        return [Span(f"{self.edges[0][i]}.{self.edges[1][j]}") for i, j in tiles]
+        return [Span(tile_name(self.edges[0][i], self.edges[1][j])) for i, j in tiles]
 
 
 def _load(file: Any) -> Values:
