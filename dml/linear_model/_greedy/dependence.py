@@ -1,5 +1,6 @@
 """Whether a column adds only the rounding of stored values to the columns before it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ class Dependence:
     means: Array | None = None
 
     def is_rounding(self, before: Sequence[GreedyStep], step: GreedyStep) -> bool:
-        share = step.overlaps[-1] / np.linalg.norm(step.overlaps)
+        share = float(step.overlaps[-1]) / math.sqrt(step.overlaps @ step.overlaps)
         if share >= RESOLVED:
             return False
         steps = [*before, step]

@@ -98,7 +98,10 @@ class IterativeRidge(Route):
         # Going on below the gradient that rounded values give by chance would fit their rounding.
         noise = StoredPrecision.of(self.X).noise(moments.mean * self.centre, squares, moments.weight)
         blur = (
-            min(noise.own @ noise.own, RESOLVED**2) * moments.squared_weight / moments.weight**2 * (l2 == 0)
+            min(float(noise.own @ noise.own), RESOLVED**2)
+            * moments.squared_weight
+            / moments.weight**2
+            * (l2 == 0)
         )
         totals = np.tile(self.targets.squares, len(penalties.l2))
         coef, direction = np.zeros(residual.shape), residual * scales

@@ -43,7 +43,7 @@ class TallRidge(MomentsRoute):
         coef, condition = system.solve_all(penalties.l2)
         error, name = moments.product.magnified(condition), solver_name(moments.precision)
         models = Models(np.arange(len(coef)), coef, moments.origin, name, error, spectrum=system.spectrum)
-        rank_is_sure = penalties.l2.all() or not moments.noise.may_explain(condition)
+        rank_is_sure = bool(penalties.l2.all()) or not moments.noise.may_explain(condition)
         return models, error <= moments.tolerance and (rank_is_sure or moments.factor is not None)
 
 
