@@ -60,7 +60,10 @@ def with_alleles(X: Matrix, wanted: Array | None, owner: str) -> Matrix:
     if not (signs < 0).any():
         return X
     if X.facts.ploidy is None:
-        raise ValueError(f"Alleles are the reverse of those in {owner}, but the data gives no ploidy.")
+        raise ValueError(
+            f"Alleles are the reverse of those in {owner}, but the data gives no ploidy to swap them by. "
+            "If it is scaled, scale all cohorts with one fitted GenotypeScaler."
+        )
     is_swapped = np.zeros(len(alleles), bool)
     is_swapped[unequal[signs < 0]] = True
     swapped = X.then(SwapAlleles(is_swapped, X.facts.ploidy), X.lazy_feature_names)

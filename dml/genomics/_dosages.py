@@ -8,6 +8,7 @@ from dml.engine.view import Form, Transform
 from dml.numerics.arrays import Array
 from dml.numerics.dosages import standardise
 from dml.storage.block import Block
+from dml.storage.facts import Facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,3 +38,7 @@ class StandardDosages(Transform):
 
     def form(self, form: Form) -> Form:
         return Form(form.shape, self.dtype)
+
+    def facts(self, facts: Facts) -> Facts:
+        """The sign still depends on which allele is counted, but the values are no longer dosages."""
+        return Facts(alleles=facts.alleles)

@@ -112,3 +112,13 @@ def test_copies_keep_alleles_and_ploidy_or_say_so():
         dml.write("a.vcz", "a.csv")
     with pytest.warns(UserWarning, match="without variant_allele"):
         dml.convert("a.vcz", "t.zarr", transpose=True)
+
+
+def test_cohorts_that_were_scaled_apart_do_not_meet_with_reversed_alleles():
+    scaler = GenotypeScaler().fit(write_vcz("a.vcz", CALLS, ALLELES))
+    scaled, apart = scaler.transform("a.vcz"), GenotypeScaler().fit_transform(other_cohort())
+    model = LinearRegression().fit(scaled, Y)
+    for step in (model.predict, lambda other: dml.concat([scaled, other])):
+        with pytest.raises(ValueError, match="one fitted GenotypeScaler"):
+            step(apart)
+    assert_allclose(model.predict(scaler.transform("b.vcz")), Y, atol=1e-4)
