@@ -14,6 +14,7 @@ from dml.numerics.arrays import Array
 from dml.storage.checks import is_instance
 from dml.storage.conventions.xarray import dimension_names
 from dml.storage.fs.extras import require
+from dml.storage.row_vectors import RowValues
 from dml.storage.source import Source
 from dml.storage.versions import check_all
 from dml.storage.zarr.location import ZarrPath
@@ -30,7 +31,7 @@ class Field(Matrix):
         super().__init__(source, **names)
         self.fields = fields
 
-    def _taken(self, rows: Array | None, columns: Array | None) -> Matrix:
+    def _taken(self, rows: RowValues | None, columns: Array | None) -> Matrix:
         taken = super()._taken(rows, columns)
         if rows is None or columns is not None:
             return taken
@@ -66,8 +67,8 @@ def stacked_fields(parts: Sequence[Field], axis: int, keys: Sequence[str] | None
     return [_with_samples(field, samples, sum(part.shape[0] for part in parts), joined) for field in each[0]]
 
 
-def _some_samples(fields: Callable[[], list[Any]], rows: Array) -> list[Any]:
-    whole = fields()
+def _some_samples(fields: Callable[[], list[Any]], rows: RowValues) -> list[Any]:
+    whole, rows = fields(), np.asarray(rows)
     along = {name: values[rows] for name, values in along_samples(whole[0]).items() if values.ndim}
     return [_with_samples(field, whole[0].dims[0], len(rows), along) for field in whole]
 
