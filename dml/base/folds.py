@@ -127,9 +127,9 @@ def _folds(
         places.append((partitions[-1], partitions[-1].splits - 1))
     if not places:
         raise ValueError("cv gave no splits. An iterator of splits can be used only once; pass a list")
-    splits = [place if isinstance(place, Split) else place[0].split(place[1]) for place in places]
+    splits = [place if isinstance(place, Split) else place[0].folds.splits[place[1]] for place in places]
     return Folds(
-        [Split(train * scale, test * scale) for train, test in splits], partitions[0].everything() * scale
+        [Split(train * scale, test * scale) for train, test in splits], partitions[0].folds.everything * scale
     )
 
 
@@ -139,39 +139,36 @@ class _Partition:
     def __init__(self, length: int, present: Array | None, for_rows: _ForRows) -> None:
         self._for_rows = for_rows
         self._labels = np.zeros(length, np.uint8) if present is None else (~present).astype(np.uint8)
-        # One row for each part: whether it is in the sample, then its role in each split.
-        self._roles = np.array([[1]] if present is None else [[1], [0]], np.uint8)
+        self._count = 1 if present is None else 2
+        # For each split and each part that it left: 4 times the part that it was cut from, plus its role.
+        self._cuts: list[Array] = []
 
     @property
     def splits(self) -> int:
-        return self._roles.shape[1] - 1
+        return len(self._cuts)
 
     def refine(self, roles: Array) -> bool:
         """Add a split, unless it cuts across those already here."""
-        keys = self._labels.astype(np.min_scalar_type(4 * len(self._roles))) * 4 + roles
-        seen = np.zeros(4 * len(self._roles), bool)
+        keys = self._labels.astype(np.min_scalar_type(4 * self._count)) * 4 + roles
+        seen = np.zeros(4 * self._count, bool)
         seen[keys] = True
         used = np.flatnonzero(seen)
-        if self.splits and len(used) > len(self._roles) + _MOST_NEW_PARTS:
+        if self.splits and len(used) > self._count + _MOST_NEW_PARTS:
             return False
         self._labels = (np.cumsum(seen) - 1).astype(np.min_scalar_type(len(used)))[keys]
-        self._roles = np.column_stack([self._roles[used // 4], (used % 4).astype(np.uint8)])
+        self._cuts.append(used.astype(keys.dtype))
+        self._count = len(used)
         return True
 
-    def split(self, number: int) -> Split:
-        roles = self._roles[:, 1 + number]
-        return Split(self._union(roles & _TRAIN), self._union(roles & _TEST))
-
-    def everything(self) -> Sample:
-        return self._union(self._roles[:, 0])
-
-    def _union(self, chosen: Array) -> Sample:
-        return Groups(self._labels_of_rows, tuple(np.flatnonzero(chosen).tolist()))
-
     @cached_property
-    def _labels_of_rows(self) -> RowValues:
+    def folds(self) -> Folds:
         """Once all the splits are added."""
-        return self._for_rows(self._labels)
+        labels, splits = self._for_rows(self._labels), []
+        ancestors = np.arange(self._count)
+        for cut in reversed(self._cuts):
+            ancestors, roles = np.divmod(cut[ancestors], 4)
+            splits.append(Split(Groups.chosen(labels, roles & _TRAIN), Groups.chosen(labels, roles & _TEST)))
+        return Folds(splits[::-1], Groups.chosen(labels, ancestors == 0))
 
 
 def _splitter(cv: Any, y: Any, groups: Any) -> Any:

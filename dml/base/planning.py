@@ -31,11 +31,11 @@ def planned_folds(cv: Any, X: Matrix, stratified: bool = False) -> Folds:
         count = _USUAL_FOLDS
     if getattr(cv, "n_splits", 0) > X.shape[0] and "KFold" in type(cv).__name__:
         raise ValueError(f"Cannot have n_splits={count} folds with only n_samples={X.shape[0]:,}")
-    labels, every = np.zeros(0, np.uint8), tuple(range(count))
+    labels, every = np.zeros(0, np.uint8), range(count)
     if "Split" in type(cv).__name__:
         # ShuffleSplit's and TimeSeriesSplit's samples are taken to have no parts in common.
         pairs = [Split(Groups(labels, (fold,)), Groups(labels, (count + fold,))) for fold in every]
         return Folds(pairs, Groups(labels, (2 * count,)))
-    pairs = [Split(Groups(labels, every[:at] + every[at + 1 :]), Groups(labels, (at,))) for at in every]
-    folds = Folds(pairs, Groups(labels, every))
+    pairs = [Split(Groups.chosen(labels, np.arange(count) != at), Groups(labels, (at,))) for at in every]
+    folds = Folds(pairs, Groups.chosen(labels, np.ones(count, bool)))
     return with_bounds(folds, X.shape[0]) if is_consecutive(cv) else folds

@@ -8,6 +8,9 @@ import numpy as np
 from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.row_vectors import DerivedVector, RowValues, RowVector
 
+# Up to here, merging each fold's parts anew costs less than the memory for partial merges.
+_FEW_LABELS = 16
+
 
 class Sample(ABC):
     """Subclasses are dataclasses. Rows of weight zero are left out altogether."""
@@ -17,7 +20,10 @@ class Sample(ABC):
         """Non-negative float64 weights for those rows; None means all ones."""
 
     def parts(self) -> tuple["Sample", ...]:
-        """Disjoint samples that add up to this one, and that other samples may have in common."""
+        """Disjoint samples that add up to this one, and that other samples may have in common.
+
+        A part may have parts of its own.
+        """
         return (self,)
 
     def span(self) -> range | None:
@@ -67,26 +73,52 @@ class Weights(Sample):
 
 @dataclass(frozen=True, eq=False)
 class Groups(Sample):
-    """The rows whose label is one of `members`, such as all folds but one."""
+    """The rows whose label is among `members`, such as all folds but one. A member is a label or a range."""
 
     labels: RowValues
-    members: tuple[int, ...]
+    members: tuple[int | range, ...]
     # For each label, its first row and the one after its last, if they are known.
     bounds: Array | None = field(default=None, compare=False)
 
+    @staticmethod
+    def chosen(labels: RowValues, is_member: Array) -> "Groups":
+        """Many labels are taken in aligned ranges, so that each of k folds has O(log k) shared parts."""
+        if len(is_member) <= _FEW_LABELS:
+            return Groups(labels, tuple(np.flatnonzero(is_member).tolist()))
+        members: list[int | range] = []
+        changes = np.flatnonzero(np.diff(is_member.astype(bool), prepend=False, append=False))
+        for start, stop in changes.reshape(-1, 2).tolist():
+            while start < stop:
+                size = 1
+                while start % (2 * size) == 0 and start + 2 * size <= stop:
+                    size *= 2
+                members.append(_member(start, size))
+                start += size
+        return Groups(labels, tuple(members))
+
     def weights(self, rows: slice) -> Array:
         labels = self.labels[rows]
-        is_one = len(self.members) == 1
-        return (labels == self.members[0] if is_one else np.isin(labels, self.members)).astype(FLOAT64)
+        is_one = len(self.members) == 1 and not isinstance(self.members[0], range)
+        return (labels == self.members[0] if is_one else np.isin(labels, self._listed())).astype(FLOAT64)
 
     def parts(self) -> tuple[Sample, ...]:
-        return tuple(Groups(self.labels, (member,), self.bounds) for member in self.members)
+        members = self.members
+        if len(members) == 1 and isinstance(whole := members[0], range):
+            members = tuple(_member(start, len(whole) // 2) for start in whole[:: len(whole) // 2])
+        return tuple(Groups(self.labels, (member,), self.bounds) for member in members)
 
     def span(self) -> range | None:
         if self.bounds is None:
             return None
-        own = self.bounds[list(self.members)]
+        own = self.bounds[self._listed()]
         return range(own.min(), own.max())
+
+    def _listed(self) -> Array:
+        return np.hstack([np.arange(m.start, m.stop) if isinstance(m, range) else m for m in self.members])
+
+
+def _member(start: int, size: int) -> int | range:
+    return start if size == 1 else range(start, start + size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,8 +38,13 @@ def test_samples_are_the_splitters_rows_in_few_parts(splitter, parts):
         for sample, rows in zip(split, pair, strict=True):
             assert np.array_equal(weights(sample), np.bincount(rows, minlength=ROWS))
     samples = [folds.everything, *(sample for split in folds for sample in split)]
-    assert len({signature(part) for sample in samples for part in sample.parts()}) == parts
+    assert len({signature(part) for sample in samples for part in smallest_parts(sample)}) == parts
     assert weights(folds.everything).tolist() == [1] * ROWS
+
+
+def smallest_parts(sample):
+    parts = sample.parts()
+    return parts if len(parts) == 1 else [small for part in parts for small in smallest_parts(part)]
 
 
 @pytest.mark.parametrize("count", [2, 7, 110])

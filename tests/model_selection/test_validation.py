@@ -24,6 +24,7 @@ from dml.linear_model import LogisticRegression, Ridge
 from dml.model_selection import cross_val_predict, cross_val_score, cross_validate
 from dml.pipeline import make_pipeline
 from dml.preprocessing import OneHotEncoder
+from dml.reductions.scatter import Scatter
 from tests.support import as_storage, counted, to_zarr
 from tests.support.awkward import forcing
 
@@ -75,6 +76,16 @@ def test_scores_of_predictions_for_any_storage(regression, kind, chunks, tmp_pat
 
 
 @forcing(**{"kept-copy": "none"})
+@pytest.mark.parametrize("cv", [theirs.LeaveOneOut(), theirs.KFold(37), theirs.TimeSeriesSplit(21)], ids=str)
+def test_many_folds_share_their_merges(regression, cv, monkeypatch):
+    (X, y), merges, merge = regression, [], Scatter.merge
+    monkeypatch.setattr(Scatter, "merge", lambda *given: merges.append(1) or merge(*given))
+    options = {"cv": cv, "scoring": "neg_mean_squared_error"}
+    found = cross_val_score(Ridge(), X, y, **options)
+    np.testing.assert_allclose(found, theirs.cross_val_score(TheirRidge(), X, y, **options), rtol=1e-8)
+    assert len(found) < len(merges) <= 2 * len(found) * np.log2(len(found))
+
+
 def test_wide_products_are_scored_from_tiles_in_one_pass(tmp_path):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 4000)), rng.normal(size=60)

@@ -15,7 +15,7 @@ def client_bytes(requests: Sequence[BaseRequest]) -> int:
     """What answering `requests` leaves on the client: the states, and the results made from them."""
     distinct, recipes = share([request.work for request in reductions_among(requests)])
     # A result is a merged copy, and its solver derives about as much again.
-    results = sum(2 * distinct[recipe[0]].result_bytes for recipe in set(recipes))
+    results = sum(2 * distinct[recipe.first].result_bytes for recipe in set(recipes))
     others = sum(request.held_bytes for request in requests if not isinstance(request, Request))
     return results + others + sum(work.result_bytes + work.held_bytes for work in distinct)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dml.engine.reduction import Panels, Work
 from dml.engine.sample import ALL_ROWS, Sample
@@ -14,44 +14,61 @@ def family_of(work: Work) -> Hashable:
     return signature(work.view), signature(work.reduction.on_sample(ALL_ROWS)), work.rows, work.columns
 
 
-def share(works: Sequence[Work]) -> tuple[list[Work], list[tuple[int, ...]]]:
-    """The distinct works to run, and for each given work its recipe: those whose states merge into its own.
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make a state: merge those of `parts` or, without any, take that of the work `first`."""
+
+    # The position of its first work among the distinct ones, and the number of its works.
+    first: int
+    size: int = 1
+    parts: tuple["Recipe", ...] = ()
+
+
+def share(works: Sequence[Work]) -> tuple[list[Work], list[Recipe]]:
+    """The distinct works to run, and for each given work its recipe. Equal works get one recipe.
 
     Works that differ only in their sample, as folds do, run once on each disjoint part of the samples.
     """
     if len(works) == 1:
-        return list(works), [(0,)]
+        return list(works), [Recipe(0)]
     families: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, work in enumerate(works):
         families[family_of(work)][signature(work.reduction.shared_sample())].append(index)
     distinct: list[Work] = []
-    recipes: list[tuple[int, ...]] = [()] * len(works)
+    recipes: dict[int, Recipe] = {}
     for by_sample in families.values():
         members = [works[first] for first, *_ in by_sample.values()]
-        positions: dict[Hashable, int] = {}
-        split = _parts(members)
-        coverage = 1 / max(map(len, split))
-        for work, equals, parts in zip(members, by_sample.values(), split, strict=True):
-            for part in parts:
-                if signature(part) not in positions:
-                    positions[signature(part)] = len(distinct)
-                    distinct.append(
-                        replace(work, reduction=work.reduction.on_sample(part), coverage=coverage)
-                    )
-            recipe = tuple(positions[signature(part)] for part in parts)
-            for index in equals:
-                recipes[index] = recipe
-    return distinct, recipes
+        parts, own = _divided(members, len(distinct))
+        coverage, work = 1 / max(recipe.size for recipe in own), members[0]
+        distinct += [replace(work, reduction=work.reduction.on_sample(p), coverage=coverage) for p in parts]
+        for equals, recipe in zip(by_sample.values(), own, strict=True):
+            recipes |= dict.fromkeys(equals, recipe)
+    return distinct, [recipes[index] for index in range(len(works))]
 
 
-def _parts(family: list[Work]) -> list[tuple[Sample, ...]]:
-    """For each work, the samples to compute it on: the parts of its own, if that adds at most one state."""
+def _divided(family: list[Work], start: int) -> tuple[list[Sample], list[Recipe]]:
+    """The samples to compute on, placed from `start`, and each work's recipe.
+
+    They are the smallest parts of the works' samples, if that adds at most one state.
+    """
     samples = [work.reduction.shared_sample() or ALL_ROWS for work in family]
+    smallest: list[Sample] = []
+    known: dict[Hashable, Recipe] = {}
+
+    def recipe_of(sample: Sample) -> Recipe:
+        if (key := signature(sample)) not in known:
+            if len(parts := sample.parts()) == 1:
+                known[key] = Recipe(start + len(smallest))
+                smallest.append(sample)
+            else:
+                inner = tuple(map(recipe_of, parts))
+                known[key] = Recipe(inner[0].first, sum(part.size for part in inner), inner)
+        return known[key]
+
     # States from whole columns merge across columns, not across rows.
     if len(family) > 1 and family[0].reduction.panels is not Panels.COLUMNS:
-        split = [sample.parts() for sample in samples]
-        count = len({signature(part) for parts in split for part in parts})
+        recipes = list(map(recipe_of, samples))
         # Samples with no part in common, such as one fold's two sides, have no work to share.
-        if count <= len(family) + 1 and count < sum(map(len, split)):
-            return split
-    return [(sample,) for sample in samples]
+        if len(smallest) <= len(family) + 1 and len(smallest) < sum(recipe.size for recipe in recipes):
+            return smallest, recipes
+    return samples, [Recipe(at) for at in range(start, start + len(samples))]

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dml.engine.budget import Budget, MemoryLimitError
-from dml.engine.lockstep.sharing import share
+from dml.engine.lockstep.sharing import Recipe, share
 from dml.engine.lockstep.stacking import StackedRequest, stack
 from dml.engine.log import log
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
-from dml.engine.reduction import Failure, Panels, Work, merge_states
+from dml.engine.reduction import Failure, Panels, Reduction, Work, merge_states
 from dml.engine.report import Plan
 from dml.engine.solver import Request
 from dml.engine.tasks.bands import plan_in_bands
@@ -103,14 +103,22 @@ def _answer_shared(works: Sequence[Work], scanner: Scanner, again: dict[Source, 
     states: dict[int, Any] = {}
     for batch, plan in _batches(placed, scanner.staging.budget):
         states.update(zip(batch, scanner.scan([placed[index][0] for index in batch], plan), strict=True))
-    results: dict[tuple[int, ...], Any] = {}
+    partial_merges: dict[Recipe, Any] = {}
+    results: dict[Recipe, Any] = {}
     for recipe in dict.fromkeys(recipes):
-        reduction = distinct[recipe[0]].reduction
-        state = functools.reduce(
-            functools.partial(merge_states, reduction), (states[index] for index in recipe)
-        )
+        reduction = distinct[recipe.first].reduction
+        state = _merged(recipe, reduction, states, partial_merges)
         results[recipe] = state if state is None or isinstance(state, Failure) else reduction.finish(state)
     return [results[recipe] for recipe in recipes]
+
+
+def _merged(recipe: Recipe, reduction: Reduction, states: dict[int, Any], known: dict[Recipe, Any]) -> Any:
+    """The state of `recipe`. Those of its parts are kept in `known`, for other recipes."""
+    for part in recipe.parts:
+        if part not in known:
+            known[part] = _merged(part, reduction, states, known)
+    parts = [known[part] for part in recipe.parts] or [states[recipe.first]]
+    return functools.reduce(functools.partial(merge_states, reduction), parts)
 
 
 def _batches(placed: list[tuple[Work, PassPlan]], budget: Budget) -> Iterator[tuple[list[int], PassPlan]]:
