@@ -6,6 +6,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -29,7 +30,11 @@ import dml
 from benchmarks.cluster import local_cluster
 from dml.decomposition import PCA
 from dml.ensemble import RandomForestClassifier
+from dml.linear_model import LogisticRegression
 from dml.storage.output.report_file import GENERATOR, check_page, put_page
+from tests.support.awkward import forcing
+from tests.support.faults import one_tile_a_region
+from tests.support.kept import after_pass, tiles_on_workers
 from tests.support.web import is_sample
 
 KEY, SECRET = "dummy-key", "dummy-secret"
@@ -185,6 +190,73 @@ def test_a_fit_from_s3_to_s3_on_two_workers_matches_the_local_one(cluster, uploa
     loaded = dml.load(f"{bucket}/model.zarr", storage_options=options)
     assert_allclose(loaded.components_, local.components_, atol=1e-10)
     assert_allclose(read(f"{bucket}/scores.zarr", options), local.transform(VALUES), atol=1e-9)
+
+
+def chunks_fetched(proxy):
+    """How many chunks of X.zarr were fetched how often, since the last call."""
+    paths = [path for method, path in proxy.requests if method == "GET" and "/X.zarr/c/" in path]
+    proxy.requests.clear()
+    return Counter(Counter(paths).values())
+
+
+def test_logistic_regression_fetches_each_chunk_once_and_outlives_a_worker(upload, proxy):
+    matrix = dml.open(upload("X.zarr", VALUES, (250, 40)), storage_options=proxy.options)
+    y = VALUES[:, 0] - VALUES[:, 3] + np.random.default_rng(1).normal(0, 9, len(VALUES)) > 0
+    lost = []
+
+    def kill_a_holder():
+        worker, count = max(tiles_on_workers(client).items(), key=lambda pair: pair[1])
+        lost.append(count)
+        os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+
+    with local_cluster() as own, Client(own) as client, one_tile_a_region(), forcing(logistic="passes"):
+        calm = LogisticRegression(tol=1e-10).fit(matrix, y)
+        assert calm.report_.passes > 3
+        assert chunks_fetched(proxy) == {1: 24}
+        with after_pass(2, kill_a_holder):
+            harmed = LogisticRegression(tol=1e-10).fit(matrix, y)
+    assert chunks_fetched(proxy) == Counter({1: 24 - lost[0], 2: lost[0]})
+    assert_array_equal(harmed.coef_, calm.coef_)
+    assert_allclose(calm.coef_, LogisticRegression(tol=1e-10).fit(VALUES, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_copy", [True, False])
+def test_an_interrupted_write_resumes(is_copy, upload, proxy, bucket, files, options):
+    matrix = dml.open(upload("X.zarr", VALUES, (250, 40)), storage_options=proxy.options)
+    model, chunks = PCA(3).fit(VALUES), (250 if is_copy else 6000, 40)
+
+    def write():
+        dml.write(
+            matrix if is_copy else model.transform(matrix), f"{bucket}/out.zarr", storage_options=options
+        )
+
+    def deny_late_chunks(method, path):
+        return (
+            403
+            if "/X.zarr/c/" in path and sum("/X.zarr/c/" in seen for _, seen in proxy.requests) > 20
+            else None
+        )
+
+    with (
+        mock.patch.dict(fsspec.config.conf, s3=options),
+        dask.config.set({"dml.checkpoint": f"{bucket}/kept", "num_workers": 1}),
+        mock.patch("dml.io.writing.natural_chunks", return_value=chunks),
+        one_tile_a_region(),
+    ):
+        proxy.fault = deny_late_chunks
+        with pytest.raises(PermissionError):
+            write()
+        assert "out.zarr" not in names(files, bucket)
+        proxy.fault = lambda *_: None
+        chunks_fetched(proxy)
+        parts = [name for name in files.find(bucket) if "dml-scratch" in name and "in-use" not in name]
+        write()
+    assert 0 < len(parts) < 24
+    assert chunks_fetched(proxy) == {1: 24 - len(parts)}
+    assert names(files, bucket) == ["X.zarr", "out.zarr"]
+    assert_allclose(
+        read(f"{bucket}/out.zarr", options), VALUES if is_copy else model.transform(VALUES), atol=1e-9
+    )
 
 
 def test_the_command_takes_its_options_to_the_workers(cluster, upload, bucket, options, files):
