@@ -50,6 +50,8 @@ class Source(ABC):
     streamed: bool = False
     # Reads wait for a network, so a task calls `expect` first, and the plan leaves room for the answers.
     is_remote: bool = False
+    # Tiles are stored as they are loaded, so reading a local one again costs no more than a copy.
+    is_raw: bool = False
     # Bytes that `load` needs beyond the tiles that it returns.
     load_overhead: int = 0
     # The dimensions of the user's array: 1 for a vector read as a column, 3 or more if flattened.

@@ -81,7 +81,7 @@ class Transposed(Wrapper):
     def _wrap(self, inner: Source) -> None:
         super()._wrap(inner)
         self.edges = inner.edges[1], inner.edges[0]
-        self.stored_ndim = max(inner.stored_ndim, 2)
+        self.stored_ndim, self.is_raw = max(inner.stored_ndim, 2), inner.is_raw
 
     def _inner_tiles(self, tile: Tile) -> list[Tile]:
         return [(tile[1], tile[0])]

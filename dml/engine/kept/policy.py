@@ -8,7 +8,6 @@ from dml.engine.budget import Budget
 from dml.engine.report import Plan
 from dml.engine.view import View
 from dml.storage.kept.tile_cache import Room
-from dml.storage.scratch.folder import ScratchSource
 from dml.storage.source import Source
 
 # Keeping a tile costs about as much as decoding it, so a local store must be read twice more.
@@ -19,8 +18,8 @@ _RECORD_BYTES, _FEWEST_RECORDS = 1000, 10_000
 
 
 def can_pay(source: Source) -> bool:
-    """A Dask array's blocks come from tasks that would run anyway. Local scratch files need no decoding."""
-    if source.in_memory or source.streamed or (isinstance(source, ScratchSource) and not source.is_remote):
+    """A Dask array's blocks come from tasks that would run anyway. The system caches raw local files."""
+    if source.in_memory or source.streamed or (source.is_raw and not source.is_remote):
         return False
     return _forced() != "none"
 

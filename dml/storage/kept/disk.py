@@ -12,7 +12,21 @@ import psutil
 
 from dml.numerics.arrays import Array
 
-_IN_MEMORY = "tmpfs", "ramfs"
+# The first two take memory that the system cannot reclaim. The others are shared, and have quotas.
+_NO_LOCAL_DISK = (
+    "tmpfs",
+    "ramfs",
+    "nfs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "panfs",
+    "wekafs",
+    "cifs",
+    "smb",
+    "fuse.",
+)
 
 
 class DiskFile:
@@ -22,8 +36,9 @@ class DiskFile:
     """
 
     def __init__(self, folder: str) -> None:
-        if is_in_memory(folder):
-            raise OSError(f"{folder} is held in memory")
+        """In `folder` or, if that is not on a local disk, in the system's temporary folder."""
+        if not (folder := next(filter(is_on_local_disk, (folder, tempfile.gettempdir())), "")):
+            raise OSError("no local disk")
         self._folder, self._lock, self.size = folder, threading.Lock(), 0
         # Leave half, also when several workers fill one disk.
         self._least_free = shutil.disk_usage(folder).free // 2
@@ -57,8 +72,8 @@ class OnDisk(NamedTuple):
         return data
 
 
-def is_in_memory(folder: str) -> bool:
-    """Whether files there take memory that the system cannot reclaim, as in many a /tmp."""
+def is_on_local_disk(folder: str) -> bool:
     path = Path(folder).resolve()
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    return next((kinds[place] for place in (path, *path.parents) if place in kinds), None) in _IN_MEMORY
+    kind = next((kinds[place] for place in (path, *path.parents) if place in kinds), "")
+    return not kind.startswith(_NO_LOCAL_DISK)

@@ -129,6 +129,8 @@ def save_tile(file: Any, values: Values) -> None:
 class ScratchSource(Source):
     """The tiles that `SaveTile` wrote for `original`, on the grid `edges`."""
 
+    is_raw = True
+
     def __init__(self, folder: ScratchFolder, original: Source, edges: tuple[Array, Array]) -> None:
         self.folder, self.edges = folder, edges
         self.dtype, self.density = original.dtype, original.density

@@ -36,6 +36,7 @@ class ZarrSource(Source):
         place.opening.check_plannable(str(place), array.shape, self._chunks.decoder.shape)
         self._axis, self._strict = axis, strict
         decoder = self._chunks.decoder
+        self.is_raw = decoder.uncompressed
         self._order = (axis, *(other for other in range(array.ndim) if other != axis))
         lengths = [array.shape[other] for other in self._order[1:]]
         steps = [decoder.shape[other] for other in self._order[1:]]

@@ -22,7 +22,7 @@ from dml.engine.drive import drive, estimate
 from dml.engine.kept import processes
 from dml.engine.passes.computed import as_source
 from dml.engine.solver import Request, ask
-from dml.linear_model import LogisticRegression, Ridge
+from dml.linear_model import Lasso, LogisticRegression, OrthogonalMatchingPursuit, Ridge
 from dml.model_selection import GridSearchCV, cross_val_score
 from dml.pipeline import make_pipeline
 from dml.preprocessing import StandardScaler
@@ -130,6 +130,7 @@ def test_no_copy_where_it_cannot_pay(tmp_path):
         assert Ridge().fit(f"{site.url}/x.zarr", X[:, 0]).report_.passes == 1
         assert make_pipeline(StandardScaler(), Ridge()).fit(path, X[:, 0]).report_.passes == 2
         clone(KRYLOV).fit(X)
+        clone(KRYLOV).fit(to_zarr(tmp_path / "raw.zarr", X, CHUNKS, compressors=None))
         clone(KRYLOV).fit(dask.array.from_array(X, CHUNKS))
     assert not caches
 
@@ -149,6 +150,31 @@ def test_an_object_store_is_asked_once_for_each_chunk(job, tmp_path):
     with serving(tmp_path) as site, forcing(logistic="passes"):
         job(f"{site.url}/x.zarr", (X[:, 0] + X[:, 50] > 2).astype(int))
     assert list(Counter(site.chunk_requests()).values()) == [1] * CHUNK_COUNT
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "routes"),
+    [
+        (Ridge(), {"ridge": "iterative"}),
+        (Ridge(), {"ridge": "wide"}),
+        (Lasso(0.02), {"lasso": "wide"}),
+        (OrthogonalMatchingPursuit(n_nonzero_coefs=5), {"greedy": "wide"}),
+        (OrthogonalMatchingPursuit(n_nonzero_coefs=5), {"greedy": "large"}),
+    ],
+    ids=str,
+)
+def test_so_it_is_by_each_solver_with_several_passes(model, routes, tmp_path):
+    wide = X.T.astype(float)
+    to_zarr(tmp_path / "x.zarr", wide, CHUNKS[::-1])
+    y = wide[:, 0] - wide[:, 300] + np.sin(np.arange(len(wide)))
+    with serving(tmp_path) as site:
+        with forcing(**routes):
+            fitted = clone(model).fit(f"{site.url}/x.zarr", y)
+        assert list(Counter(site.chunk_requests()).values()) == [1] * CHUNK_COUNT
+        with forcing(**routes, **{"kept-copy": "none"}):
+            np.testing.assert_array_equal(fitted.coef_, clone(model).fit(f"{site.url}/x.zarr", y).coef_)
+    assert fitted.report_.passes > 1
 
 
 def test_without_a_plan_a_solver_may_say_so_or_is_found_out(tmp_path):
@@ -235,7 +261,6 @@ def test_a_copy_larger_than_the_limit_keeps_to_it(tmp_path):
     with serving(tmp_path) as site:
         printed = subprocess.check_output([sys.executable, "-c", LARGE, f"{site.url}/x.zarr", tmp_path])
     passes, from_store, peak = map(int, printed.split())
-    print(printed)
     assert passes > 1
     assert (from_store, len(site.chunk_requests())) == (110 * chunk.nbytes, 110)
     assert peak < 800e6

@@ -2,12 +2,14 @@
 
 import math
 import os
+import tempfile
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 
-from dml.storage.kept.disk import is_in_memory
 from dml.storage.kept.packing import pack
 from dml.storage.kept.tile_cache import Room, TileCache, unpacked
 from dml.storage.workspace import Workspace
@@ -114,10 +116,25 @@ def test_a_local_store_goes_to_disk_only_where_that_beats_decoding(
     assert (cache.get(0) is not None) == is_kept
 
 
-@pytest.mark.parametrize("folder", ["/dev/shm", "/no/such/folder"])
-def test_a_folder_that_is_no_disk_keeps_nothing(folder):
-    if os.path.isdir(folder) and not is_in_memory(folder):
-        pytest.skip(f"{folder} is on a disk here")
-    cache = TileCache(Room(0, math.inf, 100), folder, 0)
+@pytest.mark.parametrize(
+    ("given", "temporary", "used"),
+    [
+        ("ext4", "xfs", "given"),
+        ("lustre", "xfs", "temporary"),
+        ("tmpfs", "xfs", "temporary"),
+        ("nfs4", "tmpfs", None),
+    ],
+)
+def test_only_a_local_disk_is_used(given, temporary, used, tmp_path, monkeypatch):
+    kinds = {"given": given, "temporary": temporary}
+    mounts = [
+        SimpleNamespace(mountpoint=tmp_path.resolve() / name, fstype=kind) for name, kind in kinds.items()
+    ]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    # Any other choice fails, for want of a folder.
+    for name in [used] if used else kinds:
+        (tmp_path / name).mkdir()
+    cache = TileCache(Room(0, math.inf, 100), str(tmp_path / "given"), 0)
     cache.put(0, COUNTS, is_remote=True)
-    assert not cache.keys()
+    assert bool(cache.keys()) == bool(used)
