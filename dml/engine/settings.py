@@ -1,5 +1,6 @@
 """dml's keys in Dask's configuration."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -30,9 +31,9 @@ def memory_limit() -> int | None:
     return _size("dml.memory-limit", least=1)
 
 
-def disk_limit() -> int | None:
-    """`dml.disk-limit` in bytes, if it is set: the most that a process's kept copy may put on disk."""
-    return _size("dml.disk-limit", least=0)
+def disk_limit() -> float:
+    """`dml.disk-limit` in bytes: the most that a process's kept copy may put on disk."""
+    return math.inf if (limit := _size("dml.disk-limit", least=0)) is None else limit
 
 
 def _size(key: str, least: int) -> int | None:

@@ -47,6 +47,8 @@ volumes:
 {{- if eq $role "worker" -}}
 {{- /* The nanny's default makes malloc hand back every large block, which slows a pass. */ -}}
 {{- $_ := set $env "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON" "{'MALLOC_TRIM_THRESHOLD_': None}" -}}
+{{- /* A Pod sees the free space of its node, and is evicted if it uses more than its own share. */ -}}
+{{- $_ := set $env "DASK_DML__DISK_LIMIT" (printf "%dMiB" (mul (int $size.diskGiB) 512)) -}}
 {{- end -}}
 {{- if eq $role "scheduler" -}}
 {{- /* Without the HTTP API, the operator can retire workers safely only if it has the same version of Dask. */ -}}

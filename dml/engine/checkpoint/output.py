@@ -80,13 +80,14 @@ class Output:
     def labels(self, labels: Any) -> Iterator[list[Any]] | None:
         """`computed` for a Dask vector of text, in stretches. None if nothing is kept."""
         with self._parts(("labels", labels.chunks)) if self.checkpoint else nullcontext() as parts:
-            return parts and labels_through(parts.shared, labels, parts.done)
+            return None if parts is None else labels_through(parts.shared, labels, parts.done)
 
     @contextmanager
     def _parts(self, layout: Any) -> Iterator["_Parts | None"]:
         """For files that `layout` tells from others of the same array. None if nothing is kept."""
-        folder = self.checkpoint and self.checkpoint.output_folder((layout, self.then), self.beside)
-        if folder is None:
+        if not self.checkpoint or not (
+            folder := self.checkpoint.output_folder((layout, self.then), self.beside)
+        ):
             yield None
             return
         shared = replace(folder.shared, what="the unfinished output", advice=_ADVICE, sync=True)

@@ -1,6 +1,5 @@
 """When a kept copy pays, and how much it may hold. Neither changes a bit of any result."""
 
-import math
 from dataclasses import replace
 
 from dml.engine import settings
@@ -34,7 +33,7 @@ def room_beside(reserved: int, budget: Budget) -> Room:
     memory = 0 if _forced() == "disk" else int(_SHARE * spare)
     disk = 0 if _forced() == "memory" else settings.disk_limit()
     records = max(budget.limit // 16 // _RECORD_BYTES, _FEWEST_RECORDS)
-    return Room(memory, math.inf if disk is None else disk, records)
+    return Room(memory, disk, records)
 
 
 def with_kept_copy(plan: Plan, source: Source) -> Plan:

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 from distributed.protocol import to_serialize
 
+from dml.engine import settings
 from dml.engine.budget import allowed_here
 from dml.numerics.arrays import Array
 from dml.storage.kept.packing import Packed
@@ -18,8 +19,8 @@ from dml.storage.kept.tile_cache import Room, TileCache, portable
 
 # How soon a worker notices that a fit's client is gone.
 LEASE_SECONDS = 5.0
-# Dask retries a dead worker's address for longer than a reread takes.
-_CONNECT_SECONDS = 3.0
+# Dask retries a dead worker's address for longer than a reread takes, and waits for ever for a frozen one.
+_CONNECT_SECONDS, _LEND_SECONDS = 3.0, 60.0
 
 _lock = threading.Lock()
 # By token and worker's address, since workers may be threads of one process.
@@ -42,7 +43,8 @@ def cache_for(terms: Terms) -> TileCache:
         if (name := _name(terms.token, worker)) not in _caches:
             allowed = (worker and worker.memory_manager.memory_limit) or allowed_here()
             # A limit set above the machine's memory must not make the copy fill it.
-            room = terms.room._replace(memory=min(terms.room.memory, allowed // 3))
+            memory = min(terms.room.memory, allowed // 3)
+            room = terms.room._replace(memory=memory, disk=min(terms.room.disk, settings.disk_limit()))
             page_cache = min(psutil.virtual_memory().available, allowed_here()) // 2
             _caches[name] = TileCache(room, terms.folder or worker.local_directory, page_cache)  # type: ignore[union-attr]
             if worker is not None:
@@ -81,7 +83,8 @@ def borrow(token: str, address: str, keys: Sequence[Hashable]) -> list[Packed | 
 
     async def ask() -> Any:
         await asyncio.wait_for(worker.rpc(address).echo(), _CONNECT_SECONDS)
-        return await worker.rpc(address).dml_lend(token=token, holder=address, keys=keys)
+        lending = worker.rpc(address).dml_lend(token=token, holder=address, keys=keys)
+        return await asyncio.wait_for(lending, _LEND_SECONDS)
 
     tiles = asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
     # Arrays may arrive misaligned or read-only.

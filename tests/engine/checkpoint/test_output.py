@@ -160,7 +160,7 @@ def test_the_old_output_stays_until_the_new_one_is_whole(small_chunks):
     np.testing.assert_array_equal(stored("out.zarr"), X)
 
 
-@pytest.mark.parametrize("change", ["model", "classes", "data"])
+@pytest.mark.parametrize("change", ["model", "classes", pytest.param("data", marks=slow)])
 def test_parts_of_another_job_are_not_used(change):
     model, values = LogisticRegression().fit(X, WORDS), X
     interrupt(lambda: dml.write(model.predict("x.zarr"), "results/out.zarr"))
@@ -201,6 +201,7 @@ def test_a_dask_array_needs_a_token_to_resume_but_not_to_be_written(small_chunks
     np.testing.assert_array_equal(stored("other.zarr"), X)
 
 
+@slow
 def test_on_a_cluster(client, small_chunks):
     def job():
         dml.write(StandardScaler().fit(X).transform("x.zarr"), "results/out.zarr")

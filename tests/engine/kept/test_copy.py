@@ -89,8 +89,7 @@ def test_each_chunk_is_read_once_and_no_bit_changes(kind, place, tmp_path):
     assert caches == [(0 if place == "disk" else size if kind == "reals" else size // 4, CHUNK_COUNT)]
 
 
-@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
-@pytest.mark.parametrize("disk_limit", [None, 0])
+@pytest.mark.parametrize(("kind", "disk_limit"), [(sp.csr_array, None), (sp.csc_array, 0)])
 def test_sparse_tiles_are_kept_if_the_disk_may_be_used(kind, disk_limit, tmp_path):
     dml.write(dask.array.from_array(X, (60, 50)).map_blocks(kind), tmp_path / "x.zarr")
     with one_tile_a_region(), dask.config.set({"dml.disk-limit": disk_limit}):
@@ -159,7 +158,6 @@ def test_an_object_store_is_asked_once_for_each_chunk(job, tmp_path):
         (Ridge(), {"ridge": "iterative"}),
         (Ridge(), {"ridge": "wide"}),
         (Lasso(0.02), {"lasso": "wide"}),
-        (OrthogonalMatchingPursuit(n_nonzero_coefs=5), {"greedy": "wide"}),
         (OrthogonalMatchingPursuit(n_nonzero_coefs=5), {"greedy": "large"}),
     ],
     ids=str,

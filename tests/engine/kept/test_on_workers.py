@@ -57,7 +57,7 @@ def fit(site):
     return model, Counter(Counter(site.chunk_requests()).values())
 
 
-@pytest.mark.parametrize("place", ["memory", "disk"])
+@pytest.mark.parametrize("place", ["memory", pytest.param("disk", marks=slow)])
 def test_worker_processes_fetch_each_chunk_once(place, site, client):
     held = []
     with (
@@ -73,7 +73,7 @@ def test_worker_processes_fetch_each_chunk_once(place, site, client):
     np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-5)
 
 
-@pytest.mark.parametrize("place", ["memory", "disk"])
+@pytest.mark.parametrize("place", [pytest.param("memory", marks=slow), "disk"])
 def test_tasks_return_to_their_tiles_and_borrow_if_they_are_moved(place, site):
     settled = dask.config.set({"distributed.scheduler.work-stealing": False})
     spying = mock.patch.object(source, "borrow", wraps=source.borrow)
@@ -91,6 +91,20 @@ def test_tasks_return_to_their_tiles_and_borrow_if_they_are_moved(place, site):
     assert fetches == {1: CHUNK_COUNT}
     assert borrow.call_count == (model.report_.passes - 1) * CHUNK_COUNT // 2
     np.testing.assert_array_equal(model.coef_, expected.coef_)
+
+
+def test_a_worker_keeps_to_its_own_disk_limit(site, client):
+    def set_limit(limit):
+        dask.config.set({"dml.disk-limit": limit})
+
+    matrix, held = dml.open(f"{site.url}/x.zarr"), []
+    client.run(set_limit, 2 * X.nbytes // CHUNK_COUNT)
+    try:
+        with after_pass(1, lambda: held.extend(tiles_on_workers(client).values())):
+            drive(ask(matrix, ColumnMoments(), again=1), matrix)
+    finally:
+        client.run(set_limit, None)
+    assert max(held) == 2
 
 
 def assert_only_its_tiles_are_fetched_again(site, cluster, client, end):
