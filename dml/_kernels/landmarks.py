@@ -10,6 +10,7 @@ import numpy as np
 
 from dml.engine.collect import Collect, Pieces
 from dml.engine.log import log_rejected, log_taken
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver, ask
@@ -22,7 +23,6 @@ Result = TypeVar("Result")
 
 # Up to this many rows, the draw is scikit-learn's, which shuffles them all.
 _MOST_SHUFFLED = 1_000_000
-_WEIGHTS_AT_ONCE = 8192
 _LATEST: "WeakKeyDictionary[Landmarks, tuple[Hashable, Any]]" = WeakKeyDictionary()
 
 
@@ -60,18 +60,11 @@ class Landmarks:
 
 def count_rows(X: Matrix, sample: Sample) -> int:
     """How many rows have a weight."""
-    weights = sample.weights(slice(0, X.shape[0]))
-    if weights is not None and not weights.any():
-        raise ValueError("No row has a weight above zero")
-    return X.shape[0] if weights is None else int(np.count_nonzero(weights))
+    return observations(X, sample)[0]
 
 
 def total_weight(X: Matrix, sample: Sample) -> float:
-    total = 0.0
-    for top in range(0, X.shape[0], _WEIGHTS_AT_ONCE):
-        rows = slice(top, min(top + _WEIGHTS_AT_ONCE, X.shape[0]))
-        total += rows.stop - top if (weights := sample.weights(rows)) is None else weights.sum()
-    return total
+    return observations(X, sample)[1]
 
 
 def log_landmarks(model: object, count: int, exact: bool, setting: str) -> None:

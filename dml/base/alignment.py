@@ -62,7 +62,7 @@ class Aligned:
 
     @property
     def by_name(self) -> bool:
-        return self.order is not None
+        return self.order is not None or _has_names_of(self.vector, self.rows)
 
     @property
     def missing(self) -> Array:
@@ -110,8 +110,7 @@ def row_vector(values: Any, name: str, rows: Matrix | RowOrder) -> RowValues:
     lazy: Any = given
     if not isinstance(given, RowVector):
         vector = given if isinstance(given, Vector) else open_vector(given, name, X, rows.names)
-        is_same = vector.names.exist and vector.names.is_surely(rows.names)
-        order = None if is_same else _order(vector, name, rows)
+        order = _order(vector, name, rows)
         in_order = order is None or (vector.length == rows.count and _counts_up(order))
         if not in_order or (lazy := lazy_vector(vector.unread, X)) is None:
             loaded = _load(vector, name, rows, order).complete(name, needed)
@@ -149,10 +148,15 @@ def in_own_order(vector: Vector, name: str) -> Aligned:
 
 
 def _order(vector: Vector, name: str, rows: RowOrder) -> Array | None:
-    order = vector.order_of(name, rows.names, rows.count, rows.title)
+    """None also for the very same names, which then need no array of positions."""
+    order = None if _has_names_of(vector, rows) else vector.order_of(name, rows.names, rows.count, rows.title)
     if order is None:
         _check_length(vector.length, name, rows)
     return order
+
+
+def _has_names_of(vector: Vector, rows: RowOrder) -> bool:
+    return vector.names.exist and vector.names.is_surely(rows.names)
 
 
 def _counts_up(order: Array) -> bool:
@@ -169,8 +173,7 @@ def _load(vector: Vector, name: str, rows: RowOrder, order: Array | None) -> Ali
 def row_positions(array: Any, name: str, rows: RowOrder) -> Array | None:
     """Where each of `rows` stands in a matrix, frame or array, which is not read. None means by position."""
     vector = named_object(array, name)
-    order = vector.order_of(name, rows.names, rows.count, rows.title)
-    if order is None:
+    if (order := _order(vector, name, rows)) is None:
         _check_length(len(array) if vector.length is None else vector.length, name, rows)
     elif (order == ABSENT).any():
         raise _not_named_in(vector, name, rows, order == ABSENT)

@@ -95,7 +95,7 @@ class Dealt(PiecedVector):
         rows, (before, after) = slice(*self.edges[number : number + 2]), self.strata.before[number:][:2]
         generator = None if self.seed is None else np.random.default_rng([self.seed, number])
         by_class, parts = [], np.zeros(rows.stop - rows.start, self.dtype)
-        for code in np.flatnonzero(after - before):
+        for code in np.flatnonzero(after - before).tolist():
             counts = self._filled(code, after[code]) - self._filled(code, before[code])
             own = np.repeat(np.arange(len(counts), dtype=self.dtype), counts)
             by_class.append(own if generator is None else own[generator.permutation(len(own))])

@@ -90,7 +90,7 @@ def _split(splitter: Any, X: Matrix | None, length: int, y: Any, sample: Sample,
     # Weights stay in one piece, lest they multiply the parts.
     scale = sample if len(sample.parts()) == 1 else Weights(weights_of(sample, length))
     if X is not None and (units := units_of(splitter, X, y, sample, groups)) is not None:
-        return _folds(units.pairs, units.count, None, scale, lambda labels: taken(labels, units.of_row))
+        return _folds(units.pairs, units.number, None, scale, lambda labels: taken(labels, units.of_row))
     weights = sample.weights(slice(0, length))
     present = None if weights is None or weights.all() else weights > 0
     if groups is not None:

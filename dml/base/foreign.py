@@ -18,7 +18,7 @@ from dml.base.targets import Labels, as_labels, as_numbers
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows
-from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.sample import ALL_ROWS, AllRows, Sample, weights_of
 from dml.engine.solver import Solver
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
@@ -36,8 +36,8 @@ def targets_at(y: Any, rows: Array) -> Array | None:
 
 def weights_at(sample: Sample, rows: Array) -> Array | None:
     """The weights of those ascending rows; None if they are all one."""
-    weights = sample.weights(slice(0, int(rows[-1]) + 1))
-    return None if weights is None or (weights[rows] == 1).all() else weights[rows]
+    weights = None if isinstance(sample, AllRows) else weights_of(sample, int(rows[-1]) + 1)[rows]
+    return None if weights is None or (weights == 1).all() else weights
 
 
 @dataclass(frozen=True, eq=False)

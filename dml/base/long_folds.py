@@ -34,7 +34,7 @@ class Units(NamedTuple):
     """Sets of rows that stay together. Row `i` is in unit `of_row[i]`, and `pairs` split the units."""
 
     of_row: RowValues
-    count: int
+    number: int
     pairs: Iterable[Any]
 
 

@@ -104,6 +104,7 @@ def _as_numbers(y: Any) -> tuple[Any, dict[str, str]]:
     """Two classes become 0 and 1, which ranks columns as linear discriminant analysis would."""
     if y.dtype.kind not in "OSU":
         return y, {}
+    y = y[:]
     classes = sorted(set(y.ravel().tolist()))
     if len(classes) != 2:
         raise ValueError(

@@ -61,6 +61,7 @@ def open_with_vectors(
 ) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
     from dml.base.alignment import align
+    from dml.engine.long_vectors import is_long
     from dml.storage.files.data_file import first_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}
@@ -76,6 +77,11 @@ def open_with_vectors(
             )
         opening = opening | {"drop": (*opening.get("drop", ()), *own)}
     matrix, inputs = open_input(source, opening)
+    inputs |= set(given.values())
+    if given and not drop_unlabelled and is_long(matrix) and matrix.row_names is None:
+        ways = {_OPTION_NAMES.get(name, name): "position" for name in given}
+        vectors = _by_rows(matrix, given)
+        return Data(matrix, vectors.pop("Y", None), vectors, inputs, {"matched_by": ways})
     aligned = {name: align(path, name, matrix) for name, path in given.items()}
     ways = {
         _OPTION_NAMES.get(name, name): "name" if it.by_name else "position" for name, it in aligned.items()
@@ -92,7 +98,21 @@ def open_with_vectors(
     vectors = _completed(aligned, kept)
     if kept is not None and not kept.all():
         matrix, vectors = matrix[kept], {name: values[kept] for name, values in vectors.items()}
-    return Data(matrix, vectors.pop("Y", None), vectors, inputs | set(given.values()), facts)
+    return Data(matrix, vectors.pop("Y", None), vectors, inputs, facts)
+
+
+def _by_rows(matrix: Any, paths: dict[str, str]) -> dict[str, Any]:
+    """As `_completed`, but what is long stays lazy."""
+    from dml.base.alignment import row_vector
+    from dml.base.inputs import weighted
+    from dml.storage.row_vectors import column_of
+
+    target, weights = weighted(paths.get("Y"), paths.get("sample_weight"), matrix)
+    given = paths | {"Y": target, "sample_weight": weights}
+    vectors = {name: row_vector(given[name], name, matrix) for name in paths}
+    return {
+        name: column_of(found, 0) if found.shape[1:] == (1,) else found for name, found in vectors.items()
+    }
 
 
 def _completed(aligned: dict[str, Any], kept: Any) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def is_long(X: Matrix, width: int = 1) -> bool:
     if (size := X.shape[0] * width) <= _ALWAYS_SHORT:
         return False
     budget = Budget.of(X.source)
-    return size > budget.limit / _LIMIT_BYTES_FOR_EACH or (budget.on_cluster and size > _MOST_SENT)
+    return size > budget.shared_limit / _LIMIT_BYTES_FOR_EACH or (budget.on_cluster and size > _MOST_SENT)
 
 
 def over_rows(

@@ -5,6 +5,7 @@ A column that is missing in every row is skipped. Any other NaN is an error.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,19 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.steps import rows_in
 from dml.base.targets import Labels, as_labels, as_numbers
 from dml.engine.drive import drive
+from dml.engine.long_vectors import observations, over_rows
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Groups, Sample, are_counts
+from dml.engine.sample import Groups, Sample, are_counts, weights_in
 from dml.engine.solver import Request, Solver, ask
 from dml.feature_selection._whole_columns import score_whole_columns
 from dml.linear_model._shared.column_products import ColumnProducts
-from dml.linear_model._shared.column_scores import centred_targets
+from dml.linear_model._shared.column_scores import centred_by_rows, centred_targets
 from dml.numerics.arrays import FLOAT64, Array, Values, as_dense
 from dml.numerics.distributions import discrete_information, neighbours_within
 from dml.numerics.hashing import random_uniform
 from dml.reductions.moments import ColumnMoments
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues, RowVector
 from dml.storage.workspace import Workspace
 
 
@@ -108,18 +111,23 @@ def _anova(X: Matrix, y: Labels, sample: Sample) -> Solver[Scores]:
 
 def _effective_rows(sample: Sample, X: Matrix) -> float:
     """Whole weights count as repeated rows. Others are relative, as in weighted least squares."""
-    weights = sample.weights(slice(0, X.shape[0]))
-    if weights is None:
-        return X.shape[0]
-    return float(weights.sum() if are_counts(weights) else np.count_nonzero(weights))
+    count, weight = observations(X, sample)
+    return weight if count == weight or over_rows(X, _are_counts, sample, merge=min) else count
+
+
+def _are_counts(rows: slice, sample: Sample) -> bool:
+    return are_counts(weights_in(rows, sample))
 
 
 def _regression(
-    X: Matrix, y: Array, sample: Sample, center: bool = True, force_finite: bool = True
+    X: Matrix, y: RowValues, sample: Sample, center: bool = True, force_finite: bool = True
 ) -> Solver[Scores]:
     check_flag(center, "center")
     check_flag(force_finite, "force_finite")
-    target = centred_targets(y, sample.weights(slice(0, len(y))), center)
+    if isinstance(y, RowVector):
+        target = centred_by_rows(X, y, sample, center)
+    else:
+        target = centred_targets(y, sample.weights(slice(0, len(y))), center)
     row_tiles = len(X.source.edges[0]) > 2
     found = yield from ask(X, ColumnProducts(target.values, sample, row_tiles, allow_missing=True))
     products, squares = found.about(center)
@@ -194,7 +202,7 @@ class _Information:
 
 # By the function's name, which scikit-learn's shares: how to read `y`, and the solver.
 SOLVERS: dict[str, tuple[Callable[[Any, Matrix], Any], Callable[..., Solver[Scores]]]] = {
-    "f_classif": (as_labels, _anova),
-    "f_regression": (as_numbers, _regression),
+    "f_classif": (partial(as_labels, lazy=True), _anova),
+    "f_regression": (partial(as_numbers, lazy=True), _regression),
     "mutual_info_classif": (as_labels, _information),
 }

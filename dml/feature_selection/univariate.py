@@ -15,6 +15,7 @@ from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
 from dml.base.steps import one_pass, rows_in
 from dml.base.targets import Labels
+from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample, are_counts
@@ -24,6 +25,7 @@ from dml.feature_selection.scores import SOLVERS, Scores, f_classif
 from dml.feature_selection.selector import Selector
 from dml.numerics.arrays import Array, Values
 from dml.reductions.observed import ObservedMoments
+from dml.storage.row_vectors import DerivedVector
 
 
 class VarianceThreshold(Selector):
@@ -104,8 +106,10 @@ class SelectKBest(Selector):
         return getattr(getattr(self.score_func, "func", self.score_func), "__name__", "whole columns")
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
-        stand_in = np.arange(X.shape[0]) % 2
-        targets = self._targets(stand_in if y is None else y, X)
+        if y is None:
+            y = DerivedVector(X.shape[:1], np.dtype(np.int8), _alternating, ())
+            y = y if is_long(X) else y[:]
+        targets = self._targets(y, X)
         with closing(self._scoring()[1](X, targets, ALL_ROWS)) as solver:
             requests = reductions_among(next(solver))
         plan = one_pass(self._solver_name(), X, requests[0].reduction)
@@ -141,9 +145,13 @@ class SelectKBest(Selector):
         return tags
 
 
+def _alternating(rows: slice) -> Array:
+    return np.arange(rows.start, rows.stop) % 2
+
+
 def _plain_targets(y: Any, X: Matrix) -> Array | None:
     if isinstance(y, Labels):
-        return y.classes[y.codes]
+        return np.asarray(y)
     return None if y is None else read_vector(y, "y", X)
 
 

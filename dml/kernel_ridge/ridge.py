@@ -73,6 +73,8 @@ class KernelRidge(PredictsInInputPrecision, TakesPrecomputedKernel, MultiOutputM
         attributes above are absent, for a polynomial that dual coefficients cannot express in float64.
     """
 
+    _lazy_targets = True
+
     def __init__(
         self,
         alpha: Any = 1,

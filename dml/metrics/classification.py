@@ -99,6 +99,7 @@ def _of_pairs(metric: Any, y_true: Any, y_pred: Any, sample_weight: Any, **optio
         truth = labels_to_score(y_true, "y_true", rows)
         pairs = drive(ask(numbers, LabelPairs(truth.codes, weights)), numbers)
         return metric(truth.classes[pairs.keys[0]], pairs.keys[1], sample_weight=pairs.totals, **options)
+    values: RowValues
     if (X := long_rows(vector)) is None:
         aligned = in_own_order(vector, "y_pred")
         rows, values = aligned.rows, aligned.complete("y_pred")

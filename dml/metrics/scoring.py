@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.metrics import check_scoring, get_scorer
 
-from dml.base.alignment import read_vector
+from dml.base.alignment import row_vector
 from dml.base.delegation import innermost
 from dml.base.estimator import Estimator
 from dml.base.foreign import Foreign, unwrapped
@@ -209,7 +209,7 @@ def score_of(scoring: Any, estimator: Any, X: Matrix, y: Any, sample_weight: Any
 def targets_for(estimator: Any, y: Any, X: Matrix) -> Any:
     """`y` as the estimator takes it. Where it takes none, a scorer or a splitter may still want it."""
     targets = estimator._targets(y, X)
-    return read_vector(y, "y", X) if targets is None and y is not None else targets
+    return row_vector(y, "y", X) if targets is None and y is not None else targets
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from dml.engine.lockstep.admission import catching, within_memory
 from dml.engine.long_vectors import first_row, is_long, shared_scratch
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
-from dml.engine.sample import ALL_ROWS, Sample
+from dml.engine.sample import ALL_ROWS, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.metrics.held_out import RESPONSES, HeldOut, Response, response_view
 from dml.model_selection.evaluation import describe, fit_any, fresh, in_fold
@@ -51,7 +51,8 @@ def out_of_fold(
     if not hasattr(fresh(estimator), method):
         raise TypeError(f"{describe(estimator)} has no {method}")
     _require_partition(folds, X)
-    limit, whole = Budget.of(X.source).shared_limit, []
+    limit = Budget.of(X.source).shared_limit
+    whole: list[Any] = []
 
     def fit(split: Split) -> Solver[_FoldPredictions]:
         fitted, _ = yield from fit_any(
@@ -155,11 +156,10 @@ def _not_held_out_once(rows: slice, tests: Sequence[Sample], everything: Sample)
 
 def _times(rows: slice, samples: Sequence[Sample]) -> Array:
     """How many of the samples hold each row."""
-    each = (sample.weights(rows) for sample in samples)
-    return sum(
-        (True if weights is None else weights > 0 for weights in each),
-        np.zeros(rows.stop - rows.start, np.int32),
-    )
+    times = np.zeros(rows.stop - rows.start, np.int32)
+    for sample in samples:
+        times += weights_in(rows, sample) > 0
+    return times
 
 
 def _with_all_classes(values: Array, known: Array, classes: Array, method: str) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -76,23 +77,24 @@ def _with_many_rows(first: Any) -> Matrix | None:
 def _sizes(count: int, train_size: Any, test_size: Any) -> Array:
     """The rows for training, for testing and for neither, rounded as by scikit-learn."""
     test_size = 0.25 if train_size is None and test_size is None else test_size
-    for name, size in ("train_size", train_size), ("test_size", test_size):
-        if size is not None and not (
-            isinstance(size, Real) and 0 < size < (count if isinstance(size, Integral) else 1)
-        ):
-            raise ValueError(
-                f"{name} must be a share between 0 and 1, or fewer than {count:,} rows, not {size!r}"
-            )
-    train = (
-        train_size
-        if train_size is None or isinstance(train_size, Integral)
-        else math.floor(train_size * count)
-    )
-    test = test_size if test_size is None or isinstance(test_size, Integral) else math.ceil(test_size * count)
-    train, test = count - test if train is None else train, count - train if test is None else test
+    train = _rows_for(train_size, "train_size", count, math.floor)
+    test = _rows_for(test_size, "test_size", count, math.ceil)
+    train = count - test if train_size is None else train
+    test = count - train if test_size is None else test
     if not train or train + test > count:
         raise ValueError(f"{count:,} rows cannot give train_size={train_size!r} and test_size={test_size!r}")
     return np.array([train, test, count - train - test])
+
+
+def _rows_for(size: Any, name: str, count: int, rounded: Callable[[float], int]) -> int:
+    if size is None:
+        return 0
+    is_count = isinstance(size, Integral)
+    if not (isinstance(size, Real) and 0 < float(size) < (count if is_count else 1)):
+        raise ValueError(
+            f"{name} must be a share between 0 and 1, or fewer than {count:,} rows, not {size!r}"
+        )
+    return rounded(float(size) * (1 if is_count else count))
 
 
 def _dealt(arrays: list[Any], X: Matrix, sizes: Array, seed: int | None, stratify: Any) -> list[Any]:

@@ -163,6 +163,7 @@ def cross_val_predict(
     job = estimator, targets, folds, options, weights, method
     plan = partial(_plan, estimator, matrix, len(folds), least_passes=2)
     values = drive(solver, matrix, meter, "cross-validation", job, plan)
-    if isinstance(values, RowVector):
-        return as_dask(values)
-    return values if matrix.source.in_memory else with_rows_of(matrix, da.from_array(values, -1, name=False))
+    if matrix.source.in_memory:
+        return values
+    is_stored = isinstance(values, RowVector)
+    return with_rows_of(matrix, as_dask(values) if is_stored else da.from_array(values, -1, name=False))

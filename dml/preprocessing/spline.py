@@ -8,8 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
-from dml.base.steps import WeightedTransformer, check_values_at_hand, one_pass, rows_in
+from dml.base.steps import WeightedTransformer, check_values_at_hand, one_pass
 from dml.engine.budget import Budget
+from dml.engine.long_vectors import sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
@@ -100,7 +101,7 @@ class SplineTransformer(WeightedTransformer):
             base = self._given_knots(X)
             if self.handle_missing == "error":
                 yield from check_values_at_hand(X, sample)
-        elif len(rows_in(X, sample)) < 2:
+        elif sample_totals(X, [sample])[0][0] < 2:
             raise ValueError("Knots cannot be placed from 1 sample")
         elif self.knots == "quantile":
             base = np.nan_to_num((yield from ask(X, reduction))).T

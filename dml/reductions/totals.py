@@ -15,7 +15,7 @@ from dml.storage.row_vectors import RowValues
 
 
 @dataclass(frozen=True, eq=False)
-class PredictionTotals(Reduction[Array]):
+class PredictionTotals(Reduction[Any]):
     """`truth` and `weights` have one entry for each row of the view."""
 
     truth: RowValues

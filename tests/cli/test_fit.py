@@ -9,6 +9,7 @@ import zarr
 import dml
 from dml.cli.estimators import build_grid, build_model, find_estimator
 from tests.contract.registry import CASES
+from tests.support.long_vectors import never_loaded
 
 
 @pytest.fixture
@@ -17,6 +18,18 @@ def y(values, tmp_path):
     dml.write(targets, tmp_path / "y.zarr")
     dml.write(np.where(targets > 0, "up", "down"), tmp_path / "labels.zarr")
     return targets
+
+
+def test_long_targets_and_weights_stay_in_their_stores(run, values, y):
+    weights = np.arange(60) % 3
+    dml.write(values, "plain.zarr")
+    dml.write(weights, "w.zarr")
+    dml.write(np.where(weights, y, np.nan), "gaps.zarr")
+    with never_loaded():
+        run("fit Ridge plain.zarr gaps.zarr --weights w.zarr -o out")
+        run("cv LogisticRegression plain.zarr labels.zarr --folds 2")
+    expected = sklearn.linear_model.Ridge().fit(values, y, weights)
+    np.testing.assert_allclose(dml.load("out").coef_, expected.coef_)
 
 
 def test_the_table_holds_every_estimator():

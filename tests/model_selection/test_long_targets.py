@@ -1,13 +1,19 @@
 """Fits, searches and out-of-fold predictions give the same from vectors that are never loaded."""
 
+from unittest import mock
+
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import feature_selection, model_selection
 from sklearn import linear_model as theirs
-from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 
+from dml.base import dealing
+from dml.feature_selection import SelectKBest, f_classif, f_regression
+from dml.kernel_ridge import KernelRidge
 from dml.linear_model import (
     LassoCV,
     LogisticRegression,
@@ -16,11 +22,13 @@ from dml.linear_model import (
     Ridge,
     RidgeCV,
 )
-from dml.model_selection import GridSearchCV, cross_val_predict, cross_validate
+from dml.metrics import accuracy_score, roc_auc_score
+from dml.model_selection import GridSearchCV, cross_val_predict, cross_validate, train_test_split
 from dml.pipeline import make_pipeline
 from dml.preprocessing import StandardScaler
 from dml.tree import DecisionTreeClassifier
 from tests.support.awkward import forcing
+from tests.support.faults import slow
 from tests.support.long_vectors import never_loaded
 from tests.support.storage import to_zarr
 
@@ -47,6 +55,7 @@ def stored(tmp_path):
         (RidgeCV([1, 100], cv=2, tol=1e-10), Y, {"ridge": "iterative"}),
         (LassoCV(alphas=5, cv=3), Y[:, 0], {}),
         (OrthogonalMatchingPursuit(), Y, {}),
+        (KernelRidge(kernel="rbf", n_landmarks=20), Y, {}),
         (OrthogonalMatchingPursuitCV(cv=3), Y[:, 0], {}),
         (LogisticRegression(class_weight={0: 1, 2: 0, 4: 2}, **TIGHT), LABELS, {"logistic": "passes"}),
     ],
@@ -93,6 +102,15 @@ def test_cross_validation_is_scikit_learns(model, reference, y, scoring, stored)
         assert "time" in name or found[name] == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.parametrize(("score", "y"), [(f_classif, LABELS), (f_regression, Y[:, 0])])
+def test_scores_of_columns(score, y, stored):
+    with never_loaded():
+        found = SelectKBest(score, k=2).fit(stored(X, 100), stored(y))
+        weighted = score(stored(X, 100), stored(y), sample_weight=stored(WEIGHTS))
+    assert_allclose(found.scores_, getattr(feature_selection, score.__name__)(X, y)[0])
+    assert_allclose(weighted, score(X, y, sample_weight=WEIGHTS))
+
+
 def test_a_nested_search_of_a_pipeline_with_groups(stored):
     search = GridSearchCV(
         make_pipeline(StandardScaler(), RidgeCV(cv=2)), {"ridgecv__fit_intercept": [True, False]}, cv=2
@@ -124,6 +142,23 @@ def test_out_of_fold_predictions_stay_in_scratch_space(method, stored):
     assert_array_equal(found, expected) if method == "predict" else assert_allclose(
         found, expected, atol=1e-4
     )
+
+
+@slow
+def test_a_chain_of_steps_on_a_cluster(client, stored):
+    words = np.array(["low", "", "middle", "", "high"])[LABELS]
+
+    def chain(X, y, groups):
+        X, _, y, _, groups, _ = train_test_split(X, y, groups, shuffle=False)
+        model = LogisticRegression(**TIGHT)
+        chances = cross_val_predict(model, X, y, groups=groups, cv=2, method="predict_proba")
+        return roc_auc_score(y, chances, multi_class="ovr"), accuracy_score(y, model.fit(X, y).predict(X))
+
+    expected = chain(X, words, np.arange(ROWS) % 7)
+    with never_loaded(), mock.patch.object(dealing, "MOST_ROWS_SHUFFLED", 100):
+        assert_allclose(
+            chain(stored(X, 100), da.from_array(words, 80), stored(np.arange(ROWS) % 7)), expected
+        )
 
 
 def test_out_of_fold_predictions_outlive_their_checkpoint(stored, tmp_path):

@@ -13,25 +13,22 @@ moments, and each step takes one more. It holds about eight vectors of length p 
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from dml.engine.drive import plan_rounds
 from dml.engine.log import log_taken
 from dml.engine.report import Plan
-from dml.engine.sample import Sample, weights_in
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._ridge.normal_products import NormalProducts
 from dml.linear_model._shared.column_products import ColumnProducts, Products
-from dml.linear_model._shared.column_scores import Centred
+from dml.linear_model._shared.column_scores import Centred, centred_by_rows
 from dml.linear_model._shared.coordinates import StandardisedColumns, standard_columns
 from dml.linear_model._shared.route import Models, Penalties, Route
 from dml.linear_model._shared.route_log import LINEAR
 from dml.linear_model._shared.stored_precision import RESOLVED, StoredPrecision
-from dml.numerics.arrays import EPS64, FLOAT64, Array
-from dml.reductions.target_moments import target_moments
-from dml.storage.row_vectors import DerivedVector, RowVector
+from dml.numerics.arrays import EPS64, Array
+from dml.storage.row_vectors import RowVector
 
 SOLVER = "conjugate_gradient"
 EXPECTED_STEPS = 100
@@ -70,14 +67,9 @@ class IterativeRidge(Route):
     @cached_property
     def targets(self) -> Centred:
         """Long ones stay lazy, as `ColumnProducts` takes them."""
-        if not isinstance(self.y, RowVector):
-            return super().targets
-        (weight,), (shift,), (offset,), (squares,) = target_moments(self.X, self.y, [self.sample])
-        if not self.centre:
-            squares, shift, offset = squares + weight * (shift + offset) ** 2, 0 * shift, 0 * offset
-        arguments = self.y, self.sample, shift, offset
-        values: Any = DerivedVector((len(self.y), self.target_count), FLOAT64, _centred_rows, arguments)
-        return Centred(values, shift + offset, squares)
+        if isinstance(self.y, RowVector):
+            return centred_by_rows(self.X, self.y, self.sample, self.centre)
+        return super().targets
 
     def start(self) -> Solver[None]:
         if self._first is None:
@@ -168,11 +160,6 @@ class IterationFirst(IterativeRidge):
 
     def _direct(self) -> Route:
         return replace(self.direct, sample=self.sample, fit_count=self.fit_count)
-
-
-def _centred_rows(rows: slice, y: RowVector, sample: Sample, shift: Array, offset: Array) -> Array:
-    centred = y[rows].reshape(rows.stop - rows.start, -1) - shift - offset
-    return centred * np.sqrt(weights_in(rows, sample))[:, None]
 
 
 def _preconditioner(squares: Array, l2: Array, tall: bool) -> Array:

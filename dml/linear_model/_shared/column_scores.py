@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample, weights_in
 from dml.numerics.arrays import FLOAT64, Array
+from dml.reductions.target_moments import target_moments
+from dml.storage.row_vectors import DerivedVector, RowVector
 
 # Scores this close, relatively, are equal: BLAS rounds equal columns differently in different places.
 TIE = 1e-11
@@ -44,9 +48,28 @@ def centred(columns: Array, weights: Array | None, centre: bool = True) -> Centr
 def centred_targets(y: Array, weights: Array | None, centre: bool = True) -> Centred:
     """`centred`, for finite `y` of shape (n_rows,) or (n_rows, n_targets)."""
     targets = centred(y.reshape(len(y), -1).T, weights, centre)
-    if not np.isfinite(targets.squares).all():
-        raise ValueError("y is too large to square; rescale it")
+    _require_squares(targets.squares)
     return targets
+
+
+def centred_by_rows(X: Matrix, y: RowVector, sample: Sample, centre: bool = True) -> Centred:
+    """`centred_targets`, with lazy values of shape (n_rows, n_targets), as `ColumnProducts` takes them."""
+    (weight,), (shift,), (offset,), (squares,) = target_moments(X, y, [sample])
+    if not centre:
+        squares, shift, offset = squares + weight * (shift + offset) ** 2, 0 * shift, 0 * offset
+    _require_squares(squares)
+    values: Any = DerivedVector((len(y), len(shift)), FLOAT64, _centred_rows, (y, sample, shift, offset))
+    return Centred(values, shift + offset, squares)
+
+
+def _centred_rows(rows: slice, y: RowVector, sample: Sample, shift: Array, offset: Array) -> Array:
+    values = y[rows].reshape(rows.stop - rows.start, -1) - shift - offset
+    return values * np.sqrt(weights_in(rows, sample))[:, None]
+
+
+def _require_squares(squares: Array) -> None:
+    if not np.isfinite(squares).all():
+        raise ValueError("y is too large to square; rescale it")
 
 
 def first_best(scores: Array) -> Array:

@@ -22,6 +22,7 @@ from dml.numerics.summaries import Summary
 from dml.reductions.standardising import Standardising
 from dml.solvers.precision import CrossProduct, Precision, accurately, precisions_to_try
 from dml.solvers.sides import FeatureSide
+from dml.storage.row_vectors import RowValues
 
 Result = TypeVar("Result")
 
@@ -37,10 +38,10 @@ _FAR_TARGET = 100
 class RegressionSide(FeatureSide):
     """`[X y]` over a sample. Sides that differ only in sample or centring share their work."""
 
-    targets: Array = field(kw_only=True)
+    targets: RowValues = field(kw_only=True)
 
     @staticmethod
-    def of(X: Matrix, y: Array, sample: Sample, centre: bool = True) -> "RegressionSide":
+    def of(X: Matrix, y: RowValues, sample: Sample, centre: bool = True) -> "RegressionSide":
         """Pass the same `y` object for every fold: large arrays are compared by identity."""
         return RegressionSide(X, sample, Standardising(centre), targets=y)
 
