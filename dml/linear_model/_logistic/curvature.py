@@ -146,7 +146,7 @@ class Costs:
 
     @property
     def _secant_bytes(self) -> int:
-        return 8 * self.problem.scores * self.width * (6 if self.problem.l1 else 2)
+        return 8 * self.problem.scores * self.width * (7 if self.problem.l1 else 2)
 
     def _options(self) -> tuple[Structure, ...]:
         """The structures beyond a diagonal, richest first."""

@@ -227,7 +227,14 @@ class _Newton:
         """A more cautious `_gap`, for a model that may not yet know the flattest directions."""
         if self.structure is Structure.FULL:
             return 0.0
-        return self.model.widest_gap(self._slopes(here).ravel()) / here.objective
+        slopes = self._slopes(here)
+        gap = self.model.widest_gap(slopes.ravel())
+        if self.problem.l1:
+            # This penalty adds no curvature, so the objective may be straight until a coefficient reaches
+            # zero. As in a duality gap, each slope is taken to last that far, unless the L2 penalty ends it.
+            distances = np.minimum(np.abs(here.point), slopes / np.maximum(self.l2, 1e-100))
+            gap = max(gap, float((slopes * distances)[:, self.l1 > 0].sum()))
+        return gap / here.objective
 
     def _is_close(self, here: _Iterate, gap: float) -> bool:
         tol = self.problem.tol

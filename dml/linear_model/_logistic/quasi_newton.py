@@ -1,6 +1,7 @@
 """A quadratic model of a convex function: a block-diagonal matrix, corrected by BFGS updates."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag, cho_solve
@@ -8,8 +9,8 @@ from scipy.linalg import block_diag, cho_solve
 from dml.numerics.arrays import Array
 from dml.numerics.jit import kernel
 
-_SWEEPS, _ROUNDS = 12, 60
-# Up to this many non-zeros, a step with an L1 penalty is finished by solving for them exactly.
+_SWEEPS, _ROUNDS, _DIAGONAL_ROUNDS = 12, 60, 4
+# A step with an L1 penalty is finished by solving for the non-zeros: with blocks, for at most this many.
 _LARGEST_SUPPORT, _MOST_HELD = 2500, 200
 
 
@@ -78,39 +79,31 @@ class Quadratic:
     def sparse_step(self, gradient: Array, point: Array, l1: Array) -> Array:
         """The step from `point` to the minimum of the model plus `l1 @ abs(point + step)`."""
         vectors, signs = self._corrections()
-        exact, target, gained = self._blocks.shape[1] > 1, point.copy(), 0.0
-        for _ in range(_ROUNDS if exact else 3):
+        is_diagonal, target, gained = self._blocks.shape[1] == 1, point.copy(), 0.0
+        for _ in range(_DIAGONAL_ROUNDS if is_diagonal else _ROUNDS):
             moved = target - point
             slopes, along = gradient + self._size * self._times_blocks(moved), signs * (moved @ vectors)
             gain, last = _descend(self._blocks, self._size, vectors, signs, slopes, along, l1, target)
             gained += gain
             if last <= 1e-8 * gained:
                 break
-            if exact and np.count_nonzero(target) <= _LARGEST_SUPPORT:
+            if is_diagonal or np.count_nonzero(target) <= _LARGEST_SUPPORT:
                 self._solve_support(target, slopes + vectors @ along, l1, vectors, signs)
         return target - point
 
     def _solve_support(self, target: Array, slopes: Array, l1: Array, vectors: Array, signs: Array) -> None:
         """Solve for the non-zeros with their signs fixed, since descent is slow on correlated columns."""
         support = np.flatnonzero((target != 0) | (l1 == 0))
-        block, place = np.divmod(support, self._blocks.shape[1])
-        matrix = block_diag(
-            *(
-                self._blocks[one].take(place[block == one], 0).take(place[block == one], 1)
-                for one in np.unique(block)
-            )
-        )
-        matrix += (vectors[support] * signs) @ vectors[support].T
-        values, penalised = target[support], l1[support] > 0
         try:
-            factor = np.linalg.cholesky(matrix).T, False
+            solve = self._solver_for(support, vectors[support], signs)
         except np.linalg.LinAlgError:
             return
-        slopes, start = slopes[support], values.copy()
-        step = -cho_solve(factor, slopes + l1[support] * np.sign(values), check_finite=False)
+        values, penalised = target[support], l1[support] > 0
+        step = -solve(slopes[support] + l1[support] * np.sign(values))
         # Stop where the first value reaches zero, hold it there, and go on with the others.
         # Holding a value is a rank-one downdate of the matrix's inverse, by one row of `held`.
-        held = np.empty((min(len(support), _MOST_HELD), len(support)))
+        most = _MOST_HELD if len(support) <= _LARGEST_SUPPORT else self._most_secants
+        held = np.empty((min(len(support), most), len(support)))
         for count in range(len(held) + 1):
             crossing = np.flatnonzero(penalised & (values * (values + step) < 0))
             if not len(crossing):
@@ -118,7 +111,7 @@ class Quadratic:
             shares = -values[crossing] / step[crossing]
             first, share = crossing[shares.argmin()], shares.min()
             values += share * step
-            column = cho_solve(factor, np.eye(1, len(support), first)[0], check_finite=False)
+            column = solve(np.eye(1, len(support), first)[0])
             column -= held[:count, first] @ held[:count]
             if count == len(held) or column[first] <= 0:
                 step[:] = 0.0
@@ -126,10 +119,24 @@ class Quadratic:
             held[count], values[first] = column / np.sqrt(column[first]), 0.0
             step = (1 - share) * (step - step[first] / column[first] * column)
             step[penalised & (values == 0)] = 0.0
-        values += step
-        moved = values - start
-        if moved @ (slopes + matrix @ moved / 2) + l1[support] @ (np.abs(values) - np.abs(start)) < 0:
-            target[support] = values
+        moved = np.zeros(len(target))
+        moved[support] = values + step - target[support]
+        curvature = self._size * moved @ self._times_blocks(moved) + signs @ (moved @ vectors) ** 2
+        if moved @ slopes + curvature / 2 + l1 @ (np.abs(target + moved) - np.abs(target)) < 0:
+            target[support] = values + step
+
+    def _solver_for(self, support: Array, vectors: Array, signs: Array) -> Callable[[Array], Array]:
+        """Multiplies by the inverse of the model's matrix on `support`, whose rows `vectors` holds."""
+        if self._blocks.shape[1] == 1:
+            # By Woodbury's identity, since a diagonal is used where no square would fit.
+            roots = np.sqrt(self._size * self._blocks.ravel()[support])
+            vectors /= roots[:, None]
+            inner = np.linalg.inv(np.diag(signs) + vectors.T @ vectors)
+            return lambda right: (right / roots - vectors @ (inner @ (right / roots @ vectors))) / roots
+        block, place = np.divmod(support, self._blocks.shape[1])
+        parts = (self._blocks[one][np.ix_(*[place[block == one]] * 2)] for one in np.unique(block))
+        matrix = block_diag(*parts) + (vectors * signs) @ vectors.T
+        return partial(cho_solve, (np.linalg.cholesky(matrix).T, False), check_finite=False)
 
     def _corrections(self) -> tuple[Array, Array]:
         """Columns `V` and signs `s` such that the updates add `V @ diag(s) @ V.T` to the blocks."""

@@ -276,15 +276,9 @@ def test_best_subset(kind, route):
     assert_is_the_fit(model, table, exact)
 
 
-# With an L1 penalty, BFGS updates do not make up for the curvature that these Hessians leave out.
-SHORT_OF_THE_MINIMUM = {("diagonal", "sorted batches"), ("blocks", "rare class")}
-
-
 @on(*LOGISTIC)
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-def test_logistic_regression(l1_ratio, kind, route, request):
-    if l1_ratio and (route.forced.get("hessian"), kind) in SHORT_OF_THE_MINIMUM:
-        request.applymarker(pytest.mark.xfail(reason="It ends more than 1e-5 above the minimum"))
+def test_logistic_regression(l1_ratio, kind, route):
     X, _, labels, weights = route.data(kind)
     alpha = typical(weights)
     model = route.fit(lm.LogisticRegression(alpha=alpha, l1_ratio=l1_ratio), X, labels, weights)
