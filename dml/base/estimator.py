@@ -17,7 +17,7 @@ from dml.base.inputs import as_matrix, with_sample
 from dml.engine.drive import drive, in_memory, plan_rounds
 from dml.engine.kept.policy import with_kept_copy
 from dml.engine.matrix import Matrix
-from dml.engine.passes.results import Origin, note_names
+from dml.engine.passes.results import Origin, note_names, note_rows
 from dml.engine.report import Meter, Plan
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
@@ -111,7 +111,7 @@ def output(
     if not view.shape[1]:
         return (np if view.source.in_memory else da).empty(view.shape, dtype=view.dtype)
     if view.source.in_memory:
-        return in_memory(view) if then is None else then(in_memory(view))
+        return note_rows(in_memory(view) if then is None else then(in_memory(view)), view.lazy_row_names)
     if columns is not None:
         view = view.with_names(feature_names=partial(_if_named, view, columns))
     array = view.to_dask()
@@ -123,9 +123,10 @@ def output(
 
 
 def with_rows_of(X: Matrix, result: Any, feature_names: LazyNames | None = None) -> Any:
-    """`result`, which has a row for each of those of `X`. If it is lazy, it now has their names."""
-    if isinstance(result, da.Array):
-        note_names(result, X.lazy_row_names, feature_names)
+    """`result`, which has a row for each of those of `X`, and now has their names."""
+    if not isinstance(result, da.Array):
+        return note_rows(result, X.lazy_row_names)
+    note_names(result, X.lazy_row_names, feature_names)
     return result
 
 

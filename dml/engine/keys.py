@@ -9,13 +9,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dml.engine.passes.results import note_of, row_names_upstream
+from dml.engine.passes.results import implied_rows, note_of, row_names_upstream
 from dml.numerics.arrays import Array
 from dml.storage.checks import is_instance
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.dask_array import stores_read_by
 from dml.storage.files.tables import listing
-from dml.storage.matching import ABSENT, is_numbered, positions
+from dml.storage.matching import ABSENT, is_numbered, places_of, positions
 from dml.storage.names import LazyNames, as_names, index_names
 from dml.storage.zarr.location import locate
 
@@ -51,6 +51,8 @@ class Keys:
         """
         if self.names.exist and self.names.is_surely(wanted):
             return np.arange(count)
+        if unit == "row" and (self.names.implied or wanted.implied):
+            return _implied_order(wanted.implied or wanted, self.names.implied or self.names)
         if not self.names.exist:
             # Position is right if the vector was computed from these very rows.
             if unit == "row" and wanted.exist and any(not lost.equals(wanted) for lost in self.names.lost()):
@@ -67,6 +69,17 @@ class Keys:
             return None
         order = positions(names, known, self.place, are_ids=self.are_ids, unit=unit)
         return None if order is None or (self.may_be_leftover and (order == ABSENT).all()) else order
+
+
+def _implied_order(wanted: LazyNames, known: LazyNames) -> Array | None:
+    """Scripts pair NumPy results with anything by position, so names count only if they match plainly."""
+    if not (wanted.exist and known.exist) or wanted.is_surely(known):
+        return None
+    names, others = wanted(), known()
+    if names is None or others is None or is_numbered(names) or is_numbered(others):
+        return None
+    order, repeated = places_of(names, others)
+    return None if repeated or (order == ABSENT).any() else order
 
 
 def places_in(values: Any, name: str, wanted: LazyNames, count: int, unit: str) -> Array | None:
@@ -102,7 +115,7 @@ def row_names_of(data: Any) -> LazyNames:
     elif isinstance(data, da.Array):
         note = note_of(data)
         return note.row_names if note else LazyNames(lost=partial(_row_names_upstream, data))
-    return LazyNames()
+    return implied_rows(data)
 
 
 def _row_names_upstream(array: da.Array) -> list[LazyNames]:

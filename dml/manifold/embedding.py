@@ -233,7 +233,7 @@ class Embedding(Transformer):
         if len(self.fit(matrix, y, **fit_params).embedding_) < matrix.shape[0]:
             return self._transformed(matrix)
         if matrix.source.in_memory:
-            return self.embedding_.copy()
+            return with_rows_of(matrix, self.embedding_.copy())
         # A fresh name, since equal coordinates may belong to other rows.
         names = LazyNames(self.get_feature_names_out()) if matrix.lazy_row_names.exist else None
         return with_rows_of(matrix, da.from_array(self.embedding_, name=False), names)

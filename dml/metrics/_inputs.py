@@ -16,7 +16,8 @@ from dml.storage.row_vectors import RowValues
 
 def truth_for(y_true: Any, sample_weight: Any, predicted: RowOrder) -> tuple[Any, RowValues | None, RowOrder]:
     """`weighted`, and the rows to read `y_true` in: those of the predictions, unless only it has names."""
-    if sample_weight is not None and not predicted.names.exist and not predicted.names.lost():
+    names = predicted.names
+    if sample_weight is not None and not (names.exist or names.implied or names.lost()):
         predicted = replace(predicted, names=open_vector(y_true, "y_true").names)
     return *weighted(y_true, sample_weight, predicted), predicted
 

@@ -163,7 +163,6 @@ def cross_val_predict(
     job = estimator, targets, folds, options, weights, method
     plan = partial(_plan, estimator, matrix, len(folds), least_passes=2)
     values = drive(solver, matrix, meter, "cross-validation", job, plan)
-    if matrix.source.in_memory:
-        return values
-    is_stored = isinstance(values, RowVector)
-    return with_rows_of(matrix, as_dask(values) if is_stored else da.from_array(values, -1, name=False))
+    if not matrix.source.in_memory:
+        values = as_dask(values) if isinstance(values, RowVector) else da.from_array(values, -1, name=False)
+    return with_rows_of(matrix, values)

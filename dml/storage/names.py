@@ -20,13 +20,19 @@ class LazyNames:
     """
 
     def __init__(
-        self, names: Names = None, *, index: Any = None, lost: Callable[[], list["LazyNames"]] = list
+        self,
+        names: Names = None,
+        *,
+        index: Any = None,
+        lost: Callable[[], list["LazyNames"]] = list,
+        implied: "LazyNames | None" = None,
     ) -> None:
         """`index` is the pandas index that they are made from.
 
-        Where there are no names, `lost()` gives those that the data had before the user's Dask operations.
+        Where there are no names, `lost()` gives those that the data had before the user's Dask operations,
+        and `implied` are those of the rows from which dml computed this NumPy array.
         """
-        self._names, self._index, self.lost = names, index, lost
+        self._names, self._index, self.lost, self.implied = names, index, lost, implied
 
     @staticmethod
     def of(names: Names) -> "LazyNames":

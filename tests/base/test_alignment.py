@@ -178,6 +178,19 @@ def test_each_metric_matches_truth_and_weights_to_the_predictions(name, X):
     assert_allclose(metric(pd.Series(truth, IDS), plain, sample_weight=weights, **options), expected)
 
 
+def test_a_result_in_memory_is_matched_by_name_where_that_is_plain():
+    frame, y = pd.DataFrame(VALUES, IDS), shuffled(VALUES[:, 0])
+    scores = dml.preprocessing.StandardScaler().fit_transform(frame)
+    predicted = LinearRegression().fit(scores, y).predict(scores)
+    assert type(predicted) is np.ndarray
+    assert dml.open(predicted).row_names is None
+    assert_allclose(predicted, VALUES[:, 0], atol=1e-12)
+    assert dml.metrics.r2_score(y, predicted) == pytest.approx(1)
+    for index in (None, IDS[::-1][:1].repeat(len(IDS)), [f"other {name}" for name in IDS]):
+        assert dml.metrics.r2_score(pd.Series(VALUES[:, 0], index), predicted) == pytest.approx(1)
+    assert dml.metrics.r2_score(y, predicted.copy()) < 0
+
+
 def test_log_loss_takes_the_order_of_classes_from_column_names_and_never_guesses_it():
     truth, chances = (
         ["oak", "elm", "oak"],

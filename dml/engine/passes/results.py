@@ -1,7 +1,7 @@
-"""The names behind dml's lazy results, which are plain Dask arrays and cannot hold any.
+"""The names behind dml's results, which are plain Dask or NumPy arrays and cannot hold any.
 
-They are noted under the array's Dask name. Every operation on the array changes that name, so a note
-never describes other rows.
+They are noted under the array's Dask name, or a NumPy array's identity. An operation gives an array with
+another, so a note never describes other rows.
 """
 
 import weakref
@@ -39,6 +39,7 @@ class Note:
 
 _notes: dict[str, Note] = {}
 _outliving: deque[str] = deque()
+_rows_in_memory: dict[int, LazyNames] = {}
 
 
 def note_names(
@@ -50,6 +51,18 @@ def note_names(
 ) -> None:
     _notes[array.name] = Note(row_names, weakref.ref(array), feature_names, matrix, origin)
     weakref.finalize(array, _outlive, array.name).atexit = False
+
+
+def note_rows(array: Any, row_names: LazyNames) -> Any:
+    """`array`, in memory, whose rows stand for those of these names."""
+    if (names := row_names.implied or row_names).exist:
+        _rows_in_memory[id(array)] = names
+        weakref.finalize(array, _rows_in_memory.pop, id(array), None).atexit = False
+    return array
+
+
+def implied_rows(array: Any) -> LazyNames:
+    return LazyNames(implied=_rows_in_memory.get(id(array)))
 
 
 def note_of(array: Any) -> Note | None:
