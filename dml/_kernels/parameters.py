@@ -21,8 +21,7 @@ from dml._kernels.landmarks import (
 )
 from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
-from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -151,8 +150,7 @@ def landmark_bytes(X: Matrix, count: int, matrices: float, parameter: str = "n_l
 
 def plan_landmarks(solver: str, X: Matrix, count: int, memory: int) -> Plan:
     """For the pass that draws the landmarks, and `memory` afterwards."""
-    copies, reading = estimate(landmark_request(X, ALL_ROWS, count), Budget.of(X.source))
-    return Plan(solver, 1 + copies, max(reading, memory))
+    return plan_rounds(solver, landmark_request(X, ALL_ROWS, count), memory=memory)
 
 
 def plan_cross_product(X: Matrix, count: int, memory: int, mapped: bool) -> Plan:
@@ -164,6 +162,6 @@ def plan_cross_product(X: Matrix, count: int, memory: int, mapped: bool) -> Plan
     stand_in = np.broadcast_to(0.0, (count, max(int(X.shape[1] * (X.form.density or 1)), 1)))
     right = np.broadcast_to(0.0, (count, count)) if mapped else None
     view = X.then(KernelMap(KernelFunction("linear"), stand_in, right))
-    copies, reading = estimate(Request(view, Scatter(Gram())), Budget.of(X.source))
-    first = plan_landmarks("landmarks", X, count, max(reading, memory))
-    return Plan(first.solver, first.passes + 1 + copies, first.memory)
+    first = plan_landmarks("landmarks", X, count, memory)
+    main = plan_rounds(first.solver, Request(view, Scatter(Gram())), memory=first.memory)
+    return Plan(main.solver, first.passes + main.passes, main.memory, main.tasks)

@@ -131,7 +131,10 @@ class _AdaBoost(Ensemble):
             return plan_trees(X, y, member, 1, 1.0, self.n_estimators, ROW_BYTES)
         each = member._plan(X, y)
         return Plan(
-            Rounds.solver, self.n_estimators * (each.passes + 1), each.memory + ROW_BYTES * X.shape[0]
+            Rounds.solver,
+            self.n_estimators * (each.passes + 1),
+            each.memory + ROW_BYTES * X.shape[0],
+            each.tasks,
         )
 
     def _side_by_side(self, X: Matrix, count: int | None) -> tuple[Matrix, Array]:

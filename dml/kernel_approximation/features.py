@@ -14,7 +14,7 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.transformer import Transformer, numbered_names
 from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -164,8 +164,7 @@ class RBFSampler(Transformer):
         memory = self._memory(X)
         if not isinstance(self.gamma, str):
             return Plan("random", 0, memory)
-        copies, reading = estimate(Request(X, ColumnMoments()), Budget.of(X.source))
-        return Plan("random", 1 + copies, max(memory, reading))
+        return plan_rounds("random", Request(X, ColumnMoments()), memory=memory)
 
     def _view(self, X: Matrix) -> Matrix:
         weights = self.random_weights_.astype(result_dtype(X.dtype), copy=False)

@@ -118,7 +118,7 @@ def _planned(route: Route, models: int, folds: int) -> Choice:
     plan = route.plan(models)
     plan = replace(plan, memory=max(plan.memory, needed))
     if folds:
-        memory = max(plan.memory, route.validation_memory(folds))
+        memory = max(plan.memory, route.validation_memory())
         plan = replace(plan, passes=route.validation_passes(plan.passes, folds), memory=memory)
     log_plan(LINEAR, route.X, plan, route.fit_count)
     return Choice(route, plan)

@@ -11,7 +11,7 @@ from dml.base.estimator import Estimator, Fitted, output, with_rows_of
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.engine import settings
 from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
@@ -43,8 +43,7 @@ class Neighbours(Estimator):
     def _plan(self, X: Matrix, y: Any) -> Plan:
         self._check_parameters()
         request, folder = _copying(X)
-        copies, memory = estimate(request, Budget.of(X.source))
-        return Plan("in-memory" if folder is None else "on-disk", 1 + copies, memory)
+        return plan_rounds("in-memory" if folder is None else "on-disk", request)
 
     def _keep(self, X: Matrix, y: Any, sample: Sample, targets: Callable[[], Array | None]) -> Solver[Fitted]:
         self._check_parameters()
@@ -127,7 +126,7 @@ class Neighbours(Estimator):
 
 
 def _most_resident_bytes(X: Matrix) -> float:
-    return SHARE_IN_MEMORY * min(Budget.of(X.source).limit, Budget.here().limit)
+    return SHARE_IN_MEMORY * Budget.of(X.source).shared_limit
 
 
 def _log_place(stored: StoredRows, most_bytes: float) -> None:

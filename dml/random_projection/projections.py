@@ -52,7 +52,7 @@ class GaussianRandomProjection(RandomProjection):
 
     def _map(self, X: Matrix, dtype: np.dtype) -> Transform:
         keeping = GaussianProduct(self.seed_, self.n_components_, dtype, X.shape[1])
-        if keeping.held_bytes <= min(Budget.of(X.source).limit // 8, _LARGEST_KEPT):
+        if keeping.held_bytes <= min(Budget.of(X.source).shared_limit // 8, _LARGEST_KEPT):
             return keeping
         return GaussianProduct(self.seed_, self.n_components_, dtype)
 

@@ -13,7 +13,7 @@ from dml.base.inputs import as_seed
 from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget
-from dml.engine.drive import estimate
+from dml.engine.drive import plan_rounds
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.sample import ALL_ROWS, Sample
@@ -109,11 +109,11 @@ def plan_trees(
     targets = None if y is None else tree._targets(y, X)
     rules = rules_of(tree, height, width, len(targets.classes) if isinstance(targets, Labels) else 2)
     plan = plan_memory(X.form, rules, trees * rounds, row_bytes, budget)
-    copies, memory = estimate(bins_request(X, ALL_ROWS, budget, plan.held_bytes), budget)
+    first = plan_rounds(solver_name(plan), bins_request(X, ALL_ROWS, budget, plan.held_bytes))
     passes = 0
     if not plan.resident:
         levels = max(math.ceil(math.log2(share * height / plan.task_rows)), 0) + 1
         levels = SHALLOW_DEPTH if rules.max_depth <= SHALLOW_DEPTH else levels
         sorts = math.ceil(trees * share / SORTED_COPIES) if rules.max_depth > levels else 0
         passes = rounds * (min(levels, rules.max_depth) + sorts + (rounds > 1))
-    return Plan(solver_name(plan), 2 + copies + passes, max(memory, plan.peak_bytes))
+    return Plan(first.solver, first.passes + 1 + passes, max(first.memory, plan.peak_bytes), first.tasks)

@@ -93,3 +93,9 @@ def test_index_pairs_may_repeat_rows_or_be_masks():
 def test_bad_splits_are_refused(cv, message):
     with pytest.raises(ValueError, match=message):
         make_folds(cv, ROWS, LABELS)
+
+
+@pytest.mark.parametrize("rows", [10, 103])
+def test_consecutive_folds_know_their_rows(rows):
+    for _, test in make_folds(4, rows):
+        assert np.flatnonzero(test.weights(slice(0, rows))).tolist() == list(test.span())

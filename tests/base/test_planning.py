@@ -71,6 +71,25 @@ def test_the_plan_refuses_what_the_fit_refuses(model, message):
             dml.plan(model, X, y)
 
 
+@pytest.mark.parametrize(
+    "model", [StandardScaler(), PCA(2), RidgeCV(), GridSearchCV(Ridge(), {"alpha": [1, 2]})], ids=str
+)
+def test_the_planned_tasks_are_run(model, caplog):
+    X, y = stored(400_000, 10, 20_000)
+    with caplog.at_level("INFO", "dml"):
+        model.fit(X, y)
+    tasks = dml.plan(model, X, y).tasks
+    assert tasks > 1
+    assert f" in {tasks} task(s)" in caplog.text
+
+
+def test_a_plan_draws_nothing_from_a_splitters_generator():
+    X, y = stored(100, 4, 50)
+    generator = np.random.RandomState(0)
+    dml.plan(RidgeCV(cv=KFold(3, shuffle=True, random_state=generator)), X, y)
+    assert generator.rand() == np.random.RandomState(0).rand()
+
+
 def test_a_splitter_that_needs_groups_is_planned_without_them():
     X, y = stored(100, 4, 50)
     assert dml.plan(RidgeCV(cv=GroupKFold(3)), X, y).passes == 1

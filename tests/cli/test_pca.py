@@ -68,7 +68,7 @@ def test_absent_chunks_of_a_target(run, values):
 def test_a_dry_run_reads_and_writes_nothing(run, values):
     Path("in.zarr/X/c/0/0").write_bytes(b"unreadable")
     plan = run.json("pca in.zarr -k 2 --dry-run --memory-limit 200MB")
-    assert plan["passes"] == 1
+    assert plan["passes"] == plan["tasks"] == 1
     assert 0 < plan["memory"] < 200e6
     assert plan["solver"] in run("pca in.zarr -k 2 -o out --dry-run")
     assert "the input" in run.error("pca in.zarr -k 2 -o in.zarr --dry-run")

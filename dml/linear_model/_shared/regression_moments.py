@@ -1,19 +1,18 @@
 """The cross-product of `[X y]`, from which a tall linear model is fitted and scored with no further pass."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dml.engine.budget import Budget, MemoryLimitError
+from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.requests.reductions import estimate, plan_rounds
+from dml.engine.requests.reductions import plan_rounds
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
-from dml.engine.tasks.planner import plan_pass
 from dml.linear_model._shared.stored_precision import Noise, StoredPrecision
 from dml.linear_model._shared.target_scatter import TargetScatter
 from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array
@@ -63,17 +62,6 @@ class RegressionSide(FeatureSide):
         solving = grams * 8 * size**2
         Budget.here().require(solving, f"Solving from cross-products of {size:,} x {size:,}")
         return plan_rounds(solver, (precision or precisions_to_try(self)[0]).request(self), memory=solving)
-
-    def shared_pass_memory(self, samples: int, precision: Precision, held_bytes: int) -> int:
-        """For the cross-products of that many samples, asked for together; or a refusal."""
-        budget, request = Budget.of(self.matrix.source), precision.request(self)
-        holding = replace(request, held_bytes=held_bytes)
-        estimate(holding, budget)
-        try:
-            return plan_pass([holding.work] + [request.work] * (samples - 1), budget).memory
-        except MemoryLimitError:
-            # They are split between passes, each as full as the limit allows.
-            return budget.limit
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from dml.base.folds import Folds
-from dml.engine.drive import plan_rounds
 from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.many_fits import on_samples, plan_together
+from dml.engine.requests.reductions import RoundPlan, plan_rounds
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._shared.column_scores import Centred, centred
@@ -109,8 +109,8 @@ class Route(ABC):
         """For that many folds, their predictions and the final fit, if one path takes `passes`."""
         return (passes + 1) * (1 if self.fit_count > 1 else folds) + passes - (self.fit_count > 1)
 
-    def validation_memory(self, folds: int) -> int:
-        """What the passes of that many folds take, if that may be more than `plan` says."""
+    def validation_memory(self) -> int:
+        """What a fold's pass takes, if that may be more than `plan` says; or a refusal."""
         return 0
 
     def with_batches(self, plan: Plan, folds: Folds) -> Plan:
@@ -188,17 +188,19 @@ class MomentsRoute(Route):
     def validation_passes(self, passes: int, folds: int) -> int:
         return passes + (0 if self.fit_count > 1 else folds)
 
-    def validation_memory(self, folds: int) -> int:
-        return self.side.shared_pass_memory(folds + 1, self.precisions()[0], self.held_between_folds())
+    def validation_memory(self) -> int:
+        return self._fold_plan(1).memory
+
+    def _fold_plan(self, folds: int) -> RoundPlan:
+        request = replace(self.precisions()[0].request(self.side), held_bytes=self.held_between_folds())
+        return plan_rounds(self.name, request, rounds=folds)
 
     def with_batches(self, plan: Plan, folds: Folds) -> Plan:
-        alone = self.plan(1)
         if self.fit_count > 1:
             samples = [folds.everything, *(sample for split in folds for sample in split)]
-            found = plan_together(plan.solver, [on_samples(alone, samples)])
+            found = plan_together(plan.solver, [on_samples(self._fold_plan(1), samples)])
         else:
-            request = replace(self.precisions()[0].request(self.side), held_bytes=self.held_between_folds())
-            fold = plan_rounds(plan.solver, request, rounds=len(folds))
+            fold = self._fold_plan(len(folds))
             found = plan_together(plan.solver, [on_samples(fold, folds.splits[0])])
             found = replace(found, passes=found.passes + fold.round_passes)
         return replace(found, memory=max(found.memory, plan.memory))

@@ -49,7 +49,9 @@ def plan_memory(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Bu
     (height, width), threads = form.shape, budget.threads
     held = row_bytes * height + bins_bytes(form)
     budget.require(held + held // 4, f"Growing trees on {height:,} x {width:,} values")
-    free = budget.limit - held
+    # The client holds the model, and the codes if they stay in memory.
+    limit = budget.shared_limit
+    free = limit - held
     outputs = 1 if rules.criterion == SQUARED_ERROR else rules.channels
     node = trees * node_bytes(outputs) + min(threads, trees) * table_bytes(rules)
     if outputs > 2:
@@ -68,10 +70,8 @@ def plan_memory(form: Form, rules: Rules, trees: int, row_bytes: int, budget: Bu
     per_row = 2 * ENTRY.itemsize + 8 + (0 if resident else width)
     task_rows = max(int(0.8 * working / threads - histograms) // per_row, _FEWEST_ROWS)
     tasks = threads * (min(task_rows, height) * per_row + histograms)
-    peak = min(held + model + (2 * height * width + tasks if resident else working), budget.limit)
-    return MemoryPlan(
-        budget.limit, threads, held, model, most_nodes, resident, most_codes, working, task_rows, peak
-    )
+    peak = min(held + model + (2 * height * width + tasks if resident else working), limit)
+    return MemoryPlan(limit, threads, held, model, most_nodes, resident, most_codes, working, task_rows, peak)
 
 
 def _require_room_for_classes(

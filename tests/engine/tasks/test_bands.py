@@ -28,6 +28,14 @@ def test_ridge_cv_on_200_gb_fills_a_cluster(tmp_path, chunks, memory, threads):
     assert plan.passes <= 4
 
 
+def test_consecutive_folds_need_no_bands_where_shuffled_ones_do(tmp_path):
+    X = unwritten(tmp_path, (10_000_000, 5_000), (5_000, 5_000))
+    with pretend_cluster(64e9, 8, client_memory=16e9):
+        plain, shuffled = (dml.plan(RidgeCV(cv=KFold(5, shuffle=flag)), X) for flag in (False, True))
+    assert plain.passes == 1 < shuffled.passes
+    assert min(plain.tasks, shuffled.tasks) >= 800
+
+
 @pytest.mark.parametrize("solver", ["auto", "covariance_eigh"])
 @pytest.mark.parametrize("threads", [1, 4])
 def test_pca_on_a_terabyte_fills_a_cluster_of_small_workers(tmp_path, solver, threads):
