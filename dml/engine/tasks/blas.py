@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,17 @@ from threadpoolctl import ThreadpoolController
 @cache
 def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _limited_per_thread() -> ThreadpoolController:
+    """MKL and the OpenMP builds, whose limit holds only in the thread that set it."""
+    return _controller().select(internal_api="mkl", threading_layer="openmp")
+
+
+def limited_pool(threads: int, blas_threads: int) -> ThreadPoolExecutor:
+    """For use inside `blas_shared_by`, whose limit some libraries do not pass on to new threads."""
+    return ThreadPoolExecutor(threads, "dml", lambda: _limited_per_thread().limit(limits=blas_threads))
 
 
 class _Limit:
@@ -44,7 +55,8 @@ _limit: _Limit | None = None
 def blas_shared_by(threads: int) -> Iterator[_Limit]:
     """Divide BLAS's threads among `threads` tasks.
 
-    The limit is process-wide, so of overlapping users the first sets it and the last lifts it.
+    The limit may be process-wide, so of overlapping users the first sets it and the last lifts it.
+    It is sure to hold only in the calling thread and in a `limited_pool`.
     """
     global _limit
     with _lock:
@@ -53,7 +65,7 @@ def blas_shared_by(threads: int) -> Iterator[_Limit]:
     try:
         # Inside a limit of the user's own, only their thread is heeded.
         in_main = threads > 1 and threading.current_thread() is threading.main_thread()
-        with _controller().limit(limits=limit.share) if in_main else nullcontext():
+        with (_controller() if in_main else _limited_per_thread()).limit(limits=limit.share):
             yield limit
     finally:
         with _lock:
@@ -76,5 +88,5 @@ def own_threads(most: int) -> Iterator[tuple[int, Callable[..., Iterator[Any]]]]
             return
         with _lock:
             limit.lower_to(1)
-        with ThreadPoolExecutor(threads, "dml") as pool:
+        with limited_pool(threads, 1) as pool:
             yield threads, pool.map

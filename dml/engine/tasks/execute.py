@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -15,7 +14,7 @@ from tqdm.auto import tqdm
 from dml.engine import settings
 from dml.engine.budget import cluster_for
 from dml.engine.cluster.worker_checks import WorkerCheck, run_if_fit
-from dml.engine.tasks.blas import blas_shared_by
+from dml.engine.tasks.blas import blas_shared_by, limited_pool
 from dml.engine.tasks.graph import Graph
 from dml.storage.versions import check_all
 
@@ -72,7 +71,7 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
         if chosen is dask.local.get_sync:
             return chosen(graph.tasks, key, callbacks=callbacks)
     threads = graph.workspaces.count
-    with blas_shared_by(threads), ThreadPoolExecutor(graph.tasks_at_once, "dml") as pool:
+    with blas_shared_by(threads) as limit, limited_pool(graph.tasks_at_once, limit.share) as pool:
         try:
             return dask.threaded.get(graph.tasks, key, pool=pool, callbacks=callbacks)
         finally:

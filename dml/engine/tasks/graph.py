@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from dml.engine.tasks.blas import blas_shared_by
 from dml.engine.tasks.workspaces import READERS_AHEAD, Workspaces
 from dml.numerics.arrays import Array
 from dml.storage.region import Region, tiles_in
@@ -63,11 +64,11 @@ class Graph:
             self.tasks[reader] = Task(reader, wrapper, TaskRef(key), task.func, *task.args)
 
     def tasks_for_cluster(self) -> dict[Any, Any]:
-        """The same tasks, with the job sealed."""
+        """The same tasks, with the job sealed, and BLAS limited in the worker's thread."""
         # Dask hashes and sends an array as it is, where it would spell out `bytes` as text.
         pickled = np.frombuffer(pickled_for_workers(self.tasks[self._job].value), np.uint8)
         opening = {
-            key: Task(key, _with_open_job, task.func, *task.args)
+            key: Task(key, _on_worker, self.workspaces.count, task.func, *task.args)
             for key, task in self.tasks.items()
             if isinstance(task, Task) and self._job in task.dependencies
         }
@@ -121,8 +122,9 @@ class _SealedJob:
         return cloudpickle.loads(self._pickled)
 
 
-def _with_open_job(function: Callable[..., Any], *inputs: Any) -> Any:
-    return function(*(value.job if isinstance(value, _SealedJob) else value for value in inputs))
+def _on_worker(threads: int, function: Callable[..., Any], *inputs: Any) -> Any:
+    with blas_shared_by(threads):
+        return function(*(value.job if isinstance(value, _SealedJob) else value for value in inputs))
 
 
 class _Reader:
