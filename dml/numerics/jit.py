@@ -1,9 +1,12 @@
 """The one way that kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -19,12 +22,30 @@ def exact_kernel(function: Callable[..., Any]) -> Any:
     return _compiled(function, False)
 
 
+class _OptionalCache(FunctionCache):
+    """numba's own cache fails the call that compiled a kernel if the disk or the quota is full."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._indexes = f"*.{function.__name__}-*.nbi"
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            # numba writes the index first, which may now point to the code of an earlier version.
+            with suppress(OSError):
+                for index in Path(self.cache_path).glob(self._indexes):
+                    index.unlink(missing_ok=True)
+
+
 def _compiled(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # A read-only install has nowhere to keep the cache.
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    with suppress(RuntimeError):  # A read-only install has nowhere to keep the cache.
+        # What `cache=True` does. numba has no public way to choose the class, and kernels call each
+        # other, so no wrapper could catch the error.
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 @kernel
