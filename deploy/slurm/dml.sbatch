@@ -11,5 +11,7 @@
 #SBATCH --time=01:00:00
 # A minute before the time limit, dml is told to stop, and removes its key and unfinished output.
 #SBATCH --signal=B:TERM@60
+# If a node fails, the workers on the others take over its tasks.
+#SBATCH --no-kill
 
 exec dml "$@" --cluster srun

@@ -122,8 +122,8 @@ class Srun(Mpi):
         if "SLURM_JOB_ID" not in os.environ:
             raise ValueError("An 'srun' cluster runs inside a Slurm job. Use 'slurm' to submit jobs.")
         (command,) = super()._command_prefixes()
-        # The loss of one worker must not end the others, whatever the site's defaults.
-        command += [f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0"]
+        # The loss of one worker or node must not end the others, whatever the site's defaults.
+        command += [f"--cpus-per-task={self.cores}", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
         # A shell from `srun --pty` holds the job's resources, and the workers would wait for it to end.
         return [[*command, "--overlap"]]
 

@@ -57,6 +57,8 @@ class SlurmJobs(Launcher):
         # To detect progress: the futures awaited at the last renewal, and the fewest unfinished tasks since.
         self._work: set[Any] = set()
         self._fewest_left = self._stalls = 0
+        # At a site with several Slurm clusters, the option that names the one with our jobs.
+        self._where: list[str] = []
 
     def start(self, scheduler: str, home: ClusterFolder) -> None:
         self._script = self._write_script(scheduler, home)
@@ -134,9 +136,12 @@ class SlurmJobs(Launcher):
 
     def _submit(self) -> str:
         done = self._run("sbatch", "--parsable", *self._arguments, script=self._script)
-        if done.returncode or not (number := re.search(r"^\d+", done.stdout, re.MULTILINE)):
+        if done.returncode or not (found := re.search(r"^(\d+)(?:;(\S+))?", done.stdout, re.MULTILINE)):
             raise OSError(f"Slurm refused a worker's job. {done.stderr.strip()}")
-        return number[0]
+        number, cluster = found.groups()
+        # Later jobs go to the same cluster, because a number means something only within one.
+        self._where = [f"--clusters={cluster}"] if cluster else []
+        return number
 
     def _jobs(self) -> dict[str, _Job] | None:
         """By number, including those that ended recently. None if Slurm does not answer."""
@@ -144,7 +149,9 @@ class SlurmJobs(Launcher):
         if (listed := self._run("squeue", *layout, *self._job_filter())).returncode:
             return None
         jobs = {}
-        for number, state, start, end in map(str.split, listed.stdout.splitlines()):
+        # Even with --noheader, a line may name the cluster.
+        rows = [line.split() for line in listed.stdout.splitlines() if line[:1].isdigit()]
+        for number, state, start, end in rows:
             is_timed = state == "RUNNING" and start.isdigit() and end.isdigit() and end != start
             used = (time.time() - int(start)) / (int(end) - int(start)) if is_timed else 0
             jobs[number] = _Job(state, used)
@@ -160,7 +167,7 @@ class SlurmJobs(Launcher):
         }
         try:
             return subprocess.run(
-                command,
+                [*command, *self._where],
                 input=script,
                 env=kept | {"SLURM_TIME_FORMAT": "%s"},
                 capture_output=True,

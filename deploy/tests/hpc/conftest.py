@@ -16,13 +16,12 @@ SLURM_CONF = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort=26817
-SlurmdPort=26818
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 MailProg=/bin/true
 # Neither cgroups nor this machine's true size are needed.
 ProctrackType=proctrack/linuxproc
@@ -33,8 +32,11 @@ SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=10
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000
-PartitionName=main Nodes=ALL Default=YES
+NodeName=DEFAULT CPUs=16 RealMemory=64000
+NodeName=first NodeHostname={host} NodeAddr=127.0.0.1 Port=26818
+NodeName=second NodeHostname={host} NodeAddr=127.0.0.1 Port=26819
+PartitionName=main Nodes=first Default=YES
+PartitionName=pair Nodes=ALL
 PartitionName=closed Nodes=ALL State=DOWN
 """
 
@@ -104,7 +106,6 @@ def slurm_daemons(program):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         folder, slurm = Path(name), Slurm()
         folder.chmod(0o755)
-        (folder / "spool").mkdir()
         host = socket.gethostname().partition(".")[0]
         (folder / "slurm.conf").write_text(SLURM_CONF.format(host=host, folder=folder))
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
@@ -115,9 +116,9 @@ def slurm_daemons(program):
         try:
             stack.enter_context(_running(*munged, stdout=log, stderr=log))
             _wait_for((folder / "munge.socket").exists, "munged", 30)
-            for daemon in ("slurmctld", "slurmd"):
-                stack.enter_context(_running(program(daemon), "-D", stdout=log, stderr=log))
-            _wait_for(lambda: slurm(program("sinfo"), "-h", "-p", "main", "-o", "%t") == "idle", "Slurm", 60)
+            for daemon, *node in (["slurmctld"], ["slurmd", "-Nfirst"], ["slurmd", "-Nsecond"]):
+                stack.enter_context(_running(program(daemon), "-D", *node, stdout=log, stderr=log))
+            _wait_for(lambda: slurm(program("sinfo"), "-h", "-p", "pair", "-o", "%t") == "idle", "Slurm", 60)
         except AssertionError as error:
             pytest.fail(f"{error}\n{(folder / 'log').read_text()}")
         yield folder / "log"
@@ -125,7 +126,7 @@ def slurm_daemons(program):
 
 @pytest.fixture
 def slurm(slurm_daemons):
-    """A Slurm of one node, with the partitions `main` and `closed`. pytest shows its log after a failure."""
+    """The partitions are `main`, of one node, `pair` and `closed`. pytest shows the log after a failure."""
     slurm = Slurm()
     yield slurm
     slurm("scancel", "--user=root")

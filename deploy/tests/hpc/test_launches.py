@@ -62,6 +62,34 @@ def test_pca_in_one_batch_job(slurm, work, wait_for):
     assert_tidy(work, wait_for)
 
 
+def test_a_batch_job_outlives_one_of_its_nodes(slurm, work, wait_for):
+    job = run(BATCH[0], "--parsable", "--partition=pair", "--nodes=2", *BATCH[1:], *PCA_COMMAND, *LOOPBACK)
+    wait_for(lambda: len(workers_in(work)) == 2, "a worker on each node")
+    slurm("scontrol", "update", "NodeName=second", "State=DOWN", "Reason=test")
+    assert not Path("out").exists()
+    slurm.drain()
+    ending = slurm("squeue", "-h", "--states=all", "-j", job.stdout.strip(), "-o", "%T")
+    assert ending == "COMPLETED", Path("job.log").read_text()
+    assert_local_pca()
+    assert_tidy(work, wait_for)
+
+
+def test_jobs_on_another_cluster_are_watched_and_withdrawn_there(slurm, work, wait_for, monkeypatch):
+    (work / "bin").mkdir()
+    for name in ("sbatch", "squeue", "scancel"):
+        (work / "bin" / name).symlink_to(Path(__file__).with_name("other_cluster.sh"))
+    options = {"interface": "lo", "job_extra_directives": "--clusters=near,far"}
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(work / "bin"), prepend=os.pathsep)
+        # The second job can never start, so only scancel ends it.
+        with dml.start_cluster("slurm", 2, cores=16, memory="1GB", **options) as client:
+            assert client.submit(abs, -3).result(120) == 3
+            assert "PENDING" in slurm("squeue", "--clusters=far", "-o", "%T")
+    assert "PENDING" not in slurm.jobs()
+    slurm.drain()
+    assert_tidy(work, wait_for)
+
+
 def test_cross_validated_pursuit_on_submitted_jobs(slurm, work, wait_for, monkeypatch):
     monkeypatch.setenv("DASK_CONFIG", str(DEPLOY / "slurm/jobqueue.yaml"))
     command = ["dml", "select", "x.zarr", "y.zarr", "-k", "8", "--cv", "4", "-o", "out"]
