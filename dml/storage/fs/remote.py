@@ -15,7 +15,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from dml.storage.fs.extras import require
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.fs.retrying import Diagnose, attempt, final_failure, s3_failure, web_failure
+from dml.storage.fs.retrying import Diagnose, attempt, final_failure, gcs_failure, s3_failure, web_failure
 
 # The requests that one process has under way at most.
 CONNECTIONS = 64
@@ -23,7 +23,7 @@ CONNECTIONS = 64
 _WEB = frozenset({"http", "https"})
 _BUCKETS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _PACKAGES = _BUCKETS | dict.fromkeys(_WEB, "aiohttp")
-_DIAGNOSES: dict[str | None, Diagnose] = {"s3fs": s3_failure, "aiohttp": web_failure}
+_DIAGNOSES: dict[str | None, Diagnose] = {"s3fs": s3_failure, "gcsfs": gcs_failure, "aiohttp": web_failure}
 # A web server that sends nothing for this long has failed. s3fs and gcsfs have limits of their own.
 _SILENT_SECONDS = 30
 

@@ -54,6 +54,13 @@ def s3_failure(error: BaseException) -> Diagnosis:
     return Diagnosis(error, is_throttled or isinstance(error, S3_RETRYABLE_ERRORS))
 
 
+def gcs_failure(error: BaseException) -> Diagnosis:
+    """gcsfs retries requests itself. It tells a 403 from other failures only by the message."""
+    is_forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")
+    is_refused = is_forbidden or getattr(error, "code", None) == 401
+    return final_failure(PermissionError(str(error)) if is_refused else error)
+
+
 def web_failure(error: BaseException) -> Diagnosis:
     import aiohttp
 
