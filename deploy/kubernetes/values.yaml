@@ -8,8 +8,8 @@ args: []
 workers:
   # A job's workers, and the fewest that a standing cluster keeps.
   count: 2
-  # The most that a standing cluster grows to.
-  maximum: 8
+  # The most that a standing cluster grows to, which needs tls.allowPlainAutoscaler. With 0 it does not grow.
+  maximum: 0
   # How long a job waits for its workers before it fails.
   waitSeconds: 900
 
@@ -31,6 +31,14 @@ scratch: ""
 secret: ""
 # Environment variables that are not secret.
 env: {}
+
+# Every connection between client, scheduler and workers uses mutual TLS.
+tls:
+  # Your own Secret with ca.crt, tls.crt and tls.key. By default the chart makes one, named RELEASE-tls.
+  secret: ""
+  # The operator's autoscaler cannot use TLS. This opens the scheduler's HTTP API for it, through which
+  # anyone who reaches the scheduler can list and retire workers.
+  allowPlainAutoscaler: false
 
 # Who the Pods run as. They must be able to write to the volume.
 user: 1000

@@ -3,14 +3,16 @@
 import json
 import os
 import subprocess
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array as da
+import httpx
 import numpy as np
 import pytest
 import yaml
-from distributed import Client, Event
+from distributed import Client, Event, Security
 from threadpoolctl import threadpool_info
 
 import dml
@@ -21,6 +23,7 @@ from dml.decomposition import PCA
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/kubernetes"
 DASK = "kubernetes.dask.org"
+SCHEDULER = "127.0.0.1:8786"
 X = np.random.default_rng(0).normal(size=(4000, 20)) * np.arange(1, 21)
 
 
@@ -101,6 +104,7 @@ def test_a_job_gives_the_local_result(plane, install, volume):
     assert list(volume.glob("pca-default-worker-*.worked"))
     assert not list((volume / "scratch").iterdir())
     wait_for(lambda: not workers(plane), "the job's workers to go")
+    check_that_the_key_stays_secret(plane, "pca")
 
 
 def test_a_job_whose_workers_never_come_fails_without_running(plane, kubelet, install, volume):
@@ -114,10 +118,30 @@ def test_a_job_whose_workers_never_come_fails_without_running(plane, kubelet, in
     assert "0/2 workers arrived" in log or "Timed out trying to connect" in log
 
 
+def test_a_fixed_cluster_admits_only_its_key_and_keeps_it_when_upgraded(plane, kubelet, install):
+    kubelet.unschedulable.add("worker")
+    install("fixed")
+    key = plane.secret("fixed-tls")
+    plane.run("helm", "upgrade", "fixed", CHART, "--reuse-values")
+    assert plane.secret("fixed-tls") == key
+    assert not plane.list("daskautoscalers", DASK)
+
+    with Client(f"tls://{SCHEDULER}", security=member_of(plane, "fixed"), timeout=240) as client:
+        assert client.run_on_scheduler(os.getenv, "HOME") == "/var/tmp"
+    stranger = Security.temporary()
+    stranger.tls_ca_file = key["ca.crt"]
+    for protocol, security in [("tls", stranger), ("tcp", None)]:
+        with pytest.raises(OSError, match=r"Timed out|closed|reset|SSL"):
+            Client(f"{protocol}://{SCHEDULER}", security=security, timeout=1)
+    with httpx.Client(base_url="http://127.0.0.1:8787", trust_env=False, timeout=60) as web:
+        assert [web.get(page).status_code for page in ("/health", "/api/v1/get_workers")] == [200, 404]
+
+
 def test_a_standing_cluster_is_set_up_as_asked_and_follows_its_load(plane, install):
     def surroundings(dask_worker):
         blas = {pool["num_threads"] for pool in threadpool_info()}
         spill = Path(dask_worker.local_directory)
+        assert "MALLOC_TRIM_THRESHOLD_" not in os.environ
         return os.environ["ACCESS_KEY"], blas, spill.is_relative_to("/var/tmp")
 
     def once_released(block):
@@ -126,11 +150,14 @@ def test_a_standing_cluster_is_set_up_as_asked_and_follows_its_load(plane, insta
 
     plane.run("kubectl", "create", "secret", "generic", "store", "--from-literal=ACCESS_KEY=made-up")
     sizes = {"worker": {"cpus": 3, "memoryMiB": 2000}}
-    install("standing", secret="store", workers={"count": 1, "maximum": 2}, pods=sizes)
+    scaling = {"workers": {"count": 1, "maximum": 2}, "tls": {"allowPlainAutoscaler": True}}
+    install("standing", secret="store", pods=sizes, **scaling)
 
-    with Client("tcp://127.0.0.1:8786", timeout=240) as client:
+    with Client(f"tls://{SCHEDULER}", security=member_of(plane, "standing"), timeout=240) as client:
         client.wait_for_workers(1, timeout=240)
-        [worker] = client.scheduler_info()["workers"].values()
+        [(address, worker)] = client.scheduler_info()["workers"].items()
+        assert address.startswith("tls://")
+        assert worker["nanny"].startswith("tls://")
         assert (worker["nthreads"], worker["memory_limit"]) == (3, 1800 * 2**20)
         [pod] = workers(plane)
         resources = pod["spec"]["containers"][0]["resources"]
@@ -152,6 +179,21 @@ def test_a_standing_cluster_is_set_up_as_asked_and_follows_its_load(plane, insta
         wait_for(lambda: len(workers(plane)) == 1, "the idle worker to go")
         # Through the scheduler, which saves its results, and not by deleting any Pod.
         assert "Retired workers" in (plane.folder / "kopf.log").read_text()
+
+
+def member_of(plane, name):
+    files = plane.secret(f"{name}-tls")
+    own = {"tls_client_cert": files["tls.crt"], "tls_client_key": files["tls.key"]}
+    return Security(require_encryption=True, tls_ca_file=files["ca.crt"], **own)
+
+
+def check_that_the_key_stays_secret(plane, name):
+    key = plane.secret(f"{name}-tls")["tls.key"]
+    logs = [log.read_text() for log in plane.folder.glob("*.log")]
+    assert any("Registered to" in log and "tls://" in log for log in logs)
+    readable = "".join([plane.run("kubectl", "get", "daskjobs,pods,events", "--output=json"), *logs])
+    assert key.splitlines()[1] not in readable
+    assert b64encode(key.encode()).decode() not in readable
 
 
 def check_who_is_let_in(plane, name):
@@ -189,7 +231,8 @@ def render(program, folder, values):
         ("{image: dml}", "Every Pod must see the scratch space"),
         ("{image: dml, volume: {claim: c}, scratch: /data2}", "Every Pod must see the scratch space"),
         ("{image: dml, volume: {claim: c}, workers: {cuont: 3}}", "cuont"),
-        ("{image: dml, volume: {claim: c}, workers: {count: 9}}", "above workers.maximum"),
+        ("{image: dml, volume: {claim: c}, workers: {count: 9, maximum: 8}}", "above workers.maximum"),
+        ("{image: dml, volume: {claim: c}, workers: {maximum: 8}}", "Set tls.allowPlainAutoscaler"),
         ("{image: dml, volume: {claim: c}, pods: {worker: {memoryMiB: 4Gi}}}", "memoryMiB"),
         # YAML reads the name y as true.
         ("{image: dml, volume: {claim: c}, args: [fit, Ridge, x, y]}", "args"),
@@ -207,4 +250,12 @@ def test_the_manuals_values_make_a_job_without_a_volume(program, plane, tmp_path
     (tmp_path / "job.yaml").write_text(manifests)
     plane.run("kubectl", "create", "--dry-run=server", "--validate=strict", "-f", tmp_path / "job.yaml")
     [job] = [each for each in yaml.safe_load_all(manifests) if each["kind"] == "DaskJob"]
-    assert [volume["name"] for volume in job["spec"]["job"]["spec"]["volumes"]] == ["spill"]
+    assert [volume["name"] for volume in job["spec"]["job"]["spec"]["volumes"]] == ["spill", "tls"]
+
+
+def test_a_secret_of_the_users_own_replaces_the_charts(program, tmp_path):
+    rendered = render(program, tmp_path, "{image: dml, volume: {claim: c}, tls: {secret: mine}}").stdout
+    manifests = {each["kind"]: each for each in yaml.safe_load_all(rendered)}
+    assert manifests.keys() == {"DaskCluster", "NetworkPolicy"}
+    for role in manifests["DaskCluster"]["spec"].values():
+        assert {"name": "tls", "secret": {"secretName": "mine"}} in role["spec"]["volumes"]

@@ -9,6 +9,20 @@
 {{- $scratch -}}
 {{- end }}
 
+{{/* Not empty if the operator is to grow and shrink the cluster. */}}
+{{- define "dml.autoscales" -}}
+{{- if and (not .Values.args) (gt (int .Values.workers.maximum) (int .Values.workers.count)) -}}
+{{- if not .Values.tls.allowPlainAutoscaler -}}
+{{- fail "The Dask operator cannot use TLS, so it scales a cluster through plain HTTP, where anyone who reaches the scheduler can retire workers. Set tls.allowPlainAutoscaler to true, or leave out workers.maximum" -}}
+{{- end -}}
+true
+{{- end -}}
+{{- end }}
+
+{{- define "dml.tlsSecret" -}}
+{{- .Values.tls.secret | default (printf "%s-tls" .Release.Name) -}}
+{{- end }}
+
 {{/* What all Pods share. */}}
 {{- define "dml.pod" -}}
 automountServiceAccountToken: false
@@ -24,6 +38,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 volumes:
   - {name: spill, emptyDir: {}}
+  - {name: tls, secret: {secretName: {{ include "dml.tlsSecret" . | quote }}}}
   {{- with .Values.volume.claim }}
   - {name: shared, persistentVolumeClaim: {claimName: {{ quote . }}}}
   {{- end }}
@@ -37,13 +52,19 @@ volumes:
 {{- /* BLAS would count the node's cores. A worker already runs one task on each of its own. */ -}}
 {{- $threads := eq $role "worker" | ternary 1 $size.cpus | toString -}}
 {{- $env := dict
-  "DASK_SCHEDULER_ADDRESS" (printf "tcp://%s-scheduler.%s.svc:8786" .Release.Name .Release.Namespace)
+  "DASK_SCHEDULER_ADDRESS" (printf "tls://%s-scheduler.%s.svc:8786" .Release.Name .Release.Namespace)
+  "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION" "True"
+  "DASK_DISTRIBUTED__COMM__TLS__CA_FILE" "/run/dml-tls/ca.crt"
   "DASK_DML__SCRATCH" (include "dml.scratch" .)
   "OMP_NUM_THREADS" $threads
   "OPENBLAS_NUM_THREADS" $threads
   "HOME" "/var/tmp"
   "TMPDIR" "/var/tmp"
 -}}
+{{- range list "CLIENT" "SCHEDULER" "WORKER" -}}
+{{- $_ := set $env (printf "DASK_DISTRIBUTED__COMM__TLS__%s__CERT" .) "/run/dml-tls/tls.crt" -}}
+{{- $_ := set $env (printf "DASK_DISTRIBUTED__COMM__TLS__%s__KEY" .) "/run/dml-tls/tls.key" -}}
+{{- end -}}
 {{- if eq $role "worker" -}}
 {{- /* The nanny's default makes malloc hand back every large block, which slows a pass. */ -}}
 {{- $_ := set $env "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON" "{'MALLOC_TRIM_THRESHOLD_': None}" -}}
@@ -51,8 +72,11 @@ volumes:
 {{- $_ := set $env "DASK_DML__DISK_LIMIT" (printf "%dMiB" (mul (int $size.diskGiB) 512)) -}}
 {{- end -}}
 {{- if eq $role "scheduler" -}}
-{{- /* Without the HTTP API, the operator can retire workers safely only if it has the same version of Dask. */ -}}
-{{- $routes := list "distributed.http.scheduler.api" "distributed.http.scheduler.prometheus" "distributed.http.health" -}}
+{{- /* These pages ask for no certificate. The API is the only one that changes anything. */ -}}
+{{- $routes := list "distributed.http.scheduler.prometheus" "distributed.http.health" -}}
+{{- if include "dml.autoscales" . -}}
+{{- $routes = append $routes "distributed.http.scheduler.api" -}}
+{{- end -}}
 {{- $_ := set $env "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES" (toJson $routes) -}}
 {{- end -}}
 image: {{ quote .Values.image }}
@@ -67,6 +91,7 @@ resources:
     ephemeral-storage: {{ int $size.diskGiB }}Gi
 volumeMounts:
   - {name: spill, mountPath: /var/tmp}
+  - {name: tls, mountPath: /run/dml-tls, readOnly: true}
   {{- if .Values.volume.claim }}
   - {name: shared, mountPath: {{ quote .Values.volume.mountPath }}}
   {{- end }}
@@ -104,7 +129,7 @@ scheduler:
     {{- include "dml.pod" . | nindent 4 }}
     containers:
       - name: scheduler
-        command: [dask, scheduler, --no-dashboard]
+        command: [dask, scheduler, --protocol=tls, --no-dashboard]
         ports: [{name: http, containerPort: 8787}]
         readinessProbe:
           httpGet: {path: /health, port: http}

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
+from base64 import b64decode
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -85,6 +86,10 @@ class ControlPlane(ExitStack):
         selector = ",".join(f"{name}={value}" for name, value in (labels or {}).items())
         reply = self.api.get(f"{root}/namespaces/{namespace}/{kind}", params={"labelSelector": selector})
         return reply.raise_for_status().json()["items"]
+
+    def secret(self, name):
+        reply = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/secrets/{name}").raise_for_status()
+        return {key: b64decode(value).decode() for key, value in reply.json()["data"].items()}
 
     def _start_api_server(self):
         self.run(

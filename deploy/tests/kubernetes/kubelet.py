@@ -7,7 +7,6 @@ and resolves the names of Services. It ignores images, users, resource limits an
 import re
 import shlex
 import threading
-from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -101,8 +100,10 @@ class _Pod:
             re.sub(r"\$\((\w+)\)|\$(\$)", lambda match: match[2] or variables.get(match[1], match[0]), word)
             for word in container["command"] + container.get("args", [])
         ]
-        steps = [
-            ["mount", "--bind", self._volume(mount["name"]), mount["mountPath"]]
+        # A /run of the container's own, so that mount points can be made there.
+        steps = [["mount", "-t", "tmpfs", "tmpfs", "/run"]]
+        steps += [
+            ["mount", "--mkdir", "--bind", self._volume(mount["name"]), mount["mountPath"]]
             for mount in container["volumeMounts"]
         ]
         steps += [["cd", container["workingDir"]], ["exec", *command]]
@@ -113,20 +114,22 @@ class _Pod:
         )
 
     def _variables(self, container):
-        secrets = {secret["metadata"]["name"]: secret["data"] for secret in self.plane.list("secrets")}
         variables = {
-            name: b64decode(value).decode()
+            name: value
             for source in container.get("envFrom", [])
-            for name, value in secrets[source["secretRef"]["name"]].items()
+            for name, value in self.plane.secret(source["secretRef"]["name"]).items()
         }
         return variables | {variable["name"]: variable.get("value", "") for variable in container["env"]}
 
     def _volume(self, name):
         [volume] = [volume for volume in self.spec["volumes"] if volume["name"] == name]
-        if "emptyDir" not in volume:
+        if "persistentVolumeClaim" in volume:
             return str(self.kubelet.claims / volume["persistentVolumeClaim"]["claimName"])
         folder = self.plane.folder / self.name / name
         folder.mkdir(parents=True, exist_ok=True)
+        if "secret" in volume:
+            for file, text in self.plane.secret(volume["secret"]["secretName"]).items():
+                (folder / file).write_text(text)
         return str(folder)
 
     def _is_ready(self):
