@@ -14,13 +14,14 @@ from dml.engine.budget import Budget
 from dml.engine.drive import estimate
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import Groups, Sample, are_counts
+from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Request, Solver
 from dml.engine.view import Form, Reach, Transform
+from dml.neighbors.class_moments import ClassMoments
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.numerics.distances import squared_distances
-from dml.reductions.moments import ColumnMoments
 from dml.storage.block import Block
+from dml.storage.row_vectors import RowValues
 from dml.transforms.softmax import Softmax
 
 
@@ -49,10 +50,16 @@ class _Closeness(Transform):
         return Form((form.shape[0], len(self.centroids)), FLOAT64)
 
 
+def _request(X: Matrix, codes: RowValues, classes: int, sample: Sample) -> Request:
+    # The centroids, their errors and deviations, and the steps between them.
+    return Request(X, ClassMoments(codes, classes, sample), held_bytes=32 * classes * X.shape[1])
+
+
 class NearestCentroid(ProbabilisticClassifier):
     """The class whose mean is nearest, by Euclidean distance.
 
-    One pass over any chunking, in memory proportional to the number of columns times the classes.
+    One pass over any chunking, in memory proportional to the number of columns times the classes. The time
+    for each row does not depend on the number of classes.
 
     Parameters
     ----------
@@ -76,8 +83,7 @@ class NearestCentroid(ProbabilisticClassifier):
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         classes = 2 if y is None else len(self._targets(y, X).classes)
-        others = 2 * (classes - 1) * ColumnMoments().gathered_bytes(X.form)
-        copies, memory = estimate(Request(X, ColumnMoments(), held_bytes=others), Budget.of(X.source))
+        copies, memory = estimate(_request(X, np.empty(0), classes, ALL_ROWS), Budget.of(X.source))
         return Plan("moments", 1 + copies, memory)
 
     def _solve(self, X: Matrix, y: Labels, sample: Sample, **options: Any) -> Solver[Fitted]:
@@ -88,18 +94,13 @@ class NearestCentroid(ProbabilisticClassifier):
             check_choice(self.priors, "priors", ("uniform", "empirical"))
         else:
             priors = as_weights(self.priors, len(y.classes), "priors", "label")
-        found = yield [Request(X, ColumnMoments(sample * Groups(y.codes, (c,)))) for c in range(len(priors))]
-        seen = [code for code, moments in enumerate(found) if moments is not None]
+        (found,) = yield [_request(X, y.codes, len(priors), sample)]
+        seen = np.flatnonzero([] if found is None else found.sizes)
         if len(seen) < 2:
             raise ValueError("NearestCentroid needs at least 2 classes, but y has 1 class")
-        groups, weights = [found[code] for code in seen], sample.weights(slice(0, X.shape[0]))
-        sizes, means = (
-            np.array([group.weight for group in groups]),
-            np.array([group.mean for group in groups]),
-        )
         # Whole weights count as repeats. Any others are only relative, so they are scaled to a mean of 1.
-        unit = 1.0 if weights is None or are_counts(weights) else sizes.sum() / np.count_nonzero(weights)
-        sizes, squares = sizes / unit, sum(group.squares for group in groups) / unit
+        unit = 1.0 if found.are_counts else found.sizes.sum() / found.rows
+        sizes, means, squares = found.sizes[seen] / unit, found.means[seen], found.squares / unit
         spread = np.sqrt(squares / max(sizes.sum() - len(seen), 1))
         errors = np.outer(np.sqrt(1 / sizes - 1 / sizes.sum()), spread + np.median(spread))
         centre = sizes @ means / sizes.sum()
