@@ -1,9 +1,13 @@
 """Machine learning on matrices larger than memory."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.2.0"
+
+if sys.platform not in ("linux", "darwin"):
+    raise ImportError(f"dml runs on Linux and macOS, not on {sys.platform}. On Windows, install it in WSL 2.")
 
 # Imported on first use, so that `import dml` and `dml --help` do not wait for Dask and scikit-learn.
 _HOMES = {
