@@ -1,15 +1,21 @@
 import numpy as np
 import pytest
+import zarr
+from sklearn import linear_model
 
 import dml
 from dml.base.folds import make_folds
+from dml.base.targets import as_numbers
 from dml.engine.drive import drive
 from dml.engine.report import Meter
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import together
+from dml.linear_model import Ridge
+from dml.linear_model._shared.far_targets import has_far_target
 from dml.linear_model._shared.regression_moments import RegressionSide, from_moments
 from dml.solvers.precision import Precision
 from tests.support import as_storage
+from tests.support.awkward import forcing
 
 
 def asking(X, y, sample=ALL_ROWS, centre=True, precision=Precision.FLOAT64):
@@ -66,3 +72,19 @@ def test_folds_and_candidates_share_one_pass_and_one_object():
     assert meter.passes == 1
     assert found[0] is found[1]
     assert [moments.rows for moments in found[1:4]] == [900, 600, 300]
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize("far", [False, True])
+def test_a_lazy_target_decides_the_precision_like_one_in_memory(shape, far):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(4000, 3)).astype("f4"), rng.normal(size=(4000, *shape))
+    y.flat[2001] *= 1e7**far
+    stored = dml.open(zarr.create_array({}, data=X, chunks=(1000, 3)))
+    for route in ("memory", "lazy"):
+        with forcing(vectors=route):
+            assert has_far_target(stored, as_numbers(y, stored, several=True, lazy=True)) == far
+    with forcing(vectors="lazy", products="float32"):
+        found = Ridge().fit(stored, y).coef_
+    expected = linear_model.Ridge().fit(X.astype("f8"), y).coef_
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())

@@ -13,6 +13,7 @@ from dml.engine.report import Plan
 from dml.engine.requests.reductions import plan_rounds
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
+from dml.linear_model._shared.far_targets import has_far_target
 from dml.linear_model._shared.stored_precision import Noise, StoredPrecision
 from dml.linear_model._shared.target_scatter import TargetScatter
 from dml.numerics.arrays import EPS64, FLOAT32, FLOAT64, Array
@@ -28,9 +29,6 @@ Result = TypeVar("Result")
 # The largest error bounds accepted without a pass in finer arithmetic. Real errors are some tens of times
 # below their bounds.
 TOLERANCES = {Precision.FLOAT32: 1e-3, Precision.FLOAT64: 1e-7, Precision.TSQR: np.inf}
-# A target this many times as far out as a typical one, for each root of the number of rows, would drown the
-# other rows' products in float32.
-_FAR_TARGET = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +46,8 @@ class RegressionSide(FeatureSide):
         return TargetScatter(summary, dtype, self.sample, targets=self.targets)
 
     def product_dtype(self, width: int) -> np.dtype:
-        if super().product_dtype(width) == FLOAT32:
-            targets = self.targets.reshape(len(self.targets), -1)
-            steps = np.abs(np.diff(targets[:: 1 + len(targets) // 256], axis=0)).T
-            typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in steps])
-            if (np.ptp(targets, axis=0) <= _FAR_TARGET * len(targets) ** 0.5 * typical).all():
-                return FLOAT32
-        return FLOAT64
+        is_single = super().product_dtype(width) == FLOAT32
+        return FLOAT32 if is_single and not has_far_target(self.matrix, self.targets) else FLOAT64
 
     def plan(self, grams: int = 4, precision: Precision | None = None, solver: str = "gram") -> Plan:
         """For a solver that holds `grams` cross-products on the client. Raises if they are too large."""
