@@ -35,6 +35,8 @@ class Pass:
     reads_ahead: bool = False
     # The worker that should take the run that starts with a region.
     homes: dict[Region, str] = field(default_factory=dict)
+    # The levels of the tree that one task merges.
+    merge_levels: int = 1
 
     def empty_graph(self) -> Graph:
         graph = Graph(self.source, self.job, self.threads, self.lent, reads_ahead=self.reads_ahead)
@@ -44,7 +46,9 @@ class Pass:
     def graph(self) -> tuple[Graph, Any]:
         """The graph, and the key of the merged result."""
         graph = self.empty_graph()
-        return graph, graph.tree(self.merge, [graph.read(self.fold, run) for run in self.runs])
+        return graph, graph.tree(
+            self.merge, [graph.read(self.fold, run) for run in self.runs], self.merge_levels
+        )
 
 
 class Runner:

@@ -13,7 +13,7 @@ from dml.engine.reduction import Work
 from dml.engine.report import Meter
 from dml.engine.tasks.bands import in_bands, joined
 from dml.engine.tasks.job import Job
-from dml.engine.tasks.planner import PassPlan
+from dml.engine.tasks.planner import PassPlan, merge_levels
 from dml.storage.region import Region
 from dml.storage.source import Source
 
@@ -84,4 +84,5 @@ class Scanner:
             state_bytes=sum(work.reduction.state_bytes(work.view.form) for work in works),
             reads_ahead=bool(plan.ahead),
             homes=homes,
+            merge_levels=merge_levels(works, plan, self.staging.budget),
         )

@@ -93,15 +93,41 @@ class Graph:
         self.tasks[key] = Task(key, method, *map(TaskRef, (self._job, *inputs)))
         return key
 
-    def tree(self, method: Callable[..., Any], keys: Sequence[Any]) -> Any:
-        """Combine neighbours with `method(job, a, b)` in a fixed tree, so that rounding repeats."""
+    def tree(self, method: Callable[..., Any], keys: Sequence[Any], levels: int = 1) -> Any:
+        """Combine neighbours with `method(job, a, b)` in a fixed tree, so that rounding repeats.
+
+        One task does up to `levels` of the tree, which changes no bit.
+        """
         if len(keys) == 1:
             return keys[0]
-        half = len(keys) // 2
-        return self.call(method, self.tree(method, keys[:half]), self.tree(method, keys[half:]))
+        # The tasks at the bottom are the most, so they get all the levels.
+        height = (len(keys) - 1).bit_length()
+        parts = [keys]
+        for _ in range(height % levels or levels):
+            parts = [half for part in parts for half in _halves(part) if half]
+        below = [self.tree(method, part, levels) for part in parts]
+        return self.call(method if len(below) == 2 else _InTree(method), *below)
 
     def _key(self, name: str) -> tuple[str, int]:
         return f"dml-{name}-{self._token}", len(self.tasks)
+
+
+def _halves(items: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    return items[: len(items) // 2], items[len(items) // 2 :]
+
+
+class _InTree:
+    """Combines any number of results, as the tasks of a tree would."""
+
+    __name__ = "merge"
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __call__(self, job: Any, *results: Any) -> Any:
+        if len(results) == 1:
+            return results[0]
+        return self.method(job, *(self(job, *half) for half in _halves(results)))
 
 
 class _SealedJob:

@@ -25,6 +25,8 @@ REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000
 _AHEAD_BYTES = 32_000_000
 # Small slabs stay in cache from one step to the next; large ones spread the fixed cost of a fold.
 _SLAB_BYTES = 24_000_000, 128_000_000
+# Eight of these arrive at a worker in about the time that a few tasks take to schedule.
+_SMALL_STATES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,14 @@ def _waiting_bytes(effort: Effort, tasks: int, started: int, budget: Budget) -> 
         # Fewer tasks would leave workers idle. The states that wait longest can go to their disks.
         count = min(count, started + 2)
     return size(count)
+
+
+def merge_levels(works: Sequence[Work], plan: PassPlan, budget: Budget) -> int:
+    """Merging eight small states in one task spares a cluster most merges and their round trips."""
+    size = sum(work.result_bytes for work in works)
+    # Up to seven wait at each of four heights, in the memory that a kept copy leaves.
+    has_room = size <= _SMALL_STATES and 32 * size <= (budget.limit - plan.memory) / 4
+    return 3 if budget.on_cluster and has_room else 1
 
 
 def _held_by_transforms(works: Sequence[Work]) -> int:
