@@ -106,6 +106,8 @@ def cluster_of(workers: int) -> Iterator[Client]:
             planner, "group_tiles", lambda source, wanted, axis, _: group(source, wanted, axis, 1)
         ),
         mock.patch.object(task_count.Effort, "tasks", lambda _, regions: regions),
+        # Dask's profiler would take more of the cores than the waiting tasks do.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         local_cluster(workers) as cluster,
         Client(cluster) as client,
     ):
@@ -183,7 +185,7 @@ def main() -> None:
         "fits", nargs="*", choices=FITS, metavar="FIT", help=f"of {list(FITS)}; by default all"
     )
     parser.add_argument("--workers", type=int, default=16)
-    parser.add_argument("--seconds", type=float, default=180, help="what each fit's tasks add up to")
+    parser.add_argument("--seconds", type=float, default=170, help="what each fit's tasks add up to")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="dml-scaling-") as folder:
         found = measure(options.fits or list(FITS), options.workers, options.seconds, Path(folder))

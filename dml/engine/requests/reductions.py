@@ -46,7 +46,7 @@ def plan_rounds(solver: str, *requests: Request, rounds: int = 1, memory: int = 
             _placed(share([one.request.work for one in turn])[0], staging), staging.budget
         )
     ]
-    memory = max(memory, *(step.memory for step in (*scans, *staging.unfilled)))
+    memory = max(memory, *(plan.memory for plan in scans), *(copy.memory for copy in staging.unfilled))
     passes, tasks = sum(plan.bands for plan in scans), max(plan.tasks for plan in scans)
     return RoundPlan(solver, len(staging.unfilled) + rounds * passes, memory, tasks, requests, rounds, passes)
 
@@ -58,7 +58,8 @@ def estimate(request: Request, budget: Budget) -> tuple[int, int]:
     """
     staging = Staging(budget)
     ((_, plan),) = _placed([request.work], staging)
-    return len(staging.unfilled) + plan.bands - 1, max(step.memory for step in (plan, *staging.unfilled))
+    memory = max([plan.memory, *(copy.memory for copy in staging.unfilled)])
+    return len(staging.unfilled) + plan.bands - 1, memory
 
 
 def answer_reductions(requests: Sequence[Request], scanner: Scanner) -> list[Any]:

@@ -31,7 +31,7 @@ def _is_far(X: Matrix, targets: RowValues) -> bool:
         return False
     typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in steps])
     if isinstance(targets, RowVector):
-        highest = over_rows(X, _highest, targets, merge=np.maximum)
+        highest = over_rows(X, _highest, targets, merge=_higher)
     else:
         highest = _highest(slice(None), targets)
     return bool((highest.sum(axis=0) > _FAR_TARGET * len(targets) ** 0.5 * typical).any())
@@ -41,3 +41,7 @@ def _highest(rows: slice, targets: RowValues) -> Array:
     """Of the targets and of their negatives, which add up to their range."""
     values = targets[rows]
     return np.array([values.max(axis=0), -values.min(axis=0)])
+
+
+def _higher(first: Array, second: Array) -> Array:
+    return np.maximum(first, second)
