@@ -130,3 +130,16 @@ def test_a_heavy_tail_is_resolved_as_exact_splits_resolve_it(sign):
         for kind in (DecisionTreeRegressor, sklearn.tree.DecisionTreeRegressor)
     )
     assert ours > theirs - 0.005
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_least_p_values_are_split_off(sign, dtype):
+    rng = np.random.default_rng(0)
+    values, is_hit = rng.random(80_000), np.arange(80_000) % 1000 == 0
+    values[is_hit] = 10 ** rng.uniform(-30, -9, 80)
+    X = (sign * values[:, None]).astype(dtype)
+    tree = DecisionTreeClassifier().fit(X[:40_000], is_hit[:40_000])
+    found = tree.predict(X[40_000:])
+    assert found[is_hit[40_000:]].all()
+    assert found.sum() <= 45

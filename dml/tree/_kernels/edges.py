@@ -3,7 +3,7 @@
 A column with at most 255 distinct values gets a bin for each. In any other, edges go in turn to:
 
 1. Both sides of each marker: the least value, the greatest, zero, and the values that are repeated most.
-2. The widest gaps between spans, and the change of sign.
+2. The widest gaps between spans, the change of sign, and orders of magnitude if the values cover very many.
 3. Bins of equal mass. Most of the mass is the sample's, which gives quantiles where rows are dense. The rest
    is shared equally by the spans, which gives narrow bins in the tails, however few rows lie there.
 """
@@ -21,6 +21,8 @@ _MOST_REPEATED, _MOST_GAPS = 16, 40
 # A marker is sampled this many times as often as the column's average value.
 _STANDS_OUT = 3
 _SAMPLE_SHARE = 2 / 3
+# Sizes that differ by more octaves than a sample of even values shows are cut into this many steps.
+_MANY_OCTAVES, _SIZE_STEPS = 28, 16
 _COLUMNS_TOGETHER = 64
 
 
@@ -56,6 +58,7 @@ def _choose_edges(sample: Array, ends: Array, level: int, uppers: Array) -> None
     _mark_greatest(gaps, math.ldexp(1.0, level), _MOST_GAPS, cuts)
     for i in range(last):
         cuts[i] |= markers[i] or markers[i + 1] or values[i] < 0 <= values[i + 1]
+    _cut_magnitudes(values, cuts)
     cuts[last] = True
     _cut_evenly(_masses(repeats, closes, markers), cuts)
     filled = 0
@@ -99,6 +102,19 @@ def _mark_greatest(scores: Array, above: float, most: int, marks: Array) -> None
             if not marks[i] and (best < 0 or scores[i] > scores[best]):
                 best = i
         marks[best] = True
+
+
+@exact_kernel
+def _cut_magnitudes(values: Array, cuts: Array) -> None:
+    """Spans are even, so they miss a tail that leads toward zero, such as that of p-values."""
+    least, greatest = np.inf, max(abs(values[0]), abs(values[-1]))
+    for value in values:
+        if value != 0:
+            least = min(least, abs(value))
+    step = (math.frexp(greatest)[1] - math.frexp(least)[1]) // _SIZE_STEPS + 1
+    if greatest > math.ldexp(least, _MANY_OCTAVES):
+        for i in range(len(values) - 1):
+            cuts[i] |= math.frexp(values[i])[1] // step != math.frexp(values[i + 1])[1] // step
 
 
 @exact_kernel
