@@ -13,7 +13,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.passes.rechunk import rechunk
 from dml.engine.passes.runner import Runner
 from dml.engine.requests.write import fits_tiling
-from dml.io.files import is_streamed, scratch_copy, table_options, write_file
+from dml.io.files import check_whole, is_streamed, scratch_copy, table_options, write_file
 from dml.io.opening import open as open_matrix
 from dml.io.stores import is_zarr
 from dml.io.writing import NamedArray, inputs_of
@@ -25,6 +25,7 @@ from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
 from dml.storage.fs.patterns import matches_of
 from dml.storage.names import abridged
+from dml.storage.opening import Opening
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
@@ -85,7 +86,7 @@ def convert(
     file = find_file(source, opening.get("storage_options"), opening.get("format"))
     options = table_options({name: opening[name] for name in _TABLE_OPTIONS if name in opening}, file)
     transpose = bool(opening.get("transpose"))
-    direct = not chunks and set(opening) <= {*_TABLE_OPTIONS, "transpose", "storage_options"}
+    direct = not chunks and set(opening) <= {*_TABLE_OPTIONS, "transpose", "storage_options", "absent_chunks"}
     if target is not None and not (file and file.is_table and direct and not transpose):
         raise ValueError(
             "target is a column of a table, and goes with only dtype and the options for tables."
@@ -95,6 +96,7 @@ def convert(
             direct = False
         with publish(place, overwrite=overwrite, inputs=[str(file)]) as draft:
             if direct:
+                check_whole(file, Opening(opening.get("absent_chunks", "auto")))
                 write_file(file, draft, options, target, dtype, transpose)
             else:
                 _write_matrix(_opened(source, opening), draft, dtype, chunks)

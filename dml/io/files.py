@@ -12,8 +12,10 @@ from dml.engine.budget import Budget
 from dml.engine.matrix import Matrix
 from dml.storage.files.data_file import DataFile, find_file
 from dml.storage.files.h5ad import is_single_cell, write_single_cell
+from dml.storage.files.hdf5 import check_written
 from dml.storage.files.tables import TableOptions, open_table
 from dml.storage.fs.paths import FsPath
+from dml.storage.opening import Opening
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.scratch.folder import ScratchFolder
@@ -48,6 +50,12 @@ def table_options(given: dict[str, Any], file: DataFile | None) -> TableOptions:
     if others != TableOptions(format=options.format if file else None) and not (file and file.is_table):
         raise ValueError(f"{', '.join(given)}: only a CSV, TSV or Parquet table takes this.")
     return options
+
+
+def check_whole(file: DataFile, opening: Opening) -> None:
+    """Apply the rule for absent chunks to a streamed file, before a copy makes them look written."""
+    if file.format in ("h5ad", "hdf5"):
+        check_written(file, opening)
 
 
 def write_file(

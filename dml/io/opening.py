@@ -11,7 +11,7 @@ from dml.engine import settings
 from dml.engine.matrix import Matrix
 from dml.engine.passes.results import note_of
 from dml.io.fields import Field, data_variable, is_netcdf, one_field, open_netcdf
-from dml.io.files import is_streamed, scratch_copy, table_options
+from dml.io.files import check_whole, is_streamed, scratch_copy, table_options
 from dml.io.objects import open_object, refuse_list_of_matrices
 from dml.io.parts import open_matches, open_members
 from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
@@ -22,7 +22,7 @@ from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.patterns import matches_of
 from dml.storage.names import given_names
-from dml.storage.opening import ABSENT_RULES, Opening
+from dml.storage.opening import Opening
 from dml.storage.versions import FileVersion
 
 
@@ -92,8 +92,6 @@ def open(
     genome : str, optional
         For counts from 10x Genomics that have several.
     """
-    if absent_chunks not in ABSENT_RULES:
-        raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {absent_chunks!r}.')
     missing = markers(missing_value)
     refuse_list_of_matrices(source, or_texts=True)
     if (matches := matches_of(source, storage_options)) or isinstance(array, list | tuple):
@@ -108,6 +106,7 @@ def open(
     options = table_options(table, file) if table else TableOptions()
     opening = Opening(absent_chunks, missing_value is not None, settings.memory_limit())
     if file is not None and is_streamed(file):
+        check_whole(file, opening)
         opened = open_zarr(scratch_copy(file, options), array or file.member, rows, missing, opening, None)
     elif file is not None:
         opened = open_array_file(file, array or file.member, rows, missing, opening)

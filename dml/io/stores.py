@@ -25,8 +25,9 @@ from dml.storage.dask_array import DaskSource
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
+from dml.storage.files.hdf5 import absent_error
 from dml.storage.names import Names, as_names, flattened_names
-from dml.storage.opening import IF_WHOLE, Opening
+from dml.storage.opening import Opening
 from dml.storage.source import Source
 from dml.storage.versions import FileVersion
 from dml.storage.zarr.array import written_by_dml, zarr_source
@@ -145,10 +146,7 @@ def _open_described(
     encoding = replace(encoding, missing=encoding.missing + missing)
     fill_is_missing = encoding.means_missing(fill, values.dtype)
     if unwritten and opening.refuses_absent(is_complete=False, fill_is_missing=fill_is_missing):
-        raise OSError(
-            f"In {what}, {unwritten} are absent. Either it is incomplete, or its writer meant them to hold "
-            f"the fill value, {fill}. {IF_WHOLE}"
-        )
+        raise absent_error(what, unwritten, fill)
     axis = row_axis(rows, values.ndim, [name for name, _ in labels])
     axes = [
         (name, length, None if names is None else partial(as_names, names))

@@ -15,7 +15,7 @@ import zarr
 from dml.engine.drive import in_memory
 from dml.engine.keys import Keys
 from dml.engine.matrix import Matrix
-from dml.io.files import find_vector_file, is_streamed, scratch_copy
+from dml.io.files import check_whole, find_vector_file, is_streamed, scratch_copy
 from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
 from dml.io.stacking import stacked_names
@@ -29,6 +29,7 @@ from dml.storage.files.tables import TableOptions
 from dml.storage.fs.patterns import matches_of
 from dml.storage.matching import are_disjoint
 from dml.storage.names import LazyNames
+from dml.storage.opening import Opening
 from dml.storage.zarr.location import locate
 
 
@@ -63,6 +64,7 @@ def open_vector(values: Any, name: str, X: Matrix | None = None, rows: LazyNames
         keys = column.place, LazyNames(column.names), column.are_ids
         return Vector(*keys, load=lambda: column.values, length=len(column.values), is_plink=column.is_plink)
     if is_streamed(file):
+        check_whole(file, Opening())
         return _stored(f"{scratch_copy(file, TableOptions())}/{file.member or ''}", name)
     if file.format == "npy":
         mapped = map_npy(file.local_path())

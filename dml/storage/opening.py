@@ -45,6 +45,10 @@ class Opening:
     # Those of the matrix, once it is open.
     versions: list[Version] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if self.absent_chunks not in ABSENT_RULES:
+            raise ValueError(f'absent_chunks must be "auto", "fill" or "raise", not {self.absent_chunks!r}.')
+
     def refuses_absent(self, *, is_complete: bool, fill_is_missing: bool) -> bool:
         """The rule for absent chunks. `is_complete` says that the array's writer stores every chunk."""
         if self.absent_chunks != "auto":

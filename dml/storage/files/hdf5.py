@@ -1,5 +1,6 @@
 """Open HDF5 files, and check what h5py would let pass."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from typing import Any
 
 from dml.storage.files.data_file import DataFile
 from dml.storage.fs.extras import require
-from dml.storage.opening import count_chunks
+from dml.storage.opening import IF_WHOLE, Opening, count_chunks
 
 
 @contextmanager
@@ -45,6 +46,23 @@ def unwritten_part(dataset: Any) -> str | None:
     chunks = count_chunks(dataset.shape, dataset.chunks)
     absent = chunks - dataset.id.get_num_chunks()
     return f"{absent:,} of its {chunks:,} chunks" if absent > 0 else None
+
+
+def absent_error(what: str, unwritten: str, fill: Any) -> OSError:
+    return OSError(
+        f"In {what}, {unwritten} are absent. Either it is incomplete, or its writer meant them to hold "
+        f"the fill value, {fill}. {IF_WHOLE}"
+    )
+
+
+def check_written(file: DataFile, opening: Opening) -> None:
+    """Apply the rule for absent chunks to every dataset. Only metadata is read."""
+    with open_hdf5(file) as opened:
+        for name, dataset in datasets_in(opened).items():
+            if unwritten := unwritten_part(dataset):
+                is_missing = dataset.dtype.kind == "f" and math.isnan(dataset.fillvalue)
+                if opening.refuses_absent(is_complete=False, fill_is_missing=is_missing):
+                    raise absent_error(f"{file}/{name}", unwritten, dataset.fillvalue)
 
 
 def check_sources(dataset: Any, region: Sequence[slice] = ()) -> None:

@@ -114,3 +114,20 @@ def test_a_copy_of_one_matrix_lists_what_stays_behind():
     dml.convert("t.csv", "t.zarr", target="b")
     with pytest.warns(UserWarning, match=r"without y\. "):
         dml.convert("t.zarr", "u.zarr")
+
+
+def test_an_unwritten_chunk_is_asked_about_as_in_zarr(read):
+    obs, var = (pd.DataFrame(index=pd.Index(names, object)) for names in NAMES)
+    anndata.AnnData(COUNTS, obs.assign(depth=range(6)), var).write_h5ad("a.h5ad")
+    with h5py.File("a.h5ad", "a") as file:
+        del file["X"]
+        file.create_dataset("X", COUNTS.shape, "f4", chunks=(2, 4))[:4] = COUNTS[:4]
+    dml.convert("a.h5ad", "filled.zarr", absent_chunks="fill")
+    assert_array_equal(read("filled.zarr")[0], COUNTS * (np.arange(6) < 4)[:, None])
+    assert read_vector("filled.zarr/obs/depth", "y").tolist() == list(range(6))
+    # The copy that this leaves behind does not answer for later calls.
+    dml.open("a.h5ad", absent_chunks="fill")
+    for use in dml.open, lambda path: dml.convert(path, "a.zarr"), lambda path: read_vector(f"{path}/X", "y"):
+        with pytest.raises(OSError, match=r"a\.h5ad/X, 1 of its 3 chunks are absent"):
+            use("a.h5ad")
+    assert not Path("a.zarr").exists()
