@@ -11,22 +11,19 @@ The steps follow from the matrix's shape and not from the sample, so folds take 
 """
 
 import math
-import warnings
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from sklearn.exceptions import ConvergenceWarning
-
 from dml.engine import settings
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.log import log_rejected, log_taken
 from dml.numerics.costs import REASONABLE_SECONDS
 
-# Growth stops at the first error. A model that memory cuts short is refused if it still gains the second.
-TOLERANCE, _POOR = 0.01, 0.05
+# Growth stops at this error, and a model that can grow no further is refused if its last step gained more.
+TOLERANCE = 0.01
 _FIRST_COUNT = 500
 # On a doubt alone, a count may grow to this many times what takes a reasonable time.
 MOST_GROWTH = 2
@@ -102,20 +99,19 @@ class Growth:
     def suffices(self, count: int, error: float, gained: float, settled: bool = True) -> bool:
         """Whether to stop at `count`, where the last step surely `gained` that much.
 
-        A model that is not `settled` is in doubt however small its error. Raises if memory ends a poor one.
+        A model that is not `settled` is in doubt however small its error. Raises if the steps end too soon.
         """
         reason, sure = f"the error is up to {error:.2g}", min(error, gained)
         doubt = (error > TOLERANCE or not settled) and count < self.patience
         if (doubt or sure > TOLERANCE) and (count < self.counts[-1] or self.ends_exact):
             log_rejected(self.name, f"{count:,} {self.unit}", reason)
             return False
-        found = f"{self.name} has not settled on {count:,} {self.unit}: {reason}"
-        if sure > _POOR and self.shortage is not None:
-            what = f"{found} (set n_landmarks to accept a coarse model). Taking more"
-            raise MemoryLimitError(what, self.shortage.needed, self.shortage.limit)
         if sure > TOLERANCE:
-            cure = "" if self.shortage is None else ". Raise dml.memory-limit to take more"
-            warnings.warn(found + cure, ConvergenceWarning, stacklevel=2)
+            found = f"{self.name} has not settled on {count:,} {self.unit}: {reason}"
+            found += " (set n_landmarks to accept a coarse model)"
+            if self.shortage is None:
+                raise ValueError(found)
+            raise MemoryLimitError(f"{found}. Taking more", self.shortage.needed, self.shortage.limit)
         log_taken(self.name, f"{count:,} {self.unit}", reason)
         return True
 

@@ -41,7 +41,7 @@ class PCA(LinearAxes):
         "full" is another name for "tsqr".
     tol : float
         Each variance is within `tol` times itself of the float64 truth, or within float64 rounding of
-        the largest. If a solver cannot get there, it gives a `ConvergenceWarning`.
+        the largest. If no solver gets there, "auto" refuses, and a named one gives a `ConvergenceWarning`.
     random_state : int, RandomState or None
 
     Attributes

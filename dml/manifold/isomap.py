@@ -149,8 +149,11 @@ class Isomap(Embedding):
         # Two steps on drawn rows would take as long as one on all of them.
         first = last if last < 1.5 * first else first
         counts = (rows,) if first == rows else (first // 2, *doublings(first, last)[first == last :])
-        shortage = graph.shortage(min(2 * last, rows)) if last < most else None
-        return Growth(name, counts, False, exact.most_in_memory(in_time), shortage)
+        shortage = graph.shortage(min(2 * last, rows) if last < most else rows)
+        if last < rows and shortage is None:
+            # Past a reasonable time, a graph that still changes is settled only by taking every row.
+            counts = *counts, rows
+        return Growth(name, counts, False, exact.most_in_memory(in_time), shortage, patience=last)
 
     def _anchor_growth(self, X: Matrix, nodes: int) -> Growth:
         first, fewest = (self._first_anchors(nodes, each) for each in (self._least_anchors, _FEWEST_ANCHORS))
@@ -172,9 +175,10 @@ class Isomap(Embedding):
         log_rejected("Isomap", "an exact fit", f"it suits at most {growth.largest_exact:,} rows")
         anchors, before = self._anchor_growth(X, growth.counts[-1]), None
         if drawn := present > growth.counts[:2][-1]:
-            (priorities,) = yield from find_priorities(X, sample, metric, growth.counts[-1:], seed)
+            most = max(count for count in growth.counts if count < present)
+            (priorities,) = yield from find_priorities(X, sample, metric, (most,), seed)
         for count in growth.counts if drawn else [present]:
-            if drawn:
+            if count < present:
                 rows, weights, _ = priorities.draw(count).in_order()
             else:
                 rows = rows_of(sample, X.shape[0])
@@ -195,10 +199,10 @@ class Isomap(Embedding):
                 return error
             if before is not None:
                 gain, margin = found.gain(coarse, points)
-                of_graph = error_left(abs(gain) + margin, len(before), count, present)
-                error += of_graph
                 # Two graphs that both cut across folds gain little on each other, so any doubt counts.
-                if growth.suffices(count, error, of_graph):
+                change = abs(gain) + margin
+                error += error_left(change, len(before), count, present)
+                if growth.suffices(count, error, change):
                     break
             before = rows
             del found, values

@@ -1,6 +1,7 @@
 """With no number of landmarks given, more rows never give a worse model."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import dask
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn import kernel_ridge
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 import dml
 from dml._kernels.growth import Cost, Growth
@@ -55,8 +55,9 @@ def test_a_doubt_buys_a_little_more_time_and_a_sure_gain_any():
 
 def test_a_model_that_memory_cuts_short_is_never_passed_off_as_settled():
     growth = Growth("Model", (10, 20), False, 0, MemoryLimitError("More", 2000, 1000))
-    with pytest.warns(ConvergenceWarning, match="not settled on 20 landmarks: the error is up to 0.09"):
-        assert growth.suffices(20, error=0.09, gained=0.03)
+    with pytest.raises(MemoryError, match=r"not settled on 20 landmarks: the error is up to 0\.09"):
+        growth.suffices(20, error=0.09, gained=0.02)
+    assert growth.suffices(20, error=0.02, gained=0.005)
     X, y = quadratic(1500, 30)
     with within("12MB"), pytest.raises(MemoryError, match=r"has not settled .* raise dml.memory-limit"):
         KernelRidge(0.1, kernel="poly", degree=2).fit(X, y)
@@ -102,7 +103,6 @@ def test_a_rare_cluster_gets_landmarks():
     np.testing.assert_allclose(model.predict([[30, 0]]), 40, rtol=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:Isomap has not settled on 128 anchors")
 def test_isomap_keeps_the_turns_of_a_roll_apart():
     X, turn = tight_roll(12_000)
     with within("60MB"):
@@ -111,6 +111,16 @@ def test_isomap_keeps_the_turns_of_a_roll_apart():
     assert abs(spearmanr(model.embedding_[:, 0], turn).statistic) > 0.999
     with within("30MB"), pytest.raises(MemoryError, match="Isomap has not settled"):
         model.fit(X)
+
+
+def test_isomap_takes_every_row_when_drawn_ones_have_not_settled_in_time(monkeypatch):
+    X, turn = tight_roll(10_000)
+    # As on a machine where only the fewest rows are in time.
+    monkeypatch.setattr("dml._kernels.growth.REASONABLE_SECONDS", 0)
+    with within("200MB"):
+        model = Isomap(n_neighbors=10).fit(X)
+    assert model.n_landmarks_ == len(X)
+    assert abs(spearmanr(model.embedding_[:, 0], turn).statistic) > 0.999
 
 
 @slow
@@ -123,21 +133,20 @@ def test_isomap_on_drawn_rows_unrolls_what_they_resolve():
 
 
 @slow
-@pytest.mark.filterwarnings("ignore:.* has not settled")
 @pytest.mark.parametrize(
-    "model",
+    ("model", "settles"),
     [
-        KernelRidge(kernel="rbf"),
-        KernelRidge(1e-4, kernel="rbf", gamma=0.02),
-        KernelPCA(2, kernel="rbf"),
-        KernelPCA(kernel="rbf"),
-        ClassicalMDS(metric="cityblock"),
-        MDS(),
-        Isomap(n_neighbors=8),
+        (KernelRidge(kernel="rbf"), False),
+        (KernelRidge(1e-4, kernel="rbf", gamma=0.02), True),
+        (KernelPCA(2, kernel="rbf"), True),
+        (KernelPCA(kernel="rbf"), False),
+        (ClassicalMDS(metric="cityblock"), True),
+        (MDS(), True),
+        (Isomap(n_neighbors=8), True),
     ],
     ids=repr,
 )
-def test_growth_holds_its_plan_and_nothing_as_long_as_the_rows(model, tmp_path):
+def test_growth_holds_its_plan_and_nothing_as_long_as_the_rows(model, settles, tmp_path):
     rows = 1_200_000 if isinstance(model, ClassicalMDS | MDS | Isomap) else 10_000
     X, y = curved(rows, 2)
     stored = to_zarr(tmp_path / "x", X * [2, 1], (rows // 60, 2))
@@ -147,9 +156,11 @@ def test_growth_holds_its_plan_and_nothing_as_long_as_the_rows(model, tmp_path):
         with forcing(landmarks="landmarks"):
             clone(model).fit(X[:300], y[:300])
         tracemalloc.start()
-        model.fit(stored, y)
+        with nullcontext() if settles else pytest.raises(MemoryError, match="has not settled"):
+            model.fit(stored, y)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert model.report_.solver == plan.solver
-    assert plan.passes <= model.report_.passes
+    if settles:
+        assert model.report_.solver == plan.solver
+        assert plan.passes <= model.report_.passes
     assert peak <= plan.memory <= 8e6
