@@ -17,6 +17,7 @@ from dml.engine.report import Meter, Plan
 from dml.engine.requests.calls import Calls, answer_calls
 from dml.engine.requests.gathered import OnGatheredRows, answer_on_gathered_rows
 from dml.engine.requests.reductions import answer_reductions, estimate, plan_rounds
+from dml.engine.requests.restore import RestoreScratch, answer_restores
 from dml.engine.solver import BaseRequest, Request, Solver, ask
 from dml.numerics.arrays import Values
 from dml.storage.block import NonFiniteError
@@ -30,6 +31,7 @@ _ANSWERS: dict[type[BaseRequest], Callable[[Any, Scanner], list[Any]]] = {
     OnGatheredRows: answer_on_gathered_rows,
     Request: answer_reductions,
     Calls: answer_calls,
+    RestoreScratch: answer_restores,
 }
 
 

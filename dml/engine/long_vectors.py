@@ -48,19 +48,24 @@ def over_rows(
     *arguments: Any,
     merge: Callable[[State, State], State] = operator.add,
     length: int | None = None,
+    piece: int | None = None,
+    here: bool = False,
 ) -> State:
     """Merge `summary(rows, *arguments)` over slices of the rows of `X`, in order. `X` is not read.
 
     It is for vectors and samples among the arguments, which are read where `X` would be. Short ones are
-    summed in one call. `length` is theirs, if they hold only some of the rows.
+    summed in one call. `length` is theirs, if they hold only some of the rows. With `piece`, short and
+    long ones alike are cut into slices of so many rows, and give the same bits. `here` runs no tasks.
     """
     length = X.shape[0] if length is None else length
     lazy = [width_of(values) for values in arguments if isinstance(values, RowVector)]
-    if not lazy and not is_long(X):
+    here = here or not (lazy or is_long(X))
+    if here and length <= (piece or length):
         return summary(slice(0, length), *arguments)
-    starts = range(0, length, piece_rows(length, max(lazy, default=1)))
+    starts = range(0, length, piece or piece_rows(length, max(lazy, default=1)))
     runs = even_parts(starts, max(len(starts) // _MOST_TASKS, _PIECES_IN_A_TASK))
-    return _merged(merge, in_tasks(X, _Summing(summary, arguments, merge, length), runs))
+    summing = _Summing(summary, arguments, merge, length)
+    return _merged(merge, [summing(run, None) for run in runs] if here else in_tasks(X, summing, runs))
 
 
 def _merged(merge: Callable[[State, State], State], states: list[State]) -> State:
@@ -138,10 +143,16 @@ def _totals(rows: slice, samples: Sequence[Sample]) -> Array:
     return np.array([(length, length) if w is None else (np.count_nonzero(w), w.sum()) for w in each], float)
 
 
-def shared_scratch(X: Matrix) -> ScratchFolder | None:
-    """A new scratch folder, unless some of those that read `X` could not see it."""
+def scratch_writer() -> VectorWriter:
+    """For a new scratch folder."""
     folder = ScratchFolder(settings.scratch())
     folder.create()
+    return VectorWriter(folder)
+
+
+def shared_scratch(X: Matrix) -> ScratchFolder | None:
+    """A new scratch folder, unless some of those that read `X` could not see it."""
+    folder = scratch_writer().folder
     if (client := cluster_for(X.source)) is not None:
         answers = client.run(folder.shared.is_visible, on_error="return")
         if any(answer is False for answer in answers.values()):

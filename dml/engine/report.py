@@ -24,6 +24,13 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class SpillingPlan(Plan):
+    """Some of its passes read what the solver wrote to scratch space, so a copy of X would not serve them."""
+
+    spilled_passes: int = 0
+
+
+@dataclass(frozen=True)
 class Report:
     """Counted during a fit.
 

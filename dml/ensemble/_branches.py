@@ -11,6 +11,7 @@ from dml.engine.view import Form, Reach, Transform, View
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
 from dml.storage.region import join_sparse
+from dml.storage.row_vectors import RowValues, RowVector
 
 Chain = tuple[Transform, ...]
 
@@ -134,7 +135,7 @@ class _Part(Transform):
 class Given(Transform):
     """The same rows of `values`, whatever the block holds."""
 
-    values: Array
+    values: RowValues
 
     reach = Reach.ROWS
 
@@ -146,4 +147,4 @@ class Given(Transform):
 
     @property
     def held_bytes(self) -> int:
-        return self.values.nbytes
+        return 0 if isinstance(self.values, RowVector) else self.values.nbytes

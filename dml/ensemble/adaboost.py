@@ -9,49 +9,52 @@ For `K` classes, `l_i` is 1 for a wrong label and else 0, and the model is the m
 fitted to a Poisson bootstrap drawn by `w`, and the model is the members' median weighted by `alpha`.
 
 dml's trees share one binning, so X is read twice in all. Any other member costs its own fit and one more pass
-in each round. About 64 bytes a row stay in memory.
+in each round. The rows' weights and predictions are in a `RowState`.
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from dml.base.alignment import read_vector
 from dml.base.estimator import Fitted, flat, output
-from dml.base.inputs import as_seed, weighted
+from dml.base.inputs import as_seed
 from dml.base.parameters import check_choice, check_number
 from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_among
 from dml.base.targets import Labels
 from dml.engine.log import log_taken
+from dml.engine.long_vectors import is_long, observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import Sample, Weights
+from dml.engine.sample import Sample, Weights, weights_in
 from dml.engine.solver import Solver
+from dml.ensemble import _reweighting as rule
 from dml.ensemble._boosted import SammeScores, WeightedMedian
 from dml.ensemble._branches import side_by_side
 from dml.ensemble.members import Ensemble, answer
 from dml.ensemble.rounds import ROW_BYTES, Rounds, TreeRounds
-from dml.numerics.arrays import Array, result_dtype
+from dml.numerics.arrays import FLOAT64, Array, result_dtype
+from dml.storage.row_vectors import RowValues
 from dml.transforms.best_column import BestColumn
 from dml.transforms.softmax import Softmax
 from dml.tree._grow.binning import scratch_folder
+from dml.tree._grow.row_state import RowState, summed
 from dml.tree._grow.tree_outputs import TreePredictions
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import plan_trees
 
 
 class _RoundLoss(NamedTuple):
-    """How one member did: each row's loss from 0 to 1, their weighted mean, and the error of guessing."""
+    """Each row's loss from 0 to 1 under one member, and the largest that there can be."""
 
-    losses: Array
-    error: float
-    chance: float
+    losses: RowValues
+    largest: float
 
 
 class _AdaBoost(Ensemble):
@@ -64,9 +67,11 @@ class _AdaBoost(Ensemble):
     def _default_member(self) -> DecisionTree: ...
 
     @abstractmethod
-    def _round_loss(self, predicted: Array, y: Any, weights: Array) -> _RoundLoss: ...
+    def _round_loss(self, rounds: Rounds, predicted: RowValues) -> _RoundLoss: ...
 
-    def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
+    def _training_weights(
+        self, rounds: Rounds, weights: RowValues, generator: np.random.Generator
+    ) -> RowValues:
         return weights
 
     def _templates(self) -> list[Any]:
@@ -85,18 +90,19 @@ class _AdaBoost(Ensemble):
             self.classes_, self.n_classes_ = y.classes, len(y.classes)
         route = "one binning for all rounds" if is_tree else "a whole fit in each round"
         log_taken("AdaBoost", route, f"up to {self.n_estimators:,} of {type(self.estimator_).__name__}")
-        with scratch_folder() as folder:
+        with scratch_folder() as folder, closing(RowState(X)) as state:
             rounds = (
-                TreeRounds(X, y, sample, meter, self.n_estimators, folder)
+                TreeRounds(state, y, sample, meter, self.n_estimators, folder)
                 if is_tree
-                else Rounds(X, y, sample, meter)
+                else Rounds(state, y, sample, meter)
             )
-            self._keep((yield from self._boost(rounds, sample.weights(slice(0, X.shape[0])))))
+            self._keep((yield from self._boost(rounds)))
         return Fitted(rounds.solver)
 
-    def _boost(self, rounds: Rounds, given: Array | None) -> Solver[list[Any]]:
-        weights = np.ones(rounds.X.shape[0]) if given is None else given.copy()
-        present = weights > 0
+    def _boost(self, rounds: Rounds) -> Solver[list[Any]]:
+        X, y, sample, state = rounds.X, rounds.y, rounds.sample, rounds.state
+        chance = 1 - 1 / np.count_nonzero(y.totals(X, sample)[0]) if isinstance(y, Labels) else 0.5
+        unscaled, total = state.store("weights", FLOAT64, weights_in, sample)
         generator = np.random.default_rng(as_seed(self.random_state))
         members = []
         self.estimator_weights_, self.estimator_errors_ = (
@@ -104,11 +110,13 @@ class _AdaBoost(Ensemble):
             np.ones(self.n_estimators),
         )
         for number in range(self.n_estimators):
-            # A floor on the weights, because a row whose weight underflowed to zero would never come back.
-            weights = np.maximum(weights / weights.sum(), np.finfo(float).eps * present)
+            weights = state.derived(rule.shares, unscaled, total, sample)
             member = self._seeded_member(int(generator.integers(2**31)))
-            predicted = yield from rounds.fit(member, Weights(self._training_weights(weights, generator)))
-            losses, error, chance = self._round_loss(predicted, rounds.y, weights)
+            predicted = yield from rounds.fit(
+                member, Weights(self._training_weights(rounds, weights, generator))
+            )
+            losses, largest = self._round_loss(rounds, predicted)
+            error = float(np.divide(*summed(X, rule.loss_and_weight, losses, weights)))
             useless = error > 0 and error >= chance
             if useless and number:
                 break
@@ -122,7 +130,7 @@ class _AdaBoost(Ensemble):
                 break
             alpha = self.learning_rate * math.log((1 - error) / error * chance / (1 - chance))
             self.estimator_weights_[number], self.estimator_errors_[number] = alpha, error
-            weights = weights * np.exp(alpha * (losses - losses.max()))
+            unscaled, total = state.store("weights", FLOAT64, rule.raised, weights, losses, largest, alpha)
         return members
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
@@ -133,7 +141,7 @@ class _AdaBoost(Ensemble):
         return Plan(
             Rounds.solver,
             self.n_estimators * (each.passes + 1),
-            each.memory + ROW_BYTES * X.shape[0],
+            each.memory + (0 if is_long(X) else ROW_BYTES * X.shape[0]),
             each.tasks,
         )
 
@@ -154,16 +162,12 @@ class _AdaBoost(Ensemble):
         matrix = self._open_like_fit(X)
         return (output(view(matrix, count), then) for count in range(1, len(self.estimators_) + 1))
 
-    @abstractmethod
-    def staged_predict(self, X: Any) -> Iterator[Any]: ...
-
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """`score` after each round, in one pass for each."""
-        matrix, metric = self._open_like_fit(X), accuracy_score if is_classifier(self) else r2_score
-        y, weights = weighted(y, sample_weight, matrix)
-        truth = read_vector(y, "y", matrix)
-        for predicted in self.staged_predict(matrix):
-            yield float(metric(truth, np.asarray(predicted), sample_weight=weights))
+        matrix, stage = self._open_like_fit(X), copy(self)
+        for count in range(1, len(self.estimators_) + 1):
+            stage.estimators_ = self.estimators_[:count]
+            yield stage.score(matrix, y, sample_weight)  # type: ignore[attr-defined]
 
     @property
     def feature_importances_(self) -> Array:
@@ -178,7 +182,8 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
 
     With dml's trees as members, `X` is read twice and binned once for all the rounds; if its codes go to
     `dml.scratch`, a round costs a pass over them for each level, and one more. Any other member costs its own
-    fit and one pass a round. About 64 bytes a row stay in memory.
+    fit and one pass a round. About 64 bytes a row stay in memory; for long lazy data, up to 36 are in
+    `dml.scratch` instead.
 
     Parameters
     ----------
@@ -211,10 +216,8 @@ class AdaBoostClassifier(_AdaBoost, ProbabilisticClassifier):
     def _default_member(self) -> DecisionTree:
         return DecisionTreeClassifier(max_depth=1)
 
-    def _round_loss(self, predicted: Array, y: Labels, weights: Array) -> _RoundLoss:
-        losses = np.not_equal(predicted, y.codes).astype(float)
-        seen = np.count_nonzero(np.bincount(y.codes, weights))
-        return _RoundLoss(losses, float((weights * losses).sum() / weights.sum()), 1 - 1 / seen)
+    def _round_loss(self, rounds: Rounds, predicted: RowValues) -> _RoundLoss:
+        return _RoundLoss(rounds.state.derived(rule.wrong, predicted, rounds.y.codes), 1.0)
 
     def _decision(self, X: Matrix, count: int | None = None, factor: float = 1.0) -> Matrix:
         predictions, shares = self._side_by_side(X, count)
@@ -276,21 +279,23 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
         return DecisionTreeRegressor(max_depth=3)
 
     def _member(self) -> Any:
-        check_choice(self.loss, "loss", ("linear", "square", "exponential"))
+        check_choice(self.loss, "loss", rule.LOSSES)
         return super()._member()
 
-    def _training_weights(self, weights: Array, generator: np.random.Generator) -> Array:
-        rates, counts = weights * np.count_nonzero(weights), None
-        while counts is None or not counts.any():
-            counts = generator.poisson(rates)
+    def _training_weights(
+        self, rounds: Rounds, weights: RowValues, generator: np.random.Generator
+    ) -> RowValues:
+        rows, total = observations(rounds.X, rounds.sample)[0], 0.0
+        while not total:
+            seed = int(generator.integers(2**63))
+            counts, total = rounds.state.store("counts", np.uint32, rule.drawn, weights, rows, seed)
         return counts
 
-    def _round_loss(self, predicted: Array, y: Array, weights: Array) -> _RoundLoss:
-        losses = np.where(weights > 0, np.abs(predicted - y), 0.0)
-        losses /= losses.max() or 1.0
-        if self.loss != "linear":
-            losses = losses**2 if self.loss == "square" else -np.expm1(-losses)
-        return _RoundLoss(losses, float((weights * losses).sum()), 0.5)
+    def _round_loss(self, rounds: Rounds, predicted: RowValues) -> _RoundLoss:
+        errors = rounds.state.derived(rule.errors, predicted, rounds.y, rounds.sample)
+        largest = summed(rounds.X, rule.largest, errors, merge=max) or 1.0
+        losses = rounds.state.derived(rule.relative_losses, errors, largest, self.loss)
+        return _RoundLoss(losses, float(rule.LOSSES[self.loss](1.0)))
 
     def _prediction(self, X: Matrix, count: int | None = None) -> Matrix:
         predictions, shares = self._side_by_side(X, count)

@@ -28,8 +28,8 @@ from dml.base.predictor import PredictsInInputPrecision, ProbabilisticClassifier
 from dml.base.targets import Labels
 from dml.base.transformer import numbered_names
 from dml.engine.bootstrap import Bootstrap
-from dml.engine.kept_rows import rows_of
 from dml.engine.log import log_taken
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.many_fits import on_samples
@@ -76,14 +76,11 @@ class _Bagging(Bagged, Ensemble):
         return rate, int(share_of(self.max_features, "max_features", width, limited=True) * width + 1e-9)
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
-        width, rows = X.shape[1], rows_of(sample, X.shape[0])
-        if not len(rows):
-            raise ValueError("No row has a weight above zero")
-        (rate, count), seed = self._sizes(len(rows), width), as_seed(self.random_state)
+        width, rows = X.shape[1], observations(X, sample)[0]
+        (rate, count), seed = self._sizes(rows, width), as_seed(self.random_state)
         states = self._member_states(seed)
         members = [self._seeded_member(state) for state in states]
-        bags = self._draw_bags(X, y, rows, seed, rate)
-        del rows
+        bags = self._draw_bags(X, y, sample, seed, rate)
         self._columns = [
             draw_columns(state, width, count, self.bootstrap_features)
             if count < width or self.bootstrap_features
@@ -233,7 +230,7 @@ class BaggingClassifier(_Bagging, ProbabilisticClassifier):
     classes_ : (n_classes,)
     oob_score_ : float
     oob_decision_function_ : (n_samples, n_classes)
-        NaN for a row that every member saw.
+        NaN for a row that every member saw. A Dask array if it is too large for the memory limit.
     """
 
     _default = DecisionTreeClassifier

@@ -14,6 +14,8 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import MemoryLimitError
 from dml.engine.kept_rows import rows_of
+from dml.engine.long_vectors import sample_totals
+from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows
 from dml.engine.sample import ALL_ROWS, Sample, Weights
@@ -21,6 +23,7 @@ from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 from dml.numerics.resampling import draw_counts
+from dml.storage.row_vectors import RowValues
 
 Result = TypeVar("Result")
 
@@ -37,7 +40,7 @@ class ClassBootstrap(Bootstrap):
     """Each row `rate` times the factor of its class, on average."""
 
     factors: tuple[float, ...] = ()
-    codes: Array = field(kw_only=True, compare=False)
+    codes: RowValues = field(kw_only=True, compare=False)
 
     def counts(self, start: int, stop: int) -> Array:
         counts, factors = np.empty(stop - start, np.int32), np.take(self.factors, self.codes[start:stop])
@@ -66,15 +69,25 @@ def share_of(value: Any, name: str, total: int, limited: bool) -> float:
 
 
 def draw_bags(
-    seed: int, count: int, rate: float, repeats: bool, y: Any, rows: Array, factors: Array | None = None
+    X: Matrix,
+    y: Any,
+    sample: Sample,
+    seed: int,
+    count: int,
+    rate: float,
+    repeats: bool,
+    factors: Array | None = None,
 ) -> list[Bootstrap]:
-    """A bag of very few `rows` may hold none of them, or only one class, and is then drawn again.
+    """A bag may hold no row of a very small `sample`, or only one class, and is then drawn again.
 
     `factors` multiply the `rate` of each class.
     """
-    codes = y.codes[rows] if isinstance(y, Labels) else np.zeros(len(rows), np.intp)
-    sizes = np.bincount(codes)
-    expected = rate * sizes * (1 if factors is None else factors[: len(sizes)])
+
+    def sizes_in(rows: Sample) -> Array:
+        return (y.totals(X, rows) if isinstance(y, Labels) else sample_totals(X, [rows]))[0]
+
+    sizes = sizes_in(sample)
+    expected = rate * sizes * (1 if factors is None else factors)
     kinds = min(int(np.count_nonzero(sizes)), 2)
     sure = expected.sum() - (kinds - 1) * expected.max() > _SURE
     kind = (
@@ -84,10 +97,7 @@ def draw_bags(
     )
 
     def serves(bag: Bootstrap, attempt: int) -> bool:
-        if sure:
-            return True
-        drawn = codes[bag.counts(0, int(rows[-1]) + 1)[rows] > 0]
-        return len(np.unique(drawn)) >= (kinds if attempt < _REDRAWS else 1)
+        return sure or np.count_nonzero(sizes_in(sample * bag)) >= (kinds if attempt < _REDRAWS else 1)
 
     def draw(number: int) -> Bootstrap:
         bags = (kind(seed, number + (attempt << 32), rate, repeats) for attempt in itertools.count())

@@ -17,7 +17,7 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import Present, Sample
+from dml.engine.sample import Groups, Present, Sample
 from dml.engine.solver import Solver
 from dml.ensemble.bags import drawing_factors, share_of
 from dml.ensemble.out_of_bag import Bagged
@@ -34,6 +34,7 @@ class _Forest(Bagged, Predictor):
     _kind: Callable[..., DecisionTree]
     max_samples: float | None
     random_state: Any
+    _lazy_targets = True
 
     def _new_tree(self, **others: Any) -> DecisionTree:
         return self._kind(**{name: getattr(self, name) for name in GROWTH_PARAMETERS}, **others)
@@ -53,11 +54,11 @@ class _Forest(Bagged, Predictor):
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         class_weight, seed = getattr(self, "class_weight", None), as_seed(self.random_state)
         each_bag = {"class_weight": "balanced"} if class_weight == "balanced_subsample" else {}
-        rows = training_rows(y, sample, "balanced" if each_bag else class_weight)
+        rows = training_rows(X, y, sample, "balanced" if each_bag else class_weight)
         rate = float(self._rate(rows.count))
         trees = [self._new_tree(random_state=state, **each_bag) for state in self._member_states(seed)]
-        factors, rows = _drawing_by_class(rows) if self.bootstrap else (None, rows)
-        bags = self._draw_bags(X, y, rows.present(), seed, rate, factors)
+        factors, rows = _drawing_by_class(X, rows) if self.bootstrap else (None, rows)
+        bags = self._draw_bags(X, y, _with_a_weight(rows), seed, rate, factors)
         members = [
             TreeMember(tree, bag if self.bootstrap else None) for tree, bag in zip(trees, bags, strict=True)
         ]
@@ -97,13 +98,20 @@ class _Forest(Bagged, Predictor):
         return tags
 
 
-def _drawing_by_class(rows: TreeRows) -> tuple[Array | None, TreeRows]:
+def _with_a_weight(rows: TreeRows) -> Sample:
+    """The sample, less the classes of weight zero."""
+    if rows.class_factors is None or rows.class_factors.all():
+        return rows.sample
+    return rows.sample * Groups(rows.y, tuple(np.flatnonzero(rows.class_factors).tolist()))
+
+
+def _drawing_by_class(X: Matrix, rows: TreeRows) -> tuple[Array | None, TreeRows]:
     """How often bootstraps draw each class, if not evenly, and the rows with what is left of its weight."""
     weights = rows.class_factors
     if weights is None:
         return None, rows
     factors = drawing_factors(
-        weights, class_totals(rows.y, Present(rows.sample), len(weights)) * (weights > 0)
+        weights, class_totals(X, rows.y, Present(rows.sample), len(weights)) * (weights > 0)
     )
     factors[weights == 0] = 1
     return (None, rows) if (factors == 1).all() else (factors, replace(rows, class_factors=weights / factors))
@@ -139,7 +147,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
     feature_importances_ : (n_features,)
     oob_score_ : float
     oob_decision_function_ : (n_samples, n_classes)
-        NaN for a row that every tree saw.
+        NaN for a row that every tree saw. A Dask array if it is too large for the memory limit.
     """
 
     _kind = DecisionTreeClassifier

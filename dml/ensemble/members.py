@@ -12,6 +12,7 @@ from dml.base.foreign import Foreign, unwrapped
 from dml.base.predictor import Predictor
 from dml.engine.budget import Budget
 from dml.engine.lockstep.admission import within_memory
+from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.requests.many_fits import plan_together
@@ -33,6 +34,8 @@ class Ensemble(Predictor):
     estimators_: list[Any]
     # For the fitted members from other libraries, by position.
     _adapters: dict[int, Foreign]
+    # A member that needs `y` in memory loads it.
+    _lazy_targets = True
 
     def _fitting(self, X: Matrix, y: Any, sample: Sample, meter: Meter, **options: Any) -> Solver[Any]:
         return super()._fitting(X, y, sample, meter, **options, fit_meter=meter)
@@ -92,8 +95,7 @@ def lockstep_plan(name: str, plans: Sequence[Plan], foreign: Sequence[bool], X: 
 
 def answerable(X: Matrix, sample: Sample) -> Matrix:
     """`X` with no NaN or infinity outside `sample`, so that members can predict for every row."""
-    weights = sample.weights(slice(0, X.shape[0]))
-    return X if weights is None or weights.all() else X.then(FillLeftOut(sample))
+    return X if observations(X, sample)[0] == X.shape[0] else X.then(FillLeftOut(sample))
 
 
 def answer(member: Any, X: Matrix, method: str, classes: Array | None = None) -> Matrix:

@@ -19,12 +19,14 @@ from dml.base.predictor import Classifier, PredictsInInputPrecision, Regressor
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
+from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.requests.many_fits import on_samples
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.ensemble._branches import Given, side_by_side
+from dml.ensemble._stacked import as_columns, as_input, joined
 from dml.ensemble.members import answer, answerable, in_lockstep, lockstep_plan
 from dml.ensemble.named import NamedMembers
 from dml.linear_model import LogisticRegression, RidgeCV
@@ -32,14 +34,12 @@ from dml.model_selection.evaluation import fit_any, fresh
 from dml.model_selection.out_of_fold import out_of_fold
 from dml.numerics.arrays import FLOAT64, Array, result_dtype
 from dml.pipeline.pipeline import adopt
-from dml.storage.memory import MemorySource
+from dml.reductions.written_rows import written_rows
+from dml.storage.row_vectors import mapped
 from dml.transforms.columns import select_columns
+from dml.tree._grow.row_state import uses_scratch
 
 _METHODS = "predict_proba", "decision_function", "predict"
-
-
-class _Predictions(MemorySource):
-    counted = False
 
 
 class _Stacking(Delegating, NamedMembers):
@@ -77,7 +77,8 @@ class _Stacking(Delegating, NamedMembers):
         self.stack_method_ = self._methods(members)
         # Prefit members answer in terms of their own classes, which `y` need not have.
         self._labels = y.classes if isinstance(y, Labels) and not self._prefit else None
-        _prediction_bytes(X, y, len(members))
+        in_scratch = uses_scratch(X)
+        _prediction_bytes(X, y, len(members), in_scratch)
         if self._prefit:
             for template in self._templates():
                 check_is_fitted(template)
@@ -90,16 +91,15 @@ class _Stacking(Delegating, NamedMembers):
             asked = answerable(X, sample)
             answers = self._answers(asked)
             self._widths = [view.shape[1] for view in answers]
-            values = yield from ask(side_by_side(asked, answers), Collect())
+            view = side_by_side(asked, answers)
+            values = yield from written_rows(view, view.shape) if in_scratch else ask(view, Collect())
         else:
             columns = yield from self._out_of_fold(members, X, y, sample, meter)
             self._keep(members)
-            self._widths, values = [part.shape[1] for part in columns], np.hstack(columns)
+            self._widths, values = [part.shape[1] for part in columns], joined(columns, X, in_scratch)
             del columns
-        values = values.astype(FLOAT64, copy=False)
-        inputs = (
-            side_by_side(X, [X.then(Given(values)), X]) if self.passthrough else Matrix(_Predictions(values))
-        )
+        values = mapped(values, FLOAT64, np.asarray)
+        inputs = side_by_side(X, [X.then(Given(values)), X]) if self.passthrough else as_input(values)
         yield from fit_any(final, inputs, y, sample, meter, {})
         self.final_estimator_ = unwrapped(final)
         self._final_adapter = final if isinstance(final, Foreign) else None
@@ -116,29 +116,26 @@ class _Stacking(Delegating, NamedMembers):
     ) -> Solver[Any]:
         """Each member's columns for the final model. Its fit to all the rows shares the folds' passes."""
         folds = make_folds(self.cv, X, y, sample)
-        numbers = y.codes.astype(FLOAT64) if isinstance(y, Labels) else y
+        numbers = mapped(y.codes, FLOAT64, np.asarray) if isinstance(y, Labels) else y
 
         def fit_and_predict(member: Any, method: str) -> list[Solver[Any]]:
             targets = y if is_classifier(member) else numbers
             return [
-                out_of_fold(member, X, targets, folds, meter, method),
+                out_of_fold(member, X, targets, folds, meter, method, lazy=True),
                 fit_any(member, X, targets, folds.everything, meter, {}),
             ]
 
         pairs = list(zip(members, self.stack_method_, strict=True))
         found = yield from in_lockstep((solver for pair in pairs for solver in fit_and_predict(*pair)), X)
-        columns = []
-        for (member, method), values in zip(pairs, found[::2], strict=True):
-            if is_classifier(member) and method == "predict":
-                values = _positions(values, y.classes, sample)
-            values = values.reshape(len(values), -1)
-            columns.append(values[:, 1:] if method == "predict_proba" and values.shape[1] == 2 else values)
-        return columns
+        return [
+            as_columns(values, method, y.classes if is_classifier(member) else None, sample)
+            for (member, method), values in zip(pairs, found[::2], strict=True)
+        ]
 
     def _plan(self, X: Matrix, y: Any) -> Plan:
         members, targets = self._new_members(), None if y is None else self._targets(y, X)
         self._methods(members)
-        held = _prediction_bytes(X, targets, len(members))
+        held = _prediction_bytes(X, targets, len(members), is_long(X))
         final = super()._new_member(self._final_template(), "final_estimator")
         last = final._plan(X, y) if self.passthrough else Plan("", 0, 0)
         if self._prefit:
@@ -188,17 +185,12 @@ class _Stacking(Delegating, NamedMembers):
         return self._last(), self._view(X)
 
 
-def _positions(labels: Array, classes: Array, sample: Sample) -> Array:
-    """Positions among `classes`. Rows of weight zero may hold any label, and get position 0."""
-    weights = sample.weights(slice(0, len(labels)))
-    return np.searchsorted(classes, labels if weights is None else np.where(weights > 0, labels, classes[:1]))
-
-
 class StackingClassifier(_Stacking, Classifier):
     """A final classifier, fitted to what the members predict for rows that they did not see.
 
     All members and folds share their passes: fitting takes those of the slowest, and one to predict. The
-    final model then learns from memory, where those predictions must fit. Predicting takes one pass.
+    final model then learns from those predictions, which are in memory or, if they are long, in
+    `dml.scratch`. Predicting takes one pass.
 
     Parameters
     ----------
@@ -256,8 +248,10 @@ class StackingRegressor(PredictsInInputPrecision, _Stacking, Regressor):
         self.passthrough = passthrough
 
 
-def _prediction_bytes(X: Matrix, y: Any, members: int) -> int:
+def _prediction_bytes(X: Matrix, y: Any, members: int, in_scratch: bool) -> int:
     """What the client holds of the members' predictions, or a refusal."""
+    if in_scratch:
+        return 0
     needed = (
         16 * X.shape[0] * members * (len(y.classes) if isinstance(y, Labels) and len(y.classes) > 2 else 1)
     )

@@ -12,7 +12,6 @@ from dml.base.folds import Folds, Split
 from dml.base.parameters import check_choice
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
-from dml.engine.drive import drive
 from dml.engine.lockstep.admission import catching, within_memory
 from dml.engine.long_vectors import first_row, is_long, shared_scratch
 from dml.engine.matrix import Matrix
@@ -22,7 +21,7 @@ from dml.engine.solver import Solver
 from dml.metrics.held_out import RESPONSES, HeldOut, Response, response_view
 from dml.model_selection.evaluation import describe, fit_any, fresh, in_fold
 from dml.numerics.arrays import Array, Values, as_dense
-from dml.reductions.written_rows import WriteRows
+from dml.reductions.written_rows import WriteRows, lasting
 from dml.storage.row_vectors import DerivedVector, RowValues, RowVector, taken, values_at
 from dml.storage.scratch.vectors import VectorWriter
 
@@ -84,12 +83,9 @@ def out_of_fold(
 
     if lazy and is_long(X) and shared_scratch(X) is not None:
         fitted = yield from for_each(fit, folds)
-        # Outside the caller's job, whose checkpoint would take the scratch space with it when it ends.
-        parts = drive(for_each(_FoldPredictions.written, fitted), X, meter, "cross-validation")
-        arguments = parts, [fold.held.rows for fold in fitted]
-        whole.append(
-            DerivedVector((X.shape[0], *parts[0].shape[1:]), parts[0].dtype, _interleaved, arguments)
-        )
+        parts = yield from for_each(_FoldPredictions.written, fitted)
+        shape, arguments = (X.shape[0], *parts[0].shape[1:]), (parts, [fold.held.rows for fold in fitted])
+        whole.append((yield from lasting(DerivedVector(shape, parts[0].dtype, _interleaved, arguments), X)))
     else:
         yield from for_each(collect, folds)
     return taken(y.classes, whole[0]) if method == "predict" and is_classifier(fresh(estimator)) else whole[0]

@@ -24,6 +24,7 @@ class DecisionTree(Predictor):
 
     random_state: Any
     ccp_alpha: float
+    _lazy_targets = True
 
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         return (yield from fit_trees(X, y, sample, [TreeMember(self)]))

@@ -14,23 +14,25 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget
 from dml.engine.drive import plan_rounds
+from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
-from dml.engine.report import Plan
+from dml.engine.report import Plan, SpillingPlan
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array
 from dml.numerics.hashing import random_bits
 from dml.tree._grow.binning import binned, bins_request, scratch_folder
 from dml.tree._grow.growing_tree import TreeSpec
-from dml.tree._grow.growth import SHALLOW_DEPTH, SORTED_COPIES, grow_trees
+from dml.tree._grow.growth import SORTED_COPIES, grow_trees
 from dml.tree._grow.memory import MemoryPlan, plan_memory
+from dml.tree._grow.row_state import uses_scratch
 from dml.tree._grow.tree_rows import TreeRows, class_totals
 from dml.tree.parameters import rules_of
 
 if TYPE_CHECKING:
     from dml.tree.decision_tree import DecisionTree
 
-# y, the weights, and their running total.
+# y, the weights, and a copy of one of them, unless they are lazy.
 ROW_BYTES = 24
 
 
@@ -49,9 +51,9 @@ def fit_trees(
 
     X is read twice, however many they are. `rows` replaces the first tree's `training_rows`.
     """
-    rows = rows or training_rows(y, sample, getattr(members[0].tree, "class_weight", None))
-    specs = tree_specs(members, y, rows, X.shape[1])
-    plan = plan_memory(X.form, specs[0].rules, len(specs), ROW_BYTES, Budget.of(X.source))
+    rows = rows or training_rows(X, y, sample, getattr(members[0].tree, "class_weight", None))
+    specs, row_bytes = tree_specs(X, members, y, rows), 0 if uses_scratch(X) else ROW_BYTES
+    plan = plan_memory(X.form, specs[0].rules, len(specs), row_bytes, Budget.of(X.source))
     with scratch_folder() as folder:
         data = yield from binned(X, sample, plan, folder)
         trees = yield from grow_trees(data, specs, plan)
@@ -64,19 +66,20 @@ def solver_name(plan: MemoryPlan) -> str:
     return "histograms" if plan.resident else "histograms-out-of-core"
 
 
-def training_rows(y: Any, sample: Sample, class_weight: Any) -> TreeRows:
+def training_rows(X: Matrix, y: Any, sample: Sample, class_weight: Any) -> TreeRows:
     if not isinstance(y, Labels):
-        return TreeRows.of(y, sample)
-    return TreeRows.of(y.codes, sample, None if class_weight is None else _factors(y, sample, class_weight))
+        return TreeRows.of(X, y, sample)
+    factors = None if class_weight is None else _factors(X, y, sample, class_weight)
+    return TreeRows.of(X, y.codes, sample, factors)
 
 
-def _factors(y: Labels, sample: Sample, class_weight: Any) -> Array:
-    return class_weights(class_weight, y.classes, class_totals(y.codes, sample, len(y.classes)))
+def _factors(X: Matrix, y: Labels, sample: Sample, class_weight: Any) -> Array:
+    return class_weights(class_weight, y.classes, class_totals(X, y.codes, sample, len(y.classes)))
 
 
-def tree_specs(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int) -> list[TreeSpec]:
+def tree_specs(X: Matrix, members: Sequence[TreeMember], y: Any, rows: TreeRows) -> list[TreeSpec]:
     first, specs = members[0], []
-    width = width if first.features is None else len(first.features)
+    width = X.shape[1] if first.features is None else len(first.features)
     rules = rules_of(first.tree, rows.count, width, len(y.classes) if isinstance(y, Labels) else 2)
     for tree, bag, features in members:
         own = rows
@@ -86,9 +89,9 @@ def tree_specs(members: Sequence[TreeMember], y: Any, rows: TreeRows, width: int
                 rows, bag=bag, weight_scale=rows.weight_scale / 2 ** max(math.ceil(math.log2(bag.rate)), 0)
             )
             if getattr(tree, "class_weight", None) == "balanced":
-                own = replace(own, class_factors=_factors(y, rows.sample * bag, "balanced"))
+                own = replace(own, class_factors=_factors(X, y, rows.sample * bag, "balanced"))
             # A bag that expects over 50 rows is empty with a chance below exp(-50), so it is not checked.
-            if bag.rate * rows.count <= 50 and not len(own.present()):
+            if bag.rate * rows.count <= 50 and own.is_empty(X):
                 raise ValueError("A tree's bootstrap drew no row; raise max_samples")
         key = int(random_bits(as_seed(tree.random_state), np.zeros(1))[0])
         specs.append(TreeSpec(own, rules, key, float(tree.ccp_alpha), features))
@@ -108,12 +111,15 @@ def plan_trees(
     budget, (height, width) = Budget.of(X.source), X.shape
     targets = None if y is None else tree._targets(y, X)
     rules = rules_of(tree, height, width, len(targets.classes) if isinstance(targets, Labels) else 2)
-    plan = plan_memory(X.form, rules, trees * rounds, row_bytes, budget)
+    plan = plan_memory(X.form, rules, trees * rounds, 0 if is_long(X) else row_bytes, budget)
     first = plan_rounds(solver_name(plan), bins_request(X, ALL_ROWS, budget, plan.held_bytes))
-    passes = 0
-    if not plan.resident:
-        levels = max(math.ceil(math.log2(share * height / plan.task_rows)), 0) + 1
-        levels = SHALLOW_DEPTH if rules.max_depth <= SHALLOW_DEPTH else levels
+    passes, memory = 0, plan.peak_bytes
+    if not plan.resident and plan.has_all_codes(trees) and height <= plan.task_rows:
+        memory += height * width
+    elif not plan.resident:
+        alone = plan.by_passes_alone(rules, height, trees)
+        levels = rules.max_depth if alone else plan.levels(share * height)
         sorts = math.ceil(trees * share / SORTED_COPIES) if rules.max_depth > levels else 0
         passes = rounds * (min(levels, rules.max_depth) + sorts + (rounds > 1))
-    return Plan(first.solver, first.passes + 1 + passes, max(first.memory, plan.peak_bytes), first.tasks)
+    total = first.passes + 1 + passes
+    return SpillingPlan(first.solver, total, max(first.memory, memory), first.tasks, spilled_passes=passes)

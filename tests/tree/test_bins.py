@@ -13,7 +13,7 @@ from dml.engine.solver import ask
 from dml.ensemble import RandomForestClassifier
 from dml.io.opening import open as open_matrix
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from dml.tree._grow.find_bins import FindBins, FindBinsByColumns
+from dml.tree._grow.find_bins import FindBins, FindBinsByColumns, sampled_rows
 from dml.tree._kernels.bins import Bins
 from dml.tree._kernels.spans import EXACT, Spans
 from tests.support.faults import one_tile_a_region
@@ -71,7 +71,9 @@ def test_edges_increase_and_do_not_depend_on_chunks_or_route(dtype):
     for kind, chunks in [(FindBins, X.shape), (FindBins, (3001, 4)), (FindBinsByColumns, (20_000, 3))]:
         matrix = open_matrix(da.from_array(X, chunks=chunks))
         with one_tile_a_region():
-            found.append(drive(ask(matrix, kind(ALL_ROWS, matrix.form)), matrix))
+            found.append(
+                drive(ask(matrix, kind(ALL_ROWS, matrix.form, sampled_rows(matrix, ALL_ROWS))), matrix)
+            )
         np.testing.assert_array_equal(found[-1].uppers, found[0].uppers)
     for edges in np.split(found[0].uppers, found[0].starts[1:-1]):
         assert (edges[1:] > edges[:-1]).all()

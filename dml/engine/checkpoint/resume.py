@@ -41,6 +41,9 @@ class ResumingRunner(Runner):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
+    def restore_scratch(self) -> None:
+        self._checkpoint.restore_scratch()
+
     def run_graph(self, graph: Graph, key: Hashable, label: str) -> Any:
         self._checkpoint.restore_scratch()
         return super().run_graph(graph, key, label)

@@ -52,7 +52,7 @@ class KeptCopy:
             # What cannot be planned is for the solver to refuse, in its own words.
             with suppress(Exception), silenced():
                 expected = plan()
-                self._passes = expected.passes
+                self._passes = expected.passes - getattr(expected, "spilled_passes", 0)
                 self._reserved = expected.memory if pays(source, expected.passes - 1) else budget.limit
 
     def promise(self, source: Source, passes: int) -> None:

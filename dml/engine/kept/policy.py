@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from dml.engine import settings
-from dml.engine.budget import Budget
+from dml.engine.budget import Budget, cluster_for
 from dml.engine.report import Plan
 from dml.engine.view import View
 from dml.storage.kept.tile_cache import Room
+from dml.storage.scratch.folder import ScratchSource
 from dml.storage.source import Source
 
 # Keeping a tile costs about as much as decoding it, so a local store must be read twice more.
@@ -18,7 +19,9 @@ _RECORD_BYTES, _FEWEST_RECORDS = 1000, 10_000
 
 def can_pay(source: Source) -> bool:
     """A Dask array's blocks come from tasks that would run anyway. The system caches raw local files."""
-    if source.in_memory or source.streamed or (source.is_raw and not source.is_remote):
+    # A cluster's scratch space is shared storage, whatever its path looks like.
+    is_far = source.is_remote or (isinstance(source, ScratchSource) and cluster_for(source) is not None)
+    if source.in_memory or source.streamed or (source.is_raw and not is_far):
         return False
     return _forced() != "none"
 

@@ -88,6 +88,9 @@ class Runner:
         keys = [graph.read(_CallAt(position), []) for position in range(len(items))]
         return execute(graph, graph.call(_listed, *keys), label)
 
+    def restore_scratch(self) -> None:
+        """Make sure of the scratch files of the passes so far."""
+
     def run_graph(self, graph: Graph, key: Hashable, label: str) -> Any:
         """For tasks whose results are not plain data, and so cannot be kept."""
         return execute(graph, key, label)

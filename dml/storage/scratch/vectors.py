@@ -1,6 +1,7 @@
 """A value for each row in scratch space: tasks write their own rows, and later tasks read theirs."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import PiecedVector
 from dml.storage.scratch.folder import ScratchFolder, create_file
-from dml.storage.scratch.kept_array import name_by_content
+from dml.storage.scratch.kept_array import KeptArray, name_by_content
 
 # A reader loads whole files, and keeps two.
 _FILE_BYTES = 2**20
@@ -48,6 +49,14 @@ class ScratchVector(PiecedVector):
     # They tell the values, wherever the folder is.
     names: tuple[str, ...]
     folder: ScratchFolder
+
+    def kept_arrays(self) -> list[KeptArray]:
+        """Its pieces, for a model to hold. The folder lasts as long as they do."""
+        shapes = [(length, *self.shape[1:]) for length in np.diff(self.edges).tolist()]
+        return [
+            KeptArray(shape, self.dtype, name=name.partition("-")[2], read=partial(self._load_piece, number))
+            for number, (shape, name) in enumerate(zip(shapes, self.names, strict=True))
+        ]
 
     def _load_piece(self, number: int) -> Array:
         with self.folder.open(self.names[number]) as file:

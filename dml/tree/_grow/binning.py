@@ -5,6 +5,7 @@ Column `j` gets increasing edges `u[j, 0], u[j, 1], ...`, and a value `x` gets t
 
 Every tree fit starts here, and reads X twice: once to find the bins, and once to encode. The codes take a
 byte a cell, even for sparse X. They stay in memory if the `MemoryPlan` allows, and else go to scratch space.
+From there a cluster's workers read them once, into their kept copy.
 """
 
 from collections.abc import Iterator
@@ -28,13 +29,16 @@ from dml.engine.solver import Request, Solver, ask
 from dml.numerics.arrays import Array
 from dml.numerics.intrinsics import read_only
 from dml.storage.scratch.folder import ScratchFolder
-from dml.tree._grow.find_bins import FindBins, FindBinsByColumns, bins_bytes
+from dml.tree._grow.find_bins import FindBins, FindBinsByColumns, bins_bytes, sampled_rows
 from dml.tree._grow.memory import MemoryPlan
+from dml.tree._grow.row_state import ROWS_TOGETHER
 from dml.tree._grow.tree_inputs import BinCodes
-from dml.tree._grow.tree_rows import ROWS_TOGETHER
 from dml.tree._kernels.bins import Bins
 
 Result = TypeVar("Result")
+
+# How many more passes the codes will get is not known, so each promises enough for workers to keep them.
+LATER_PASSES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,7 @@ class Binned:
 
     def reduce(self, reduction: Reduction[Result], held_bytes: int) -> Solver[Result]:
         if self.stored is not None:
-            return ask(self.stored, reduction, held_bytes=held_bytes)
+            return ask(self.stored, reduction, held_bytes=held_bytes, again=LATER_PASSES)
         assert self.resident is not None
         return fold_here(self.original, self.resident, reduction, ROWS_TOGETHER)
 
@@ -67,8 +71,9 @@ def scratch_folder() -> Iterator[ScratchFolder]:
 def bins_request(X: Matrix, sample: Sample, budget: Budget, held_bytes: int) -> Request:
     """The request for the bins. Tiles are tried first, because column panels may need a scratch copy."""
     held_bytes -= bins_bytes(X.form)  # They are this request's result.
-    request = Request(X, FindBins(sample, X.form), held_bytes=held_bytes)
-    by_columns = Request(X, FindBinsByColumns(sample, X.form), held_bytes=held_bytes)
+    sampled = sampled_rows(X, sample)
+    request = Request(X, FindBins(sample, X.form, sampled), held_bytes=held_bytes)
+    by_columns = Request(X, FindBinsByColumns(sample, X.form, sampled), held_bytes=held_bytes)
     if forced := settings.forced_route("bins", ("tiles", "column panels")):
         log_taken("Binning", forced, "dml.routes demands it")
         return request if forced == "tiles" else by_columns
@@ -87,7 +92,8 @@ def binned(X: Matrix, sample: Sample, plan: MemoryPlan, folder: ScratchFolder) -
     held_bytes = plan.held_bytes
     sizes = f"they take {X.shape[0] * X.shape[1] / 1e6:,.4g} MB, and {plan.most_code_bytes / 1e6:,.4g} MB fit"
     if not plan.resident:
-        log_rejected("Binning", "codes in memory", sizes)
+        why = "they would pass through the client" if plan.workers_can_load else sizes
+        log_rejected("Binning", "codes in memory", why)
     log_taken("Binning", "codes in memory" if plan.resident else "codes in scratch space", sizes)
     bins: Any
     (bins,) = yield [bins_request(X, sample, Budget.of(X.source), held_bytes)]

@@ -4,7 +4,7 @@ Each node greedily takes the split that maximises `W I(node) - W_L I(left) - W_R
 impurity and `W`, `W_L` and `W_R` are the weights of the rows in the node and its children. All of dml's
 trees, forests, and bagged or boosted trees are grown here, by one of two routes:
 
-- Whole trees, a task for each, if the codes are in memory and a tree's rows fit in one task.
+- Whole trees, a task for each, if all the codes fit in a process and a tree's rows fit in one task.
 - Otherwise level by level, with a pass over the codes for each level that all the trees share (more if the
   histograms do not fit together), until a node's rows fit in one task, which finishes its subtree. If the
   codes are in scratch space, a further pass for each batch of trees first sorts the rows by node.
@@ -28,7 +28,14 @@ from dml.tree._grow.binning import Binned, scratch_folder
 from dml.tree._grow.growing_tree import GrowingTree, TreeSpec
 from dml.tree._grow.memory import MemoryPlan, table_bytes, too_many_nodes
 from dml.tree._grow.subtrees import GrowSubtree, GrowTree, OpenNode
-from dml.tree._grow.tree_nodes import Frontier, LevelHistograms, Pieces, SortRows, histogram_bytes
+from dml.tree._grow.tree_nodes import (
+    Frontier,
+    LevelHistograms,
+    SortedRows,
+    SortRows,
+    histogram_bytes,
+    wanted_nodes,
+)
 from dml.tree._kernels.growth import most_possible_nodes
 from dml.tree._kernels.histograms import ENTRY
 from dml.tree._kernels.nodes import DEPTH, ROWS
@@ -38,10 +45,6 @@ from dml.tree._kernels.tree import Tree
 _CELLS_TO_SHARE = 2_000_000
 # Rows sorted by node take up to this many times the codes' size in scratch space, or one tree's worth.
 SORTED_COPIES = 4
-# A pass keeps several copies of its histograms: one in each task, and some that wait to be merged.
-_HISTOGRAM_COPIES = 8
-# A tree up to this deep is finished by passes alone.
-SHALLOW_DEPTH = 3
 _NO_FEATURES = np.zeros(0, np.uint64)
 
 
@@ -52,17 +55,12 @@ def grow_trees(
     return (yield from _Growth(data, plan, in_model or len(specs)).trees(specs))
 
 
-def node_group_bytes(plan: MemoryPlan) -> int:
-    """The size of the histograms that one pass gathers."""
-    return plan.working_bytes // (_HISTOGRAM_COPIES + 2 * plan.threads)
-
-
 class _Growth:
     def __init__(self, data: Binned, plan: MemoryPlan, in_model: int) -> None:
         self.data, self.plan, self.in_model = data, plan, in_model
         self.height, self.width = data.original.shape
         self.held = plan.held_bytes + plan.model_bytes
-        self.task_rows, self.trees_together = plan.task_rows, 1
+        self.task_rows, self.by_passes_alone = plan.task_rows, False
 
     def trees(self, specs: Sequence[TreeSpec]) -> Solver[list[Tree]]:
         data, plan, rows = self.data, self.plan, max(spec.rows.count for spec in specs)
@@ -72,16 +70,18 @@ class _Growth:
         if settings.forced_route("growth", ("levels",)):
             self.task_rows = min(self.task_rows, rows // 4)
         sizes = f"a tree has up to {rows:,} rows, and each of {plan.threads} threads takes {self.task_rows:,}"
-        if data.resident is not None and rows <= self.task_rows:
+        if plan.has_all_codes(len(specs)) and rows <= self.task_rows:
             log_taken("Tree growth", "whole trees", sizes)
-            whole = GrowTree(data.resident, data.bins, plan.most_nodes)
+            whole = GrowTree(
+                data.resident if data.stored is None else data.stored.source, data.bins, plan.most_nodes
+            )
             # A small tree spends its time in Python, where threads would only contend for the GIL.
             at_once = plan.threads if rows > 256 else 1
             return (yield from self._run_tasks(whole, specs, at_once, here=len(specs) == 1))
         why = "the codes are in scratch space" if data.resident is None else sizes
         log_rejected("Tree growth", "whole trees", why)
         log_taken("Tree growth", "level by level", f"tasks finish the nodes of up to {self.task_rows:,} rows")
-        self.trees_together = len(specs)
+        self.by_passes_alone = plan.by_passes_alone(specs[0].rules, rows, len(specs))
         unfinished = [GrowingTree(spec, self.width) for spec in specs]
         while wanted := self._next_level(unfinished):
             yield from self._split(wanted)
@@ -100,20 +100,13 @@ class _Growth:
         return results
 
     def _needs_a_pass(self, growing: GrowingTree, node: int) -> bool:
-        rules, rows = growing.spec.rules, growing.nodes[node, ROWS]
-        # A shallow tree needs so few passes that they cost less than handing its rows to tasks.
-        widest = 2 ** min(rules.max_depth - 1, 40) * histogram_bytes(
-            min(rules.max_features, self.width), rules
-        )
-        shallow = rules.max_depth <= SHALLOW_DEPTH and widest * self.trees_together <= node_group_bytes(
-            self.plan
-        )
-        return node == 0 or rows > self.task_rows or shallow or growing.open[node] is not None
+        is_large = growing.nodes[node, ROWS] > self.task_rows
+        return node == 0 or is_large or self.by_passes_alone or growing.open[node] is not None
 
     def _next_level(self, unfinished: list[GrowingTree]) -> dict[GrowingTree, dict[int, Array]]:
         """The large nodes, and their features, as many as have histograms that fit in one pass."""
         wanted: dict[GrowingTree, dict[int, Array]] = {}
-        left = node_group_bytes(self.plan)
+        left = self.plan.histogram_bytes
         for growing in unfinished:
             each = histogram_bytes(1, growing.spec.rules)
             for node in [node for node in growing.open if self._needs_a_pass(growing, node)]:
@@ -145,19 +138,16 @@ class _Growth:
         """Grow the subtree of every open node."""
         trees: dict[int, Tree] = {}
         with scratch_folder() as folder:
-            pieces: Pieces = {}
+            codes: Any = self.data.resident
             if self.data.resident is None and any(growing.open for growing in batch):
                 folder.create()
                 frontiers = tuple(_frontier(one, dict.fromkeys(one.open, _NO_FEATURES)) for one in batch)
-                pieces = yield from self.data.reduce(SortRows(frontiers, folder), self.held)
-            codes = folder.shared if self.data.resident is None else self.data.resident
+                starts = yield from self.data.reduce(SortRows(frontiers, folder), self.held)
+                codes = SortedRows(folder.shared, starts, wanted_nodes(frontiers))
             task = GrowSubtree(codes, self.width, self.plan.most_nodes)
             for group in self._node_groups(batch):
                 tops = {tree: batch[tree].nodes.copy() for tree, _ in group}
-                open_nodes = [
-                    OpenNode(batch[tree].spec, tops[tree], node, pieces.get((tree, node), []))
-                    for tree, node in group
-                ]
+                open_nodes = [OpenNode(batch[tree].spec, tops[tree], tree, node) for tree, node in group]
                 here = self.data.resident is not None and len(batch) == 1 < self.in_model
                 subtrees = yield from self._run_tasks(task, open_nodes, self.plan.threads, here)
                 for tree, node in group:

@@ -1,5 +1,6 @@
 """Passes over bin codes for the open nodes of growing trees: their histograms, or their rows."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from dml.tree._kernels.histograms import BINS, ENTRY, accumulate
 from dml.tree._kernels.nodes import SQUARED_ERROR, Rules
 
 _COPIED_BYTES = 1_000_000
+# For each row of a block: its entry and a spare, the arrays that those are made from, and lazy vectors' rows.
+_ROUTING_BYTES = 2 * ENTRY.itemsize + 32 + 24
+_PLACE = np.dtype([("offset", np.int64), ("count", np.int64)])
 
 
 class Frontier(NamedTuple):
@@ -88,56 +92,73 @@ class LevelHistograms(Reduction[Histograms]):
         return sum(histogram_bytes(sum(map(len, one.wanted.values())), one.rules) for one in self.frontiers)
 
     def line_bytes(self, length: int, form: Form) -> float:
-        return 2 * ENTRY.itemsize + 32 + length
+        return _ROUTING_BYTES + length
 
 
-# By (frontier, node): for each block that has rows there, the file's number, an offset, and how many.
-Pieces = dict[tuple[int, int], list[tuple[int, int, int]]]
+def wanted_nodes(frontiers: tuple[Frontier, ...]) -> dict[tuple[int, int], int]:
+    """A number for each wanted (frontier, node)."""
+    pairs = ((tree, node) for tree, frontier in enumerate(frontiers) for node in frontier.wanted)
+    return {pair: number for number, pair in enumerate(pairs)}
 
 
 @dataclass(frozen=True, eq=False)
-class SortRows(Reduction[Pieces]):
-    """Writes each block to a scratch file sorted by node, so that a task can read one node's rows alone."""
+class SortRows(Reduction[list[int]]):
+    """Writes each block to a scratch file sorted by node, so that a task can read one node's rows alone.
+
+    It gives the blocks' first rows, which name the files. A file ends with the offset and the count of each
+    node's rows: for all files together, those would grow as the square of the rows.
+    """
 
     frontiers: tuple[Frontier, ...]
     folder: ScratchFolder
 
     panels = Panels.ROWS
 
-    def fold(self, state: Pieces | None, block: Block) -> Pieces:
-        state, codes = state or {}, read_only(block.dense())
+    def fold(self, state: list[int] | None, block: Block) -> list[int]:
+        codes, numbers = read_only(block.dense()), wanted_nodes(self.frontiers)
+        places = np.zeros(len(numbers), _PLACE)
         with create_file(self.folder, str(block.row_start)) as file:
             for tree, node, entries in _routed(self.frontiers, block, codes):
-                state.setdefault((tree, node), []).append((block.row_start, file.tell(), len(entries)))
+                places[numbers[tree, node]] = file.tell(), len(entries)
                 file.write(entries.view(np.uint8).data)
                 rows = entries["row"].view(np.int64)
                 for span in even_parts(range(len(rows)), max(_COPIED_BYTES // codes.shape[1], 1)):
                     file.write(codes.take(rows[span.start : span.stop], axis=0).reshape(-1).data)
-        return state
+            file.write(places.tobytes())
+        return [*(state or ()), block.row_start]
 
-    def merge(self, first: Pieces, second: Pieces) -> Pieces:
-        return {key: first.get(key, []) + second.get(key, []) for key in first | second}
+    def merge(self, first: list[int], second: list[int]) -> list[int]:
+        return first + second
 
     def line_bytes(self, length: int, form: Form) -> float:
-        return 2 * ENTRY.itemsize + 32 + 2 * length
+        return _ROUTING_BYTES + 2 * length
 
 
-def read_sorted(
-    shared: SharedFolder, pieces: list[tuple[int, int, int]], width: int, workspace: Workspace
-) -> tuple[Array, Array]:
-    """The codes of a node that `SortRows` wrote, and its entries with as many spare for partitioning."""
-    count = sum(length for *_, length in pieces)
-    codes, entries = (
-        workspace.array("codes", (count, width), np.uint8),
-        workspace.array("entries", (2 * count,), ENTRY),
-    )
-    top = 0
-    for number, offset, length in pieces:
-        with shared.open(str(number)) as file:
-            file.seek(offset)
-            for part in (entries[top : top + length].view(np.uint8), codes[top : top + length].reshape(-1)):
-                if file.readinto(part.data) != len(part):
-                    raise OSError(f"The scratch file {shared}/{number} is cut short")
-        top += length
-    entries["row"][:count] = np.arange(count)
-    return codes, entries
+class SortedRows(NamedTuple):
+    """The files that `SortRows` wrote, and the `wanted_nodes` of its frontiers."""
+
+    folder: SharedFolder
+    starts: list[int]
+    numbers: dict[tuple[int, int], int]
+
+    def read(self, tree: int, node: int, shape: tuple[int, int], workspace: Workspace) -> tuple[Array, Array]:
+        """The node's codes, of that shape, and its entries with as many spare for partitioning."""
+        codes, count = workspace.array("codes", shape, np.uint8), shape[0]
+        entries, place, top = workspace.array("entries", (2 * count,), ENTRY), np.empty(1, _PLACE), 0
+        damaged = OSError(f"A file in the scratch folder {self.folder} is cut short")
+        for start in self.starts:
+            with self.folder.open(str(start)) as file:
+                end = file.seek(0, os.SEEK_END) - len(self.numbers) * _PLACE.itemsize
+                file.seek(max(end, 0) + self.numbers[tree, node] * _PLACE.itemsize)
+                file.readinto(place.view(np.uint8).data)
+                offset, length = place[0].tolist()
+                if min(offset, length) < 0 or offset + length * (ENTRY.itemsize + shape[1]) > end:
+                    raise damaged
+                file.seek(offset)
+                for part in (entries[top : top + length].view(np.uint8), codes[top : top + length].ravel()):
+                    file.readinto(part.data)
+            top += length
+        if top != count:
+            raise damaged
+        entries["row"][:count] = np.arange(count)
+        return codes, entries

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.engine.bootstrap import Bootstrap
-from dml.engine.kept_rows import rows_of
-from dml.engine.sample import Sample
-from dml.engine.tasks.planner import even_parts
+from dml.engine.matrix import Matrix
+from dml.engine.sample import Sample, weights_in
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.intrinsics import read_only
+from dml.storage.row_vectors import RowValues
 from dml.storage.workspace import Workspace
+from dml.tree._grow.row_state import summed
 from dml.tree._kernels.histograms import ENTRY, partition, write_entries
 from dml.tree._kernels.nodes import CHILD, LEAF
 
 # The total weight is scaled to at most 2**47, so sums stay exact even if a bootstrap repeats rows 64 times.
 _WEIGHT_BITS = 47
-ROWS_TOGETHER = 65536
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class TreeRows:
     """Each row's weight is `sample` x `bag` x its class's factor, rounded up to a whole number of units."""
 
     # Class numbers, or values.
-    y: Array
+    y: RowValues
     sample: Sample
     # How many rows have a weight, before any bag.
     count: int
@@ -38,61 +38,49 @@ class TreeRows:
     bag: Bootstrap | None = None
 
     @staticmethod
-    def of(y: Array, sample: Sample, class_factors: Array | None = None) -> "TreeRows":
-        count, total, weighted_sum = 0, 0.0, 0.0
-        for weights, values in _weighted(y, sample, class_factors):
-            count, total = count + len(weights), total + weights.sum()
-            weighted_sum += (weights * values).sum() if y.dtype.kind == "f" else 0.0
+    def of(X: Matrix, y: RowValues, sample: Sample, class_factors: Array | None = None) -> "TreeRows":
+        """Reads the vectors once for classes, and three times for values. `X` is not read."""
+        count, total, weighted_sum = summed(X, _totals, y, sample, class_factors).tolist()
         if not 0 < total < np.inf:
             raise ValueError(f"The rows' weights add up to {total}; check sample_weight and class_weight")
         weight_scale = _power_below(1 / total) * 2.0**_WEIGHT_BITS
         if y.dtype.kind != "f":
-            return TreeRows(y, sample, count, weight_scale, class_factors=class_factors)
+            return TreeRows(y, sample, int(count), weight_scale, class_factors=class_factors)
         # A centre among the values keeps whole targets whole, and a constant target exact.
-        mean = weighted_sum / total
-        nearest = (
-            values[np.abs(values - mean).argmin()] for _, values in _weighted(y, sample) if len(values)
-        )
-        centre = min(nearest, key=lambda value: abs(value - mean))
-        deviation = sum((weights * np.abs(values - centre)).sum() for weights, values in _weighted(y, sample))
+        centre = summed(X, _nearest, y, sample, weighted_sum / total, merge=min)[1]
+        deviation = summed(X, _deviation, y, sample, centre)
         if not np.isfinite(deviation):
             raise ValueError("y is too large to add up; rescale it")
         target_scale = _power_below(total / deviation) if deviation else 1.0
-        return TreeRows(y, sample, count, weight_scale, target_scale, float(centre))
+        return TreeRows(y, sample, int(count), weight_scale, target_scale, centre)
 
-    def present(self) -> Array:
-        """The numbers of the rows whose weight is not zero."""
-        rows = rows_of(self.sample * self.bag if self.bag else self.sample, len(self.y))
-        return rows if self.class_factors is None else rows[self.class_factors[self.y[rows]] > 0]
+    def is_empty(self, X: Matrix) -> bool:
+        """Whether no row of the bag has a weight."""
+        sample = self.sample * self.bag if self.bag else self.sample
+        return not summed(X, _totals, self.y, sample, self.class_factors)[0]
 
-    def write(self, rows: range, first_row: int, entries: Array) -> int:
+    def write(self, rows: slice, first_row: int, entries: Array) -> int:
         """Write an entry for each of the global `rows` with a weight, and return how many.
 
         `first_row` is the position of the first of `rows` in the codes that the entries refer to.
         """
-        filled = 0
-        for span in even_parts(rows, ROWS_TOGETHER):
-            part = slice(span.start, span.stop)
-            counts = self.bag.counts(span.start, span.stop) if self.bag else np.ones(len(span), np.int32)
-            given = self.sample.weights(part)
-            weights = np.full(len(span), self.weight_scale) if given is None else given * self.weight_scale
-            if self.class_factors is not None:
-                weights *= self.class_factors[self.y[part]]
-            targets = self.y[part].astype(FLOAT64)
-            if self.y.dtype.kind == "f":
-                targets -= self.centre
-                targets *= self.target_scale
-            filled += write_entries(
-                counts, weights, targets, first_row + span.start - rows.start, entries[filled:]
-            )
-        return filled
+        length, y, given = rows.stop - rows.start, self.y[rows], self.sample.weights(rows)
+        counts = self.bag.counts(rows.start, rows.stop) if self.bag else np.ones(length, np.int32)
+        weights = np.full(length, self.weight_scale) if given is None else given * self.weight_scale
+        if self.class_factors is not None:
+            weights *= self.class_factors[y]
+        targets = y.astype(FLOAT64)
+        if y.dtype.kind == "f":
+            targets -= self.centre
+            targets *= self.target_scale
+        return write_entries(counts, weights, targets, first_row, entries)
 
     def by_node(
         self, codes: Array, row_start: int, nodes: Array, wanted: Collection[int], workspace: Workspace
     ) -> Iterator[tuple[int, Array]]:
         """The entries of a block of codes that reach each wanted leaf of `nodes`, valid until the next."""
         entries = workspace.array("routed", (2 * len(codes),), ENTRY)
-        half = self.write(range(row_start, row_start + len(codes)), 0, entries)
+        half = self.write(slice(row_start, row_start + len(codes)), 0, entries)
         on_the_way, codes, nodes = (
             _with_ancestors(nodes, wanted),
             read_only(codes),
@@ -120,19 +108,37 @@ def _with_ancestors(nodes: Array, wanted: Collection[int]) -> set[int]:
     return found
 
 
-def _weighted(y: Array, sample: Sample, factors: Array | None = None) -> Iterator[tuple[Array, Array]]:
-    """Pieces of the non-zero weights, with their targets."""
-    for span in even_parts(range(len(y)), ROWS_TOGETHER):
-        values, weights = y[span.start : span.stop], sample.weights(slice(span.start, span.stop))
-        weights = np.ones(len(span)) if weights is None else weights
-        weights = weights if factors is None else weights * factors[values]
-        yield (weights, values) if weights.all() else (weights[weights > 0], values[weights > 0])
+def _weighted(rows: slice, y: RowValues, sample: Sample, factors: Array | None = None) -> tuple[Array, Array]:
+    """The weights that are not zero, and their targets."""
+    values, weights = y[rows], weights_in(rows, sample)
+    weights = weights if factors is None else weights * factors[values]
+    return (weights, values) if weights.all() else (weights[weights > 0], values[weights > 0])
 
 
-def class_totals(y: Array, sample: Sample, classes: int) -> Array:
-    """The weight of each class."""
-    pieces = (np.bincount(labels, weights, classes) for weights, labels in _weighted(y, sample))
-    return sum(pieces, np.zeros(classes))
+def _totals(rows: slice, y: RowValues, sample: Sample, factors: Array | None) -> Array:
+    weights, values = _weighted(rows, y, sample, factors)
+    return np.array([len(weights), weights.sum(), (weights * values).sum() if y.dtype.kind == "f" else 0.0])
+
+
+def _nearest(rows: slice, y: RowValues, sample: Sample, mean: float) -> tuple[float, float]:
+    """The least distance from `mean`, and the value that has it."""
+    values = _weighted(rows, y, sample)[1]
+    value = float(values[np.abs(values - mean).argmin()]) if len(values) else math.inf
+    return abs(value - mean), value
+
+
+def _deviation(rows: slice, y: RowValues, sample: Sample, centre: float) -> float:
+    weights, values = _weighted(rows, y, sample)
+    return (weights * np.abs(values - centre)).sum()
+
+
+def class_totals(X: Matrix, y: RowValues, sample: Sample, classes: int) -> Array:
+    """The weight of each class. Unlike `Labels.totals`, it has the same bits under any memory limit."""
+    return summed(X, _class_totals, y, sample, classes)
+
+
+def _class_totals(rows: slice, y: RowValues, sample: Sample, classes: int) -> Array:
+    return np.bincount(y[rows], weights_in(rows, sample), classes)
 
 
 def _power_below(value: float) -> float:
