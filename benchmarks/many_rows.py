@@ -1,7 +1,7 @@
 """Peak memory against the number of rows: `python -m benchmarks.many_rows --rows 10e6 40e6`.
 
 X is rows x 4 int8, and its target is on disk too. Each job runs in a process of its own. The data takes
-about 4 bytes a row in `--folder`, and ROC AUC up to 10 more in its scratch space there.
+about 4 bytes a row in `--folder`, and a job up to 30 more in its scratch space there.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -55,13 +56,28 @@ def roc_auc(X: Path, y: Path) -> float:
     return dml.metrics.roc_auc_score(y, model.predict(X))
 
 
+def forest(X: Path, y: Path, trees: int = 10) -> float:
+    """The out-of-bag accuracy at depth 8."""
+    model = dml.ensemble.RandomForestClassifier(trees, max_depth=8, oob_score=True, random_state=0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* rows are in every member's bag")
+        return model.fit(X, y).oob_score_
+
+
+def adaboost(X: Path, y: Path, trees: int = 10) -> float:
+    """The accuracy on the training rows."""
+    return dml.ensemble.AdaBoostClassifier(n_estimators=trees, random_state=0).fit(X, y).score(X, y)
+
+
 JOBS: dict[str, Callable[[Path, Path], float]] = {job.__name__: job for job in (ridge_cv, logistic, roc_auc)}
+# They take far longer for each row, so they run only if `--jobs` names them.
+TREE_JOBS: dict[str, Callable[..., float]] = {job.__name__: job for job in (forest, adaboost)}
 
 
 def _measured(name: str, X: Path, y: Path, limit: str) -> list[str]:
     start = time.perf_counter()
     with dask.config.set({"dml.memory-limit": limit, "dml.scratch": str(X.parent)}):
-        result = JOBS[name](X, y)
+        result = (JOBS | TREE_JOBS)[name](X, y)
     return [f"{peak_rss(os.getpid()) / 1e6:,.0f}", f"{time.perf_counter() - start:.1f}", f"{result:.6f}"]
 
 
@@ -69,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=float, nargs="+", default=[1e9])
     parser.add_argument("--limit", default="500MB")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS | TREE_JOBS, default=list(JOBS))
     parser.add_argument("--folder", help="for the data, which is removed afterwards")
     arguments, lines = parser.parse_args(), []
     for rows in map(int, arguments.rows):

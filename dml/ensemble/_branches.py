@@ -143,7 +143,7 @@ class Given(Transform):
         return block.holding(self.values[block.rows], column_start=0)
 
     def form(self, form: Form) -> Form:
-        return Form(self.values.shape, self.values.dtype)
+        return Form((len(self.values), self.values.shape[1]), self.values.dtype)
 
     @property
     def held_bytes(self) -> int:

@@ -97,7 +97,7 @@ def draw_bags(
     )
 
     def serves(bag: Bootstrap, attempt: int) -> bool:
-        return sure or np.count_nonzero(sizes_in(sample * bag)) >= (kinds if attempt < _REDRAWS else 1)
+        return bool(sure or np.count_nonzero(sizes_in(sample * bag)) >= (kinds if attempt < _REDRAWS else 1))
 
     def draw(number: int) -> Bootstrap:
         bags = (kind(seed, number + (attempt << 32), rate, repeats) for attempt in itertools.count())

@@ -63,8 +63,9 @@ def test_every_batch_of_a_tight_limit_is_counted(model, megabytes):
     ids=["bagging", "forest", "stacking", "folds", "final"],
 )
 def test_the_plan_refuses_what_the_fit_refuses(model, message):
-    X, y = stored(100_000, 2, 10_000)
-    with limited({"oob_score": 6, "members' predictions": 3}.get(message, 100)):
+    # Few enough rows for their predictions to be held in memory.
+    X, y = stored(65_000, 2, 10_000)
+    with limited({"oob_score": 4, "members' predictions": 2}.get(message, 100)):
         with pytest.raises((MemoryError, ValueError), match=message):
             model.fit(X, y)
         with pytest.raises((MemoryError, ValueError), match=message):

@@ -1,6 +1,7 @@
 """Memory, and the bytes that pass through the client, do not grow with the rows."""
 
 import tracemalloc
+from functools import partial
 from unittest import mock
 
 import cloudpickle
@@ -8,13 +9,15 @@ import dask
 import numpy as np
 import pytest
 import zarr
+from sklearn import ensemble
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.many_rows import COEF, JOBS, write_data
+from benchmarks.many_rows import COEF, JOBS, TREE_JOBS, write_data
 from benchmarks.phantom import bytes_moved
 from dml.linear_model import Ridge
 from dml.linear_model._logistic import fitting
 from dml.storage.fs.shared_folder import SharedFolder
+from tests.support.awkward import forcing
 from tests.support.faults import slow
 
 # As float64, the targets alone would take 24 MB.
@@ -79,6 +82,37 @@ def test_workers_keep_to_a_limit_that_is_smaller_than_y(client, stores, tmp_path
     check(results, *stores)
 
 
+def peak_and_result(job, client):
+    """The highest peak among this process and the workers."""
+    everywhere = client.run if client else lambda function: {}
+    everywhere(tracemalloc.start)
+    tracemalloc.start()
+    result = job()
+    peaks = everywhere(lambda: (tracemalloc.get_traced_memory()[1], tracemalloc.stop())[0])
+    return max([peak_and_stop(), *peaks.values()]), result
+
+
+@slow
+@pytest.mark.parametrize("where", ["threads", "workers"])
+def test_trees_keep_to_a_limit_that_is_smaller_than_y(where, stores, tmp_path, request):
+    client, small = (
+        request.getfixturevalue("client") if where == "workers" else None,
+        write_data(tmp_path, 300_000, 50_000),
+    )
+    values, labels = (zarr.open_array(path)[:] for path in small)
+    references = {
+        "forest": ensemble.RandomForestClassifier(1, max_depth=8, random_state=0),
+        "adaboost": ensemble.AdaBoostClassifier(n_estimators=1, random_state=0),
+    }
+    for name, job in TREE_JOBS.items():
+        with forcing(codes="scratch space", growth="levels"):
+            job(*small, 1)
+        peak, accuracy = peak_and_result(partial(job, *stores, 1), client)
+        assert peak < 1.15 * LIMIT, name
+        reference = references[name].fit(values[:200_000], labels[:200_000])
+        assert accuracy == pytest.approx(reference.score(values[200_000:], labels[200_000:]), abs=0.015)
+
+
 def bytes_through(client, job):
     """The graphs that the client sends, and the results that it gets."""
     sent, get = [], type(client).get
@@ -105,6 +139,16 @@ def test_bytes_through_the_client_do_not_grow_with_the_rows(client, name, tmp_pa
     # As at any larger size, X is not collected, and the rows drawn for a start are at their cap.
     settings = {"dml.memory-limit": "200MB", "dml.routes": {"logistic": "passes"}}
     with dask.config.set(settings), mock.patch.object(fitting, "_AMPLE_ROWS", 4096):
+        assert moved(1_200_000) - moved(300_000) < 900_000 / 20
+
+
+@pytest.mark.parametrize("name", ["forest", pytest.param("adaboost", marks=slow)])
+def test_bytes_through_the_client_do_not_grow_with_the_rows_of_trees(client, name, tmp_path):
+    def moved(rows):
+        paths = write_data(tmp_path, rows, rows // 4)
+        return bytes_through(client, lambda: TREE_JOBS[name](*paths, 2))
+
+    with dask.config.set({"dml.memory-limit": "200MB"}):
         assert moved(1_200_000) - moved(300_000) < 900_000 / 20
 
 

@@ -190,6 +190,8 @@ def _content(value: Any) -> Any:
         return code_parts(value)
     if kind.__module__.startswith("numba."):
         return [getattr(value, "py_func", None) or getattr(value, "__wrapped__", None) or repr(value)]
+    if isinstance(value, np.ufunc) and vars(np).get(value.__name__) is value:
+        return [repr(value)]
     if isinstance(value, np.ufunc) and "O" in "".join(value.types) and len(value.types) == 1:
         raise OpaqueError("a function made by numpy.frompyfunc")
     if dataclasses.is_dataclass(value) and kind.__module__.startswith("dml."):

@@ -72,9 +72,8 @@ class _Growth:
         sizes = f"a tree has up to {rows:,} rows, and each of {plan.threads} threads takes {self.task_rows:,}"
         if plan.has_all_codes(len(specs)) and rows <= self.task_rows:
             log_taken("Tree growth", "whole trees", sizes)
-            whole = GrowTree(
-                data.resident if data.stored is None else data.stored.source, data.bins, plan.most_nodes
-            )
+            codes: Any = data.resident if data.stored is None else data.stored.source
+            whole = GrowTree(codes, data.bins, plan.most_nodes)
             # A small tree spends its time in Python, where threads would only contend for the GIL.
             at_once = plan.threads if rows > 256 else 1
             return (yield from self._run_tasks(whole, specs, at_once, here=len(specs) == 1))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ class TreeRows:
         if y.dtype.kind != "f":
             return TreeRows(y, sample, int(count), weight_scale, class_factors=class_factors)
         # A centre among the values keeps whole targets whole, and a constant target exact.
-        centre = summed(X, _nearest, y, sample, weighted_sum / total, merge=min)[1]
+        nearest: Any = summed(X, _nearest, y, sample, weighted_sum / total, merge=min)
+        centre = nearest[1]
         deviation = summed(X, _deviation, y, sample, centre)
         if not np.isfinite(deviation):
             raise ValueError("y is too large to add up; rescale it")

@@ -406,7 +406,7 @@ def test_lost_scratch_files_are_made_again(lost, spilling_forest, scratch, folde
         if lost == "folders":
             shutil.rmtree(kept)
         elif lost == "files":
-            min(kept.iterdir()).unlink()
+            min(path for path in kept.iterdir() if path.is_file()).unlink()
     resumed, again = finish(spilling_forest)
     # The codes and the last sorting; the first sorting served trees that are stored.
     assert again == (0 if lost == "nothing" else 2 * CHUNKS)
