@@ -169,13 +169,13 @@ def measure(
         return {name: (alone[name].result()[0], together[name], alone[name].result()[1]) for name in names}
 
 
-def projected(one: Timed, many: Timed, workers: int, stood_for: float) -> tuple[float, float]:
+def projected(waits: float, many: Timed, workers: int, stood_for: float) -> tuple[float, float]:
     """Seconds on one worker and on a hundred, for 10 TB in the most tasks that a pass has.
 
-    All that the cluster lost against a perfect speed-up is taken to be serial, and to grow with the tasks.
+    What the cluster took beyond its share of the `waits` is taken to be serial, and to grow with the tasks.
     """
-    work = one.seconds * PROJECTED_BYTES / stood_for
-    serial = max(many.seconds - one.seconds / workers, 0) * task_count.MOST_TASKS / CHUNKS
+    work = waits * PROJECTED_BYTES / stood_for
+    serial = max(many.seconds - waits / workers, 0) * task_count.MOST_TASKS / CHUNKS
     return work, work / PROJECTED_WORKERS + serial
 
 
@@ -196,7 +196,7 @@ def main() -> None:
         counts = f"{stood_for / 1e9:,.1f} GB x {columns}", f"{many.passes}", f"{len(many.tasks):,}"
         times = f"{one.seconds:.1f}", f"{many.seconds:.1f}", f"{one.seconds / many.seconds:.1f}"
         measured.append([name, *counts, *times])
-        work, seconds = projected(one, many, options.workers, stood_for)
+        work, seconds = projected(options.seconds, many, options.workers, stood_for)
         projection.append([name, f"{work / 3600:,.1f}", f"{seconds / 60:,.1f}", f"{work / seconds:.0f}"])
     print(f"{machine()}\n\nMeasured, with waits in place of the work, on single-threaded workers:\n")
     header = ["Fit", "Stands for", "Passes", "Tasks", "One worker (s)", f"{options.workers} (s)", "Gain"]
