@@ -11,13 +11,12 @@ from sklearn.metrics import accuracy_score
 
 from dml.base.estimator import Estimator, flat, flat_as, output
 from dml.base.inputs import weighted
-from dml.base.scores import error_totals, explained, in_whole_rows, labels_to_score, total_squares
+from dml.base.scores import error_totals, explained, labels_to_score, reduce_predictions, total_squares
 from dml.base.targets import Labels, as_labels, as_numbers
-from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
 from dml.engine.sample import Sample
-from dml.engine.solver import Solver, ask
+from dml.engine.solver import Solver
 from dml.numerics.arrays import Array, result_dtype
 from dml.reductions.totals import LabelPairs
 from dml.transforms.best_column import BestColumn
@@ -68,7 +67,8 @@ class Regressor(RegressorMixin, Predictor):
         matrix = self._open_like_fit(X)
         y, weights = weighted(y, sample_weight, matrix)
         truth = as_numbers(y, matrix, several=True, lazy=True)
-        squares = error_totals(in_whole_rows(self._prediction(matrix)), truth, weights)[0]
+        view = self._prediction(matrix)
+        squares = reduce_predictions(view, error_totals(view, truth, weights))[0]
         return float(explained(squares, total_squares(matrix, truth, weights), len(truth)).mean())
 
 
@@ -109,8 +109,8 @@ class Classifier(ClassifierMixin, Predictor):
         """The share of rows labelled correctly, in one pass."""
         matrix = self._open_like_fit(X)
         y, weights = weighted(y, sample_weight, matrix)
-        truth, view = labels_to_score(y, "y", matrix), in_whole_rows(self._prediction(matrix))
-        pairs = drive(ask(view, LabelPairs(truth.codes, weights)), view)
+        truth = labels_to_score(y, "y", matrix)
+        pairs = reduce_predictions(self._prediction(matrix), LabelPairs(truth.codes, weights))
         true, predicted = truth.classes[pairs.keys[0]], self.classes_[pairs.keys[1]]
         return float(accuracy_score(true, predicted, sample_weight=pairs.totals))
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from dml.base.alignment import RowOrder, row_vector
-from dml.base.targets import Labels, labels_of
+from dml.base.targets import Labels, check_classes, coded
 from dml.engine.drive import drive, in_memory
 from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
@@ -16,23 +16,25 @@ from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import ask
 from dml.numerics.arrays import Array
 from dml.reductions.target_moments import target_moments
-from dml.reductions.totals import ErrorTotals
-from dml.storage.memory import MemorySource
+from dml.reductions.totals import ErrorTotals, PredictionTotals
+from dml.storage.block import Block
 from dml.storage.row_vectors import RowValues, column_of
+from dml.storage.workspace import Workspace
 
 
-def in_whole_rows(predictions: Matrix) -> Matrix:
-    """The same values, without asking for whole rows of the matrix behind them, which may be far wider."""
+def reduce_predictions(predictions: Matrix, totals: PredictionTotals) -> Any:
+    """In one pass that asks for no whole rows of the matrix behind them, which may be very wide."""
     if not is_long(predictions, predictions.shape[1]):
-        return Matrix(MemorySource(in_memory(predictions)))
-    return Matrix(through_dask(predictions.view)) if len(predictions.source.edges[1]) > 2 else predictions
+        return totals.fold(None, Block.of(in_memory(predictions), 0, 0, Workspace()))
+    if len(predictions.source.edges[1]) > 2:
+        predictions = Matrix(through_dask(predictions.view))
+    return drive(ask(predictions, totals), predictions)
 
 
-def error_totals(predictions: Matrix, truth: RowValues, weights: RowValues | None) -> Array:
-    """The weighted sums of the squared and of the absolute errors, of shape (2, n_targets)."""
+def error_totals(predictions: Matrix, truth: RowValues, weights: RowValues | None) -> ErrorTotals:
     if truth.size != np.prod(predictions.shape):
         raise ValueError(f"y_true has shape {truth.shape}, but y_pred has shape {predictions.shape}")
-    return drive(ask(predictions, ErrorTotals(truth, weights)), predictions)
+    return ErrorTotals(truth, weights)
 
 
 def total_squares(X: Matrix, truth: RowValues, weights: RowValues | None) -> Array:
@@ -56,6 +58,7 @@ def labels_to_score(values: Any, name: str, rows: Matrix | RowOrder) -> Labels:
 
 
 def as_one_label(vector: RowValues, name: str, X: Matrix | None) -> Labels:
+    """It is left to scikit-learn's metric to refuse classes that are measurements."""
     if vector.size != len(vector):
         raise ValueError(f"{name} should hold one label for each row, but has shape {vector.shape}")
-    return labels_of(vector if vector.ndim == 1 else column_of(vector, 0), X)
+    return coded(vector if vector.ndim == 1 else column_of(vector, 0), X, name, check_classes)

@@ -82,7 +82,11 @@ def as_numbers(y: Any, X: Matrix | RowOrder, *, several: bool = False, lazy: boo
     except (TypeError, ValueError) as error:
         raise ValueError(f"y must hold numbers: {error}") from None
     _require_finite(numbers)
-    return as_numbers(numbers, X, several=several, lazy=True) if lazy and _is_long(X) else numbers
+    return (
+        as_numbers(numbers, X, several=several, lazy=True)
+        if lazy and numbers.size and _is_long(X)
+        else numbers
+    )
 
 
 def as_labels(y: Any, X: Matrix | RowOrder, *, lazy: bool = False) -> Labels:

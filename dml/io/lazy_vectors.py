@@ -26,13 +26,19 @@ from dml.storage.zarr.whole import read_lazily
 
 # A thread keeps two chunks of a vector that it reads in place, and plans do not count them.
 _CHUNK_SHARE, _SMALL_CHUNK_BYTES = 1 / 32, 2**20
+# For the chunks of a Dask array, of which each thread holds several.
+_LIMIT_FOR_EACH_PIECE, _MOST_PIECES = 128_000_000, 8
 
 
 def is_lazy(values: Any) -> bool:
     """Whether it is dense, and can be read in parts from outside this process's memory."""
     if isinstance(values, Matrix):
         return not values.source.in_memory and values.form.density is None
-    return isinstance(values, zarr.Array) or dask.is_dask_collection(values)
+    if is_instance(values, "xarray", "DataArray"):
+        return dask.is_dask_collection(values)
+    return isinstance(values, zarr.Array | da.Array) or is_instance(
+        values, "dask.dataframe", "DataFrame", "Series"
+    )
 
 
 def rows_matrix(vector: Vector) -> Matrix | None:
@@ -50,7 +56,7 @@ def lazy_vector(values: Any, X: Matrix) -> RowValues | None:
     """
     if isinstance(values, np.memmap):
         return for_tasks(values, X) if is_long(X, width_of(values)) and values.dtype.kind in "biuf" else None
-    if not is_lazy(values) or values.shape[2:] or not is_long(X, width_of(values)):
+    if not is_lazy(values) or len(values.shape) not in (1, 2) or not is_long(X, width_of(values)):
         return None
     if isinstance(values, Matrix):
         is_flat = values.source.stored_ndim == 1 and values.shape[1] == 1
@@ -63,7 +69,7 @@ def lazy_vector(values: Any, X: Matrix) -> RowValues | None:
         # Text, which no source holds.
         values = read_lazily(values)
     elif is_instance(values, "dask.dataframe", "DataFrame", "Series"):
-        values = values.to_dask_array(lengths=True)
+        values = values.map_partitions(np.asarray)
     elif is_instance(values, "xarray", "DataArray"):
         values = values.data
     return _copied(values, X) if isinstance(values, da.Array) else None
@@ -110,15 +116,17 @@ def _write_block(
     if np.ma.is_masked(block) or not isinstance(block, np.ndarray) or block.shape != shape:
         return None
     values = np.asarray(block)
-    if values.dtype.kind in "OT" and dtype.kind == "O":
+    if dtype.kind == "O":
         cells = values.ravel().tolist()
         is_text = all(type(cell) is str for cell in cells)
         return writer.write(start, np.array(cells, str).reshape(shape)) if is_text else None
     return writer.write(start, values) if np.can_cast(values.dtype, dtype) else None
 
 
-def as_dask(vector: RowVector) -> da.Array:
-    rows = 8 * piece_rows(len(vector), width_of(vector))
+def as_dask(vector: RowVector, X: Matrix) -> da.Array:
+    """In chunks that suit the memory of those that read `X`."""
+    pieces = min(max(Budget.of(X.source).shared_limit // _LIMIT_FOR_EACH_PIECE, 1), _MOST_PIECES)
+    rows = pieces * piece_rows(len(vector), width_of(vector))
     chunks = da.core.normalize_chunks((rows, *vector.shape[1:]), vector.shape)
     meta = np.empty((0,) * vector.ndim, vector.dtype)
     name = f"dml-vector-{uuid4().hex}"

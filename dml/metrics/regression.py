@@ -9,7 +9,9 @@ from dml.base.inputs import as_weights
 from dml.base.parameters import check_choice
 from dml.base.scores import error_totals, explained, total_squares
 from dml.base.targets import as_numbers
+from dml.engine.drive import drive
 from dml.engine.matrix import Matrix
+from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
 from dml.metrics._inputs import total_weight, truth_for
 from dml.numerics.arrays import Array
@@ -26,7 +28,7 @@ def r2_score(
 ) -> Any:
     """The share of the variance that is explained. Shapes are (n_samples,) or (n_samples, n_targets)."""
     compared = _compared(y_true, y_pred, sample_weight)
-    squares, totals = error_totals(*compared)[0], total_squares(*compared)
+    squares, totals = compared.errors()[0], total_squares(*compared)
     if isinstance(multioutput, str) and multioutput == "variance_weighted":
         multioutput = totals if totals.any() else "uniform_average"
     return _averaged(explained(squares, totals, len(compared.truth), force_finite), multioutput)
@@ -58,6 +60,10 @@ class _Compared(NamedTuple):
     truth: RowValues
     weights: RowValues | None
 
+    def errors(self) -> Array:
+        """The weighted sums of the squared and of the absolute errors, of shape (2, n_targets)."""
+        return drive(ask(self.predictions, error_totals(*self)), self.predictions)
+
 
 def _compared(y_true: Any, y_pred: Any, sample_weight: Any) -> _Compared:
     predictions = open_matrix(y_pred)
@@ -67,7 +73,7 @@ def _compared(y_true: Any, y_pred: Any, sample_weight: Any) -> _Compared:
 
 def _mean_errors(y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
     compared = _compared(y_true, y_pred, sample_weight)
-    return error_totals(*compared) / total_weight(compared.predictions, compared.weights)
+    return compared.errors() / total_weight(compared.predictions, compared.weights)
 
 
 def _averaged(values: Array, multioutput: Any) -> Any:

@@ -16,6 +16,7 @@ from dml.base.dealing import Strata, is_dealt_when_shuffled, shares
 from dml.base.estimator import with_rows_of
 from dml.base.inputs import as_seed
 from dml.base.scores import as_one_label
+from dml.base.targets import check_classes
 from dml.engine.kept_rows import KeptRows
 from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
@@ -101,6 +102,8 @@ def _dealt(arrays: list[Any], X: Matrix, sizes: Array, seed: int | None, stratif
     if stratify is not None and seed is None:
         raise ValueError("Stratified train/test split is not implemented for shuffle=False")
     labels = None if stratify is None else as_one_label(row_vector(stratify, "stratify", X), "stratify", X)
+    if labels is not None:
+        check_classes(labels.classes)
     strata = Strata.of(X, labels, ALL_ROWS)
     by_class = np.diff([shares(sizes, count) for count in np.append(0, strata.counts.cumsum())], axis=0)
     part_of_row = strata.deal(by_class, seed)
@@ -113,7 +116,7 @@ def _dealt(arrays: list[Any], X: Matrix, sizes: Array, seed: int | None, stratif
         elif _is_lazy(array) and not _is_matrix(array):
             values = row_vector(array, name, X)
             found += [
-                with_rows_of(view, as_dask(taken(values, part)))
+                with_rows_of(view, as_dask(taken(values, part), X))
                 for view, part in zip(views, parts, strict=True)
             ]
         elif (order := row_positions(array, name, rows)) is None and isinstance(array, Matrix):

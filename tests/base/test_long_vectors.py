@@ -124,6 +124,14 @@ def test_bad_values_are_found_and_placed(X, kind, tmp_path):
     assert np.isfinite(as_numbers(y, X, lazy=True)[:]).all()
 
 
+@pytest.mark.parametrize("dtype", ["category", "string", "Int64"])
+def test_columns_of_dask_frames(X, dtype):
+    column = pd.Series(np.arange(ROWS) % 3).astype(dtype)
+    assert_array_equal(as_labels(dd.from_pandas(column, 3), X, lazy=True).codes[:], np.arange(ROWS) % 3)
+    with pytest.raises(ValueError, match="at row 7"):
+        as_labels(dd.from_pandas(column.mask(column.index == 7), 3), X, lazy=True)
+
+
 def test_a_masked_value_is_refused(X):
     y = da.ma.masked_equal(da.arange(ROWS, chunks=50), 120)
     with pytest.raises(ValueError, match="missing at row 120"):

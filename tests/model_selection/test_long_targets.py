@@ -111,6 +111,7 @@ def test_scores_of_columns(score, y, stored):
     assert_allclose(weighted, score(X, y, sample_weight=WEIGHTS))
 
 
+@slow
 def test_a_nested_search_of_a_pipeline_with_groups(stored):
     search = GridSearchCV(
         make_pipeline(StandardScaler(), RidgeCV(cv=2)), {"ridgecv__fit_intercept": [True, False]}, cv=2
@@ -122,6 +123,7 @@ def test_a_nested_search_of_a_pipeline_with_groups(stored):
     assert_allclose(search.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"])
 
 
+@slow
 def test_estimators_and_scorers_that_need_arrays_get_them(stored):
     for model in DecisionTreeClassifier(max_depth=2, random_state=0), theirs.LogisticRegression():
         options = {"cv": 2, "scoring": "average_precision", "error_score": "raise"}
@@ -161,6 +163,7 @@ def test_a_chain_of_steps_on_a_cluster(client, stored):
         )
 
 
+@slow
 def test_out_of_fold_predictions_outlive_their_checkpoint(stored, tmp_path):
     with dask.config.set({"dml.checkpoint": tmp_path / "kept"}), never_loaded():
         found = cross_val_predict(Ridge(), stored(X, 100), stored(Y), cv=3)
