@@ -164,5 +164,9 @@ def cross_val_predict(
     plan = partial(_plan, estimator, matrix, len(folds), least_passes=2)
     values = drive(solver, matrix, meter, "cross-validation", job, plan)
     if not matrix.source.in_memory:
-        values = as_dask(values) if isinstance(values, RowVector) else da.from_array(values, -1, name=False)
+        values = (
+            as_dask(values, matrix)
+            if isinstance(values, RowVector)
+            else da.from_array(values, -1, name=False)
+        )
     return with_rows_of(matrix, values)
