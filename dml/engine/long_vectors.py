@@ -46,7 +46,7 @@ def over_rows(
     X: Matrix,
     summary: Callable[..., State],
     *arguments: Any,
-    merge: Callable[[State, State], State] = operator.add,
+    merge: Callable[[Any, Any], Any] = operator.add,
     length: int | None = None,
     piece: int | None = None,
     here: bool = False,

@@ -42,17 +42,13 @@ def _extremes(rows: slice, sample: Sample) -> Array:
     return np.array([-weights.min(initial=np.inf, where=weights > 0), weights.max()])
 
 
-def _greater(first: Array, second: Array) -> Array:
-    return np.maximum(first, second)
-
-
 def step_counts(
     X: Matrix, y: RowValues, sample: Sample, criterion: Criterion | None, paths: Sequence[GreedyPath]
 ) -> Solver[list[Array] | None]:
     """For each path to the vector `y`, a count for each step. None if the number of rows is the count."""
     if criterion is None or isinstance(sample, AllRows) or not any(paths):
         return None
-    negated_least, unit = over_rows(X, _extremes, sample, merge=_greater)
+    negated_least, unit = over_rows(X, _extremes, sample, merge=np.maximum)
     if unit == -negated_least:
         return None
     columns = np.unique(np.concatenate([path.columns for path in paths]))
