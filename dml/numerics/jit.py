@@ -40,7 +40,7 @@ class _OptionalCache(FunctionCache):
 
 
 def _compiled(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     with suppress(RuntimeError):  # A read-only install has nowhere to keep the cache.
         # What `cache=True` does. numba has no public way to choose the class, and kernels call each
         # other, so no wrapper could catch the error.

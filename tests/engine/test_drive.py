@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+import time
 import tracemalloc
 from dataclasses import dataclass
 
@@ -191,8 +192,12 @@ def test_ctrl_c_stops_the_tasks_and_cleans_up(tmp_path, request):
     def interrupt(block):
         seen.append(block.row_start)
         if len(seen) == 1:
+            # Python notices a signal late if it comes just as the main thread starts to wait.
+            time.sleep(0.1)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        interrupted.wait(0.05)
+            interrupted.set()
+        interrupted.wait(10)
+        time.sleep(0.05)
 
     matrix = dml.open(to_zarr(tmp_path / "x.zarr", low_rank(6000, 60), (6000, 1))).then(Watch(interrupt))
     blas = threadpool_info()

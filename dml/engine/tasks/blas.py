@@ -21,9 +21,18 @@ def _limited_per_thread() -> ThreadpoolController:
     return _controller().select(internal_api="mkl", threading_layer="openmp")
 
 
-def limited_pool(threads: int, blas_threads: int) -> ThreadPoolExecutor:
+@contextmanager
+def limited_pool(threads: int, blas_threads: int) -> Iterator[ThreadPoolExecutor]:
     """For use inside `blas_shared_by`, whose limit some libraries do not pass on to new threads."""
-    return ThreadPoolExecutor(threads, "dml", lambda: _limited_per_thread().limit(limits=blas_threads))
+    with ThreadPoolExecutor(threads, "dml", lambda: _limited_per_thread().limit(limits=blas_threads)) as pool:
+        # A pool does not wait for a thread that it was starting at Ctrl-C, so all start before any has work.
+        started = threading.Event()
+        try:
+            for _ in range(threads):
+                pool.submit(started.wait)
+        finally:
+            started.set()
+        yield pool
 
 
 class _Limit:

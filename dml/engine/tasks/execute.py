@@ -70,8 +70,8 @@ def _on_threads(graph: Graph, key: Any, watched: set[Any], bar: Any) -> Any:
         chosen = dask.base.get_scheduler()
         if chosen is dask.local.get_sync:
             return chosen(graph.tasks, key, callbacks=callbacks)
-    threads = graph.workspaces.count
-    with blas_shared_by(threads) as limit, limited_pool(graph.tasks_at_once, limit.share) as pool:
+    threads, at_once = graph.workspaces.count, min(graph.tasks_at_once, len(graph.tasks))
+    with blas_shared_by(threads) as limit, limited_pool(at_once, limit.share) as pool:
         try:
             return dask.threaded.get(graph.tasks, key, pool=pool, callbacks=callbacks)
         finally:
