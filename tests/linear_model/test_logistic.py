@@ -15,7 +15,8 @@ from dml.linear_model._logistic import fitting as logistic
 from dml.linear_model._logistic import wide as logistic_wide
 from dml.model_selection import cross_validate
 from tests.support import as_storage, counted, to_zarr
-from tests.support.awkward import forcing
+from tests.support.awkward import awkward, forcing
+from tests.support.exact_fits import logistic_objective
 
 pytestmark = pytest.mark.filterwarnings(
     "error::sklearn.exceptions.ConvergenceWarning",
@@ -321,3 +322,12 @@ def test_spam(test_data):
     X, y, test = frame.drop(columns=["test", "spam"]), frame.spam, frame.test == 1
     model = LogisticRegression(alpha=0).fit(X[~test], y[~test])
     assert round(100 * (1 - model.score(X[test], y[test])), 1) == 7.6
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_lbfgs_learns_of_the_walls_that_far_batches_make(l1_ratio):
+    X, _, labels, _ = awkward("sorted batches", 1200, 12, seed=2)
+    with forcing(logistic="memory", hessian="diagonal"):
+        model = LogisticRegression(l1_ratio=l1_ratio).fit(X, labels)
+    found, least = logistic_objective(X, labels, None, l1_ratio, 1 - l1_ratio, model.coef_, model.intercept_)
+    assert found / least - 1 <= model.report_.error_estimate <= 1e-5

@@ -107,7 +107,6 @@ class _Newton:
             if there is None:
                 converged = gap <= max(problem.tol**2, 1e3 * _NOISE) and self.reach <= _SMALL_REACH
                 break
-            self.model.learn((there.point - here.point).ravel(), (there.gradient - here.gradient).ravel())
             here, point = there, there.point
             if here.evaluation.least_margin > 0 and here.objective < problem.tol * problem.totals.sum():
                 break
@@ -291,17 +290,26 @@ class _Newton:
     def _line_search(
         self, here: _Iterate, step: Array, decrement: float, how: Curvature
     ) -> Solver[_Iterate | None]:
-        """Backtrack until the objective falls. Each try is a pass, and the first nearly always succeeds."""
+        """Backtrack until the objective falls, and teach the model the curvature that was met.
+
+        Each try is a pass, and the first nearly always succeeds.
+        """
         # The objective cannot fall below zero, whatever a poor Hessian promises.
         size = min(self._length(here), 4 * here.objective / max(decrement, 1e-300))
+        too_long = None
         for attempt in range(_MOST_HALVINGS):
             there = yield from self._evaluate(here.point + size * step, how, step)
             change = there.objective - here.objective
             slope = size * np.sum((there.gradient + self.l1 * np.sign(there.point)) * step)
+            secant = (there.point - here.point).ravel(), (there.gradient - here.gradient).ravel()
             if change <= _NOISE * here.objective - 1e-4 * size * decrement:
                 left = np.clip(-slope / max(size * decrement, 1e-300), -1.0, 0.5)
                 self.shortfall = max(size / (1 - left) - 1, 0.0)
+                # A step that ends short of a wall shows nothing of it, and the next would hit it again.
+                is_short = slope < -0.9 * size * decrement
+                self.model.learn(*(too_long if too_long and is_short else secant))
                 return there
+            too_long = secant
             parabola = size * decrement / (2 * (change + size * decrement))
             # Far out the loss is nearly straight, and the minimum is near where the two tangents meet.
             intersection = (slope - change) / (slope + size * decrement)
