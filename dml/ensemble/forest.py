@@ -17,17 +17,22 @@ from dml.base.targets import Labels
 from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
-from dml.engine.sample import Groups, Present, Sample
+from dml.engine.sample import AllRows, Groups, Present, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.ensemble.bags import drawing_factors, share_of
 from dml.ensemble.out_of_bag import Bagged
 from dml.numerics.arrays import Array
+from dml.storage.row_vectors import RowValues
+from dml.tree._grow.row_state import summed
 from dml.tree._grow.tree_outputs import OutOfBagAverage, TreeAverage, TreeLeaves
 from dml.tree._grow.tree_rows import TreeRows, class_totals
 from dml.tree._kernels.tree import Tree
 from dml.tree.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree.fitting import TreeMember, fit_trees, plan_trees, training_rows
 from dml.tree.parameters import GROWTH_PARAMETERS
+
+# Sample weights stand for class weights if the classes' means differ this many times.
+_UNEVEN = 2
 
 
 class _Forest(Bagged, Predictor):
@@ -57,7 +62,9 @@ class _Forest(Bagged, Predictor):
         rows = training_rows(X, y, sample, "balanced" if each_bag else class_weight)
         rate = float(self._rate(rows.count))
         trees = [self._new_tree(random_state=state, **each_bag) for state in self._member_states(seed)]
-        factors, rows = _drawing_by_class(X, rows) if self.bootstrap else (None, rows)
+        factors = None
+        if self.bootstrap and isinstance(y, Labels) and (class_weight or not isinstance(sample, AllRows)):
+            factors, rows = _drawing_by_class(X, rows, len(y.classes))
         bags = self._draw_bags(X, y, _with_a_weight(rows), seed, rate, factors)
         members = [
             TreeMember(tree, bag if self.bootstrap else None) for tree, bag in zip(trees, bags, strict=True)
@@ -105,15 +112,21 @@ def _with_a_weight(rows: TreeRows) -> Sample:
     return rows.sample * Groups(rows.y, tuple(np.flatnonzero(rows.class_factors).tolist()))
 
 
-def _drawing_by_class(X: Matrix, rows: TreeRows) -> tuple[Array | None, TreeRows]:
+def _log_weights(rows: slice, y: RowValues, sample: Sample, classes: int) -> Array:
+    weights = weights_in(rows, sample)
+    return np.bincount(y[rows], np.log(np.where(weights > 0, weights, 1.0)), classes)
+
+
+def _drawing_by_class(X: Matrix, rows: TreeRows, classes: int) -> tuple[Array | None, TreeRows]:
     """How often bootstraps draw each class, if not evenly, and the rows with what is left of its weight."""
-    weights = rows.class_factors
-    if weights is None:
-        return None, rows
-    factors = drawing_factors(
-        weights, class_totals(X, rows.y, Present(rows.sample), len(weights)) * (weights > 0)
-    )
-    factors[weights == 0] = 1
+    weights = np.ones(classes) if rows.class_factors is None else rows.class_factors
+    sizes = class_totals(X, rows.y, Present(rows.sample), classes)
+    # Geometric means, since a few heavy rows do not make a heavy class.
+    means = np.exp(summed(X, _log_weights, rows.y, rows.sample, classes) / np.maximum(sizes, 1))
+    if means[sizes > 0].max() < _UNEVEN * means[sizes > 0].min():
+        means = np.ones(classes)
+    factors = drawing_factors(weights * means, sizes * (weights > 0))
+    factors[weights * sizes == 0] = 1
     return (None, rows) if (factors == 1).all() else (factors, replace(rows, class_factors=weights / factors))
 
 
@@ -142,7 +155,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, random_state
     ----------
     estimators_ : list of DecisionTreeClassifier
     estimators_samples_ : list of arrays
-        Absent if `class_weight` shaped the bootstraps.
+        Absent if the classes' weights shaped the bootstraps.
     classes_ : (n_classes,)
     feature_importances_ : (n_features,)
     oob_score_ : float

@@ -32,6 +32,8 @@ from dml.tree._grow.row_state import summed, uses_scratch
 
 # For each row, beside its prediction: its weight, its target and the metric's copies of them.
 _SCORING_BYTES = 48
+# The least that a member and its bag take, as Python objects.
+_MEMBER_BYTES = 1000
 
 
 class Bagged(KeepsRows):
@@ -50,6 +52,7 @@ class Bagged(KeepsRows):
         raise NotImplementedError
 
     def _member_states(self, seed: int) -> list[int]:
+        Budget.here().require(_MEMBER_BYTES * int(self.n_estimators), f"n_estimators={self.n_estimators:,}")
         return (random_bits(seed, np.arange(self.n_estimators)) >> np.uint64(33)).tolist()
 
     def _score_bytes(self, X: Matrix, y: Any, in_scratch: bool) -> int:
@@ -84,8 +87,8 @@ class Bagged(KeepsRows):
         """Each member's rows, with repeats. They are drawn again each time, and ignore `sample_weight`."""
         if self._drawn_by_class:
             raise AttributeError(
-                "With class_weight the bootstraps depend on y, which the forest does not keep, so it has no "
-                "estimators_samples_"
+                "With weighted classes the bootstraps depend on y, which the forest does not keep, so it "
+                "has no estimators_samples_"
             )
         seed, rate, repeats, length, replicates = self._draws
         bags = (Bootstrap(seed, replicate, rate, repeats) for replicate in replicates)

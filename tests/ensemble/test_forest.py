@@ -212,6 +212,20 @@ def test_class_weights_raise_the_recall_of_a_rare_class(class_weight):
     assert weighted > plain + 0.06
 
 
+def test_class_weights_raise_it_when_they_come_as_sample_weights():
+    (X, rare), (new, truth) = overlapping_rare_class(10_000, 0), overlapping_rare_class(100_000, 1)
+    plain, weighted = (
+        RandomForestClassifier(40, random_state=0).fit(X, rare, weights).predict(new[truth]).mean()
+        for weights in (None, np.where(rare, 1, 0.01))
+    )
+    assert weighted > plain + 0.06
+
+
+def test_more_trees_than_memory_holds_are_refused_at_once():
+    with pytest.raises(MemoryError, match="n_estimators=1,000,000,000,000 needs"):
+        RandomForestRegressor(10**12).fit([[0], [1]], [0, 1])
+
+
 def test_bootstraps_drawn_by_class_keep_the_weights_and_leave_every_row_out_of_some_bag(tmp_path):
     X, rare = overlapping_rare_class(3000, 0)
     forest = RandomForestClassifier(200, class_weight={False: 1, True: 30}, oob_score=True, random_state=0)
