@@ -83,6 +83,14 @@ class _AdaBoost(Ensemble):
         check_number(self.learning_rate, "learning_rate", strict=True)
         return self._seeded_member(0)
 
+    def _next_member(self, template: Any, state: int) -> Any:
+        if not isinstance(template, DecisionTree):
+            return self._seeded_member(state)
+        # On small data, cloning would take longer than growing the tree.
+        tree = copy(template)
+        tree.random_state = state
+        return tree
+
     def _solve(self, X: Matrix, y: Any, sample: Sample, **options: Any) -> Solver[Fitted]:
         is_tree, meter = isinstance(self._member(), DecisionTree), options["fit_meter"]
         self.estimator_ = clone(self._templates()[0])
@@ -104,14 +112,14 @@ class _AdaBoost(Ensemble):
         chance = 1 - 1 / np.count_nonzero(y.totals(X, sample)[0]) if isinstance(y, Labels) else 0.5
         unscaled, total = state.store("weights", FLOAT64, weights_in, sample)
         generator = np.random.default_rng(as_seed(self.random_state))
-        members = []
+        template, members = self._member(), []
         self.estimator_weights_, self.estimator_errors_ = (
             np.zeros(self.n_estimators),
             np.ones(self.n_estimators),
         )
         for number in range(self.n_estimators):
             weights = state.derived(rule.shares, unscaled, total, sample)
-            member = self._seeded_member(int(generator.integers(2**31)))
+            member = self._next_member(template, int(generator.integers(2**31)))
             predicted = yield from rounds.fit(
                 member, Weights(self._training_weights(rounds, weights, generator))
             )

@@ -4,6 +4,7 @@ import gc
 import pickle
 import shutil
 from collections import Counter
+from pathlib import Path
 from unittest import mock
 
 import dask
@@ -32,9 +33,11 @@ from dml.ensemble import (
 )
 from dml.linear_model import LinearRegression, LogisticRegression, Ridge
 from dml.numerics.hashing import random_uniform
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.scratch.folder import ScratchSource
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from dml.tree._grow import find_bins, row_state
+from dml.tree._grow.tree_nodes import SortedRows
 from tests.support import counted, to_zarr
 from tests.support.awkward import forcing
 from tests.support.faults import Stopped, counting_regions, failing_if_stalled, slow, threaded_cluster
@@ -255,6 +258,29 @@ def test_workers_read_the_codes_once_and_losing_one_costs_a_reread(stored, loads
     assert +Counter(loads.values()) == +Counter({1: 4 - lost[0], 2: lost[0]})
     assert_same_trees(forest, expected)
     assert_same_trees(whole, expected)
+
+
+@slow
+def test_workers_that_do_not_share_scratch_space_get_the_rows_from_the_client(stored, client):
+    # Without its marker, a folder looks to the workers as if it were on another disk.
+    private = mock.patch.object(SharedFolder, "create", lambda folder: folder.root.make_folder())
+    for model in RandomForestRegressor(2, max_depth=3, oob_score=True), AdaBoostRegressor(n_estimators=2):
+        with forcing(vectors="lazy"), private:
+            model.set_params(random_state=0).fit(stored(X, ROWS), stored(Y))
+        assert model.report_.solver == "histograms"
+        assert_same_trees(model, clone(model).fit(X, Y))
+
+
+def test_sorted_rows_that_are_cut_short_are_refused(stored):
+    def cut_short(rows, *arguments):
+        file = Path(rows.folder.root.path, str(rows.starts[0]))
+        file.write_bytes(file.read_bytes()[:-8])
+        return read(rows, *arguments)
+
+    read = SortedRows.read
+    damaging = mock.patch.object(SortedRows, "read", cut_short)
+    with forcing(**SPILLED), damaging, pytest.raises(OSError, match="cut short"):
+        DecisionTreeRegressor().fit(stored(X), Y)
 
 
 @slow

@@ -22,6 +22,8 @@ EXACT = -1024
 # A change of level is slow, so while rows are added a table fills this far first.
 _CROWDED = 416
 _ROWS_TOGETHER = 256
+# Within so short a range, cells are counted faster by marking them than in a table.
+_MARKED_CELLS = 8200
 # Added to a whole number, this puts it in the lowest bits of the float.
 _TO_LOW_BITS = 1.5 * 2.0**52
 
@@ -106,6 +108,21 @@ def _refill(table: Array, spans: Array, level: int) -> int:
 
 
 @exact_kernel
+def _are_few(table: Array, spans: Array, level: int, least: float, greatest: float) -> bool:
+    """Whether the spans, which lie from `least` to `greatest`, take few enough cells. May spoil `table`."""
+    scale = _scale(level)
+    first = _cell(least, scale)
+    if not _cell(greatest, scale) - first < _MARKED_CELLS:
+        return _refill(table, spans, level) <= MOST_SPANS
+    marks, count = np.zeros(_MARKED_CELLS, np.uint8), 0
+    for i in range(len(spans)):
+        place = np.uint64(_cell(np.float64(spans[i, 0]), scale) - first)
+        count += 1 - np.int64(marks[place])
+        marks[place] = 1
+    return count <= MOST_SPANS
+
+
+@exact_kernel
 def _coarsen(table: Array, lowest: int) -> tuple[int, int]:
     """Move to the first level from `lowest` on with few enough cells. Gives their count, and the level."""
     spans, count, least, greatest = np.empty((SLOTS, 2), table.dtype), 0, np.inf, -np.inf
@@ -118,7 +135,7 @@ def _coarsen(table: Array, lowest: int) -> tuple[int, int]:
     too_low, step = lowest - 1, 2
     while fits - too_low > 1:
         level = max(fits - step, (fits + too_low) // 2)
-        if _refill(table, spans[:count], level) <= MOST_SPANS:
+        if _are_few(table, spans[:count], level, least, greatest):
             fits, step = level, 2 * step
         else:
             too_low = level
