@@ -4,8 +4,10 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -44,7 +46,9 @@ class KeptCopy:
 
     def __init__(self, source: Source, budget: Budget, plan: Callable[[], Plan] | None = None) -> None:
         self._budget, self._client = budget, cluster_for(source)
-        self._token, self._uses = f"dml-kept-{uuid4().hex}", dict[Source, _Use]()
+        self._token, self._numbers = f"dml-kept-{uuid4().hex}", count()
+        # A source that the solver has let go may hold an array, or a scratch folder.
+        self._uses = WeakKeyDictionary[Source, _Use]()
         self._is_started, self._lease = False, None
         # Without a plan that counts the copy, the solver may need all the memory, which leaves the disk.
         self._passes, self._reserved = 0, budget.limit
@@ -97,9 +101,7 @@ class KeptCopy:
         """
         if reader is None or self._client is None:
             return {}
-        threads = [
-            address for address, count in sorted(self._client.nthreads().items()) for _ in range(count)
-        ]
+        threads = [address for address, each in sorted(self._client.nthreads().items()) for _ in range(each)]
         if not threads or (plan.bands > 1 and len(plan.runs) < len(threads)):
             # The bands of one run must spread out, or workers would be idle.
             return {}
@@ -129,7 +131,7 @@ class KeptCopy:
                 self._lease.release()
 
     def _use(self, source: Source) -> _Use:
-        return self._uses.setdefault(source, _Use(len(self._uses)))
+        return self._uses.setdefault(source, _Use(next(self._numbers)))
 
     def _on_workers(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """A worker that has just died gives no answer."""

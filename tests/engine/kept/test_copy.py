@@ -1,8 +1,10 @@
 """A fit with several passes reads each chunk once, and the copy that allows it changes no bit."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -224,6 +226,21 @@ def test_it_is_gone_after_an_interrupt(tmp_path):
     assert caches == [(0, CHUNK_COUNT)]
     assert not processes._caches
     assert psutil.Process().num_fds() <= before
+
+
+def test_a_source_that_the_solver_has_let_go_is_freed(tmp_path):
+    matrix = dml.open(to_zarr(tmp_path / "X.zarr", X, CHUNKS))
+
+    def solver():
+        values = X.copy()
+        watched = weakref.ref(values)
+        yield from ask(dml.open(values), ColumnMoments())
+        del values
+        yield from passes_over(matrix, 2)
+        gc.collect()
+        return watched()
+
+    assert drive(solver(), matrix) is None
 
 
 def test_planning_uses_up_no_folds(tmp_path):
