@@ -4,26 +4,31 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, PredefinedSplit
+from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold
 
 from dml.base.folds import Folds, Split, is_consecutive, make_folds, with_bounds
+from dml.base.long_folds import require_enough_of_each_class
 from dml.base.parameters import check_number
+from dml.base.targets import Labels
 from dml.engine.matrix import Matrix
-from dml.engine.sample import Groups
+from dml.engine.sample import ALL_ROWS, Groups
 
 _USUAL_FOLDS = 5
 
 
-def planned_folds(cv: Any, X: Matrix, stratified: bool = False) -> Folds:
+def planned_folds(cv: Any, X: Matrix, stratified: bool = False, y: Any = None) -> Folds:
     """Stand-ins with as many samples, and parts in common, as the fit's folds. Their rows cannot be read.
 
     A splitter is not run: it may need `y` or groups, take long, or draw from the user's generator.
+    `y` is as `_solve` takes it, if the plan was given one.
     """
     if isinstance(cv, list | tuple | PredefinedSplit):
         return make_folds(cv, X)
     if cv is None or isinstance(cv, Integral):
         check_number(_USUAL_FOLDS if cv is None else cv, "cv", least=2, integer=True)
-        cv = KFold(cv or _USUAL_FOLDS, shuffle=stratified)
+        cv = (StratifiedKFold if stratified else KFold)(cv or _USUAL_FOLDS)
+    if isinstance(y, Labels):
+        require_enough_of_each_class(cv, y.classes, y.totals(X, ALL_ROWS)[0])
     try:
         count = cv.get_n_splits(np.empty((X.shape[0], 0)))
     except (AttributeError, TypeError, ValueError):

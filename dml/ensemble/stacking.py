@@ -140,7 +140,7 @@ class _Stacking(Delegating, NamedMembers):
         last = final._plan(X, y) if self.passthrough else Plan("", 0, 0)
         if self._prefit:
             return Plan("stacking", 1 + last.passes, held + last.memory)
-        folds = planned_folds(self.cv, X, is_classifier(self))
+        folds = planned_folds(self.cv, X, is_classifier(self), targets)
         samples = [*(split.train for split in folds), folds.everything]
         plans, foreign = [], []
         for member in members:

@@ -151,7 +151,8 @@ class Search(MetaEstimatorMixin, Delegating):
             and tall
             and all(follows_from_squares(resolved(one, candidates[0])) for one in scorings)
         )
-        folds = planned_folds(self.cv, X, is_classifier(self))
+        labels = self._targets(y, X) if y is not None and is_classifier(self) else None
+        folds = planned_folds(self.cv, X, is_classifier(self), labels)
         limit = Budget.of(X.source).shared_limit
         # Held-out rows' moments go with the fit, if they give the scores.
         trials = [on_samples(plan, split if scored else split[:1]) for split in folds for plan in plans]

@@ -1,19 +1,23 @@
 """The plan counts what the fit will do, and refuses what it would refuse, before any reading."""
 
+from functools import partial
+
 import dask
 import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold
 
 import dml
 from dml.decomposition import PCA
-from dml.ensemble import BaggingRegressor, RandomForestRegressor, StackingRegressor
+from dml.ensemble import BaggingRegressor, RandomForestRegressor, StackingClassifier, StackingRegressor
 from dml.linear_model import Lasso, LassoCV, LogisticRegression, OrthogonalMatchingPursuitCV, Ridge, RidgeCV
 from dml.model_selection import GridSearchCV
 from dml.preprocessing import StandardScaler
 from tests.contract.test_memory import SLACK, peak_of
+from tests.support.awkward import forcing
 from tests.support.clusters import pretend_cluster, unwritten
 from tests.support.faults import slow
 
@@ -70,6 +74,22 @@ def test_the_plan_refuses_what_the_fit_refuses(model, message):
             model.fit(X, y)
         with pytest.raises((MemoryError, ValueError), match=message):
             dml.plan(model, X, y)
+
+
+@pytest.mark.parametrize("route", ["memory", "lazy"])
+@pytest.mark.parametrize(
+    "model",
+    [GridSearchCV(LogisticRegression(), {"C": [1]}), StackingClassifier([("a", LogisticRegression())])],
+    ids=["search", "stacking"],
+)
+def test_the_plan_refuses_a_class_too_small_to_stratify(model, route):
+    X, y = stored(100, 2, 50)[0], np.repeat(["a", "b", "rare"], [48, 48, 4])
+    with forcing(vectors=route):
+        for call in model.fit, partial(dml.plan, model):
+            with pytest.raises(ValueError, match="'rare' has only 4 of the n_samples=100 rows"):
+                call(X, y)
+        for cv in 4, KFold(5):
+            assert dml.plan(clone(model).set_params(cv=cv), X, y).passes
 
 
 @pytest.mark.parametrize(
