@@ -1,10 +1,12 @@
 """Vectors too long to load: which they are, how to sum over them, and where tasks can read them."""
 
+import asyncio
 import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import numpy as np
 
@@ -16,7 +18,9 @@ from dml.engine.passes.runner import Runner
 from dml.engine.sample import AllRows, Sample
 from dml.engine.tasks.planner import even_parts
 from dml.numerics.arrays import Array
-from dml.storage.row_vectors import HeldVector, RowValues, RowVector, piece_rows, width_of
+from dml.storage.fs.redaction import without_secrets
+from dml.storage.fs.shared_folder import SharedFolder
+from dml.storage.row_vectors import HeldVector, MappedVector, RowValues, RowVector, piece_rows, width_of
 from dml.storage.scratch.folder import ScratchFolder
 from dml.storage.scratch.vectors import VectorWriter, Written
 
@@ -151,10 +155,16 @@ def scratch_writer() -> VectorWriter:
 
 
 def shared_scratch(X: Matrix) -> ScratchFolder | None:
-    """A new scratch folder, unless some of those that read `X` could not see it."""
-    folder = scratch_writer().folder
+    """A new scratch folder, unless it cannot be made, or some of those that read `X` could not see it."""
+    try:
+        folder = scratch_writer().folder
+    except OSError as error:
+        # Dask's temporary directory may be one that only the workers have.
+        log_rejected("A long vector", "scratch space", without_secrets(str(error)))
+        return None
     if (client := cluster_for(X.source)) is not None:
-        answers = client.run(folder.shared.is_visible, on_error="return")
+        # A worker that has just died, or lacks dml, gives an error, and the next pass deals with it.
+        answers = client.run(_can_write_to, folder.shared, on_error="return")
         if any(answer is False for answer in answers.values()):
             log_rejected("A long vector", "scratch space", "the workers do not share dml.scratch")
             folder.remove()
@@ -162,12 +172,24 @@ def shared_scratch(X: Matrix) -> ScratchFolder | None:
     return folder
 
 
+async def _can_write_to(folder: SharedFolder) -> bool:
+    """A worker may lack the credentials for it, or have it mounted read-only."""
+    try:
+        await asyncio.to_thread(folder.put, f"probe-{uuid4().hex}", b"")
+    except (OSError, ImportError):
+        return False
+    return True
+
+
 def for_tasks(values: Array, X: Matrix) -> RowValues:
     """Numbers from memory, put where each task can read its rows. Short ones are returned as they are."""
     if not is_long(X, width_of(values)):
         return values
-    if cluster_for(X.source) is None or (folder := shared_scratch(X)) is None:
-        return HeldVector(values)
+    is_file = isinstance(values, np.memmap) and values.mode == "r"
+    if cluster_for(X.source) is None:
+        return MappedVector(values) if is_file else HeldVector(values)  # type: ignore[arg-type]
+    if (folder := shared_scratch(X)) is None:
+        return HeldVector(np.array(values) if is_file else values)
     writer = VectorWriter(folder)
     return writer.vector(writer.write(0, values), values.shape, values.dtype)
 

@@ -13,6 +13,7 @@ import numpy as np
 from dml.numerics.arrays import Array
 from dml.storage.region import LoadedRegion, Region, tiles_over
 from dml.storage.source import Reading, Source
+from dml.storage.versions import FileVersion
 
 # Values that are worked on at once. Their temporary arrays take some megabytes.
 _PIECE_VALUES = 2**17
@@ -160,6 +161,20 @@ class HeldVector(RowVector):
 
     def _read(self, start: int, stop: int) -> Array:
         return np.asarray(self.values[start:stop])
+
+
+class MappedVector(HeldVector):
+    """A mapped file, which would show its new values if it were written again."""
+
+    def __init__(self, values: np.memmap) -> None:
+        super().__init__(values)
+        self._version = FileVersion(str(values.filename), [str(values.filename)])
+
+    def _read(self, start: int, stop: int) -> Array:
+        # Reading past the end of a file that has shrunk would end the process.
+        self._version.check()
+        with self._version.guarding():
+            return np.array(self.values[start:stop])
 
 
 @dataclass(eq=False)

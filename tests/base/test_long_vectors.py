@@ -1,6 +1,7 @@
 """Targets and weights that stay lazy give what their loaded values give."""
 
 import pickle
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -9,15 +10,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
+from distributed import Client
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model, metrics
 
 import dml
 from dml.base.inputs import with_sample
 from dml.base.targets import as_labels, as_numbers
 from dml.engine.checkpoint.digest import Digests
+from dml.linear_model import Ridge
+from dml.metrics import roc_auc_score
+from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.row_vectors import HeldVector, RowVector, StoredVector
 from dml.storage.scratch.vectors import ScratchVector
 from tests.support.awkward import forcing
+from tests.support.faults import slow, threaded_cluster
 from tests.support.storage import as_storage, to_zarr
 
 ROWS = 230
@@ -149,6 +156,45 @@ def test_a_checkpoint_knows_a_vector_by_its_values(X, tmp_path):
     assert digest(path) == before
     zarr.open_array(path)[:] = np.round(NUMBERS)
     assert digest(path) != before
+
+
+@pytest.mark.parametrize("new", [-NUMBERS, NUMBERS[:3]], ids=["other values", "shorter"])
+def test_a_file_that_is_saved_again_is_refused(X, new, tmp_path):
+    path = holding(NUMBERS, "npy", tmp_path)
+    y, again = (as_numbers(path, X, lazy=True) for _ in range(2))
+    assert Digests().of(y) == Digests().of(again)
+    np.save(path, new)
+    with pytest.raises(OSError, match=r"y\.npy was changed or replaced"):
+        y[:50]
+
+
+def assert_fits_and_scores(tmp_path):
+    values, weights = np.c_[np.cos(NUMBERS), np.arange(ROWS) % 7], np.arange(ROWS) % 3
+    X, labels = to_zarr(tmp_path / "values.zarr", values, (120, 2)), NUMBERS > 0.5
+    expected = linear_model.Ridge().fit(values, NUMBERS, weights).coef_
+    for kind in "numpy", "npy", "dask":
+        assert_allclose(Ridge().fit(X, holding(NUMBERS, kind, tmp_path), weights).coef_, expected)
+    area = roc_auc_score(labels, da.from_array(values[:, 0], 120))
+    assert_allclose(area, metrics.roc_auc_score(labels, values[:, 0]))
+
+
+def test_scratch_space_that_cannot_be_made_is_done_without(X, tmp_path):
+    (tmp_path / "scratch").touch()
+    assert_fits_and_scores(tmp_path)
+
+
+@slow
+@pytest.mark.parametrize("lack", ["unseen", "no credentials", "read-only"])
+def test_so_is_scratch_space_that_the_workers_cannot_use(X, lack, tmp_path):
+    refusing = {"side_effect": PermissionError}
+    name, effect = {
+        "unseen": ("is_visible", {"return_value": False}),
+        "no credentials": ("is_visible", refusing),
+        "read-only": ("_prepare", refusing),
+    }[lack]
+    with threaded_cluster() as cluster, Client(cluster), mock.patch.object(SharedFolder, name, **effect):
+        assert_fits_and_scores(tmp_path)
+    assert not list((tmp_path / "scratch").iterdir())
 
 
 def test_scratch_space_goes_with_the_vector(X, tmp_path):

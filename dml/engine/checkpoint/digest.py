@@ -15,7 +15,7 @@ from dml.engine.report import Meter, Report
 from dml.engine.view import View
 from dml.numerics.arrays import Array
 from dml.storage.fs.shared_folder import SharedFolder
-from dml.storage.row_vectors import StoredVector
+from dml.storage.row_vectors import HeldVector, StoredVector
 from dml.storage.scratch.folder import ScratchFolder
 from dml.storage.scratch.vectors import ScratchVector
 from dml.storage.source import Source
@@ -108,6 +108,8 @@ class Digests:
             if value not in self.folders:
                 self.folders.append(value)
             return [self.folders.index(value)]
+        if isinstance(value, HeldVector):
+            return [value.values]
         if isinstance(value, ScratchVector):
             return [value.shape, value.dtype, value.names]
         if isinstance(value, StoredVector):

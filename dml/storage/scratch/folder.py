@@ -55,7 +55,11 @@ class ScratchFolder:
         return SharedFolder, tuple(vars(self.shared).values())
 
     def create(self) -> None:
-        self.shared.create()
+        try:
+            self.shared.create()
+        except OSError:
+            self._ownership.give_up()
+            raise
         if self.root.is_local:
             os.chmod(self.root.path, 0o700)
 

@@ -49,6 +49,12 @@ class Ownership:
             self._root.remove_folder()
             _owned.discard(self)
 
+    def give_up(self) -> None:
+        """For a folder that could not be made: removing it is likely to fail too."""
+        with suppress(OSError):
+            self.remove()
+        _owned.discard(self)
+
     @property
     def _is_mine(self) -> bool:
         return self in _owned and self._process == os.getpid()

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dml.engine.budget import cluster_for
 from dml.engine.collect import Collect
 from dml.engine.long_vectors import is_long, over_rows, scratch_writer, shared_scratch
 from dml.engine.matrix import Matrix
@@ -33,7 +32,7 @@ def summed(
 
 def uses_scratch(X: Matrix) -> bool:
     """Whether a value for each row belongs in scratch space: they are long, and every reader sees it."""
-    return is_long(X) and (cluster_for(X.source) is None or shared_scratch(X) is not None)
+    return is_long(X) and shared_scratch(X) is not None
 
 
 class RowState:
