@@ -35,4 +35,5 @@ def speed_up(source: Source, seconds: float) -> float:
 def pass_seconds(source: Source, arithmetic_seconds: float = 0.0) -> float:
     """To read all of `source`, and do that arithmetic on the way."""
     seconds = read_seconds(source) + arithmetic_seconds
-    return costs.PASS_SECONDS + seconds / speed_up(source, seconds)
+    start = costs.MEMORY_PASS_SECONDS if source.in_memory else costs.PASS_SECONDS
+    return start + seconds / speed_up(source, seconds)

@@ -42,8 +42,8 @@ def open_object(data: Any, rows: int | str | None) -> Opened:
         return Opened(DaskSource(data), row_names_of(data), note.feature_names if note else None)
     if isinstance(data, dask.array.Array) and data.ndim == 2 and (note := note_of(data)):
         return Opened(DaskSource(data), note.row_names, note.feature_names).transposed()
-    if (names := row_names_of(data)).implied and not row_axis(rows, data.ndim):
-        return open_array_like(data, rows)._replace(row_names=names)
+    if (known := row_names_of(data)).implied and not row_axis(rows, data.ndim):
+        return open_array_like(data, rows)._replace(row_names=known)
     return open_array_like(data, rows)
 
 

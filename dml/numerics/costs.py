@@ -33,6 +33,7 @@ SINGULAR_VALUES_SECONDS = 2.7e-10  # Least squares, which also finds the singula
 CALL_SECONDS = 56e-6  # One call from Python into a kernel, with its buffers.
 TASK_SECONDS = 2e-3  # Starting one task of a pass.
 PASS_SECONDS = 5e-3  # Planning and starting a pass, however small.
+MEMORY_PASS_SECONDS = 0.5e-3  # The same over an array in memory.
 STATE_BYTE_SECONDS = 2.4e-9  # Making, sending and merging one byte of a task's state.
 
 # For the kernel methods and the embeddings, which also use those above.

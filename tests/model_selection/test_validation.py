@@ -90,7 +90,7 @@ def test_wide_products_are_scored_from_tiles_in_one_pass(tmp_path):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 4000)), rng.normal(size=60)
     stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (60, 500)))
-    with dask.config.set({"dml.memory-limit": "12MB"}):
+    with dask.config.set({"dml.memory-limit": "12MB"}), forcing(**{"kept-copy": "none"}):
         alone = PCA(3).fit(stored).report_.passes
         reads.clear()
         found = cross_val_predict(make_pipeline(PCA(3), "passthrough"), stored, cv=3, method="transform")

@@ -26,7 +26,8 @@ WEIGHTS = np.arange(100) % 3
 def test_steps_see_views_and_agree_with_scikit_learn(tmp_path):
     stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, (30, 4)))
     model = make_pipeline(StandardScaler(), PCA(4), Ridge()).fit(stored, Y, ridge__sample_weight=WEIGHTS)
-    assert {model.report_.passes, dml.plan(model, stored, Y).passes, *reads.values()} == {3}
+    assert {model.report_.passes, dml.plan(model, stored, Y).passes} == {3}
+    assert set(reads.values()) == {1}
     steps = sklearn.preprocessing.StandardScaler(), sklearn.decomposition.PCA(4), sklearn.linear_model.Ridge()
     peer = sklearn.pipeline.make_pipeline(*steps).fit(X, Y, ridge__sample_weight=WEIGHTS)
     np.testing.assert_allclose(model.predict(stored), peer.predict(X))

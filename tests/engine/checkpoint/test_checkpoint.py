@@ -20,7 +20,7 @@ from dml.decomposition import PCA
 from dml.engine import budget
 from dml.engine.checkpoint import record_store, scope
 from dml.engine.checkpoint.record_store import CheckpointWarning
-from dml.engine.tasks import planner
+from dml.engine.tasks.task_count import Effort
 from dml.ensemble import RandomForestRegressor
 from dml.linear_model import Ridge
 from dml.model_selection import cross_val_score
@@ -70,7 +70,7 @@ def records(folder):
 
 @pytest.mark.parametrize("tasks", [1, 2, 8, CHUNKS])
 def test_a_resume_redoes_little_however_many_tasks(tasks, path, tmp_path):
-    with mock.patch.object(planner, "_task_counts", return_value=[tasks]):
+    with mock.patch.object(Effort, "tasks", return_value=tasks):
         expected, resumed, redone = resume(ridge(path), tmp_path / "kept")
     assert 0.2 <= redone < 0.3
     np.testing.assert_array_equal(resumed.coef_, expected.coef_)
@@ -216,7 +216,7 @@ def test_an_edited_function_is_noticed(path, folder):
 def test_another_layout_is_not_mixed_in(path, folder):
     stop(ridge(path), 32)
     with (
-        mock.patch.object(planner, "_task_counts", return_value=[5]),
+        mock.patch.object(Effort, "tasks", return_value=5),
         pytest.warns(CheckpointWarning, match="departs from"),
     ):
         model, again = finish(ridge(path))
