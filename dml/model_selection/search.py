@@ -27,6 +27,7 @@ from dml.engine.lockstep.early_refit import with_early_refits
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.requests.many_fits import on_samples, plan_together
+from dml.engine.requests.reductions import RoundPlan
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.metrics.scoring import Scorer, follows_from_squares, named_scorings, resolved, score_of, targets_for
@@ -158,7 +159,8 @@ class Search(MetaEstimatorMixin, Delegating):
         trials = [on_samples(plan, split if scored else split[:1]) for split in folds for plan in plans]
         found = plan_together(f"search + {slowest.solver}", trials, limit // 2)
         # If the trials fit together, so do the first requests of the refits.
-        early = on_moments and found.passes == slowest.passes
+        shares_start = on_moments or all(_starts_with_one_statistic(one, X, y) for one in candidates)
+        early = shares_start and found.passes == slowest.passes
         passes = found.passes + (not scored) + (slowest.passes - early if self.refit else 0)
         together = (len(folds) + 1) * sum(plan.memory for plan in plans)
         return replace(found, passes=passes, memory=max(found.memory, min(together, limit)))
@@ -221,6 +223,16 @@ class Search(MetaEstimatorMixin, Delegating):
 def _no_score(name: str, table: list[list[Trial]]) -> str:
     fold = next(fold for fold, trial in enumerate(table[0]) if not np.isfinite(trial.scores["test"][name]))
     return f"No candidate has a score on every fold (see fold {fold}); use larger folds or another scoring"
+
+
+def _starts_with_one_statistic(model: Any, X: Matrix, y: Any) -> bool:
+    """Whether it is a pipeline whose first step, such as a scaler, is fitted by merging the folds' states."""
+    if not isinstance(model, Pipeline):
+        return False
+    plan = next((step._plan(X, y) for name, step in model._adopted() if name), None)
+    if not isinstance(plan, RoundPlan) or plan.passes != 1:
+        return False
+    return all(request.reduction.shared_sample() is not None for request in plan.requests)
 
 
 def _scores_from_moments(model: Any) -> bool:

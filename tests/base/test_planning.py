@@ -15,6 +15,7 @@ from dml.decomposition import PCA
 from dml.ensemble import BaggingRegressor, RandomForestRegressor, StackingClassifier, StackingRegressor
 from dml.linear_model import Lasso, LassoCV, LogisticRegression, OrthogonalMatchingPursuitCV, Ridge, RidgeCV
 from dml.model_selection import GridSearchCV
+from dml.pipeline import make_pipeline
 from dml.preprocessing import StandardScaler
 from tests.contract.test_memory import SLACK, peak_of
 from tests.support.awkward import forcing
@@ -74,6 +75,15 @@ def test_the_plan_refuses_what_the_fit_refuses(model, message):
             model.fit(X, y)
         with pytest.raises((MemoryError, ValueError), match=message):
             dml.plan(model, X, y)
+
+
+@pytest.mark.parametrize("steps", [[], [StandardScaler()], [StandardScaler(), PCA(2)], [PCA(2)]], ids=str)
+def test_a_refit_gets_its_first_step_from_the_folds(steps):
+    X, y = stored(100, 4, 50)
+    search = GridSearchCV(
+        make_pipeline(*steps, LogisticRegression()), {"logisticregression__C": [1, 2]}, cv=2
+    )
+    assert dml.plan(search, X, y > 0).passes == search.fit(X, y > 0).report_.passes
 
 
 @pytest.mark.parametrize("route", ["memory", "lazy"])
