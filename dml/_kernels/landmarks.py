@@ -10,8 +10,8 @@ import numpy as np
 
 from dml.engine.collect import Collect, Pieces
 from dml.engine.log import log_rejected, log_taken
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver, ask
 from dml.engine.view import Form

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dml.engine.long_vectors import first_row, for_tasks
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import first_row, for_tasks
 from dml.io.lazy_vectors import lazy_vector
 from dml.io.vectors import Vector, named_object, open_vector
 from dml.numerics.arrays import Array
 from dml.storage.files.tables import listing
-from dml.storage.matching import ABSENT
-from dml.storage.names import LazyNames
+from dml.storage.naming.matching import ABSENT
+from dml.storage.naming.names import LazyNames
 from dml.storage.row_vectors import DerivedVector, RowValues, RowVector, values_at
 
 LEAVE_OUT = "Leave those rows out with X[names] (--drop-unlabelled), or give them a weight of zero."

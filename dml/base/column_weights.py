@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dml.base.inputs import as_weights
-from dml.engine.keys import places_in
 from dml.engine.matrix import Matrix
+from dml.engine.naming.keys import places_in
 from dml.io.fields import Field, grid_of, on_grid
 from dml.io.vectors import named_object
 from dml.numerics.arrays import Array

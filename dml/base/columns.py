@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dml.engine.alleles import variant_keys, with_alleles
 from dml.engine.matrix import Matrix
+from dml.engine.naming.alleles import variant_keys, with_alleles
 from dml.io.files import is_converted
 from dml.io.objects import as_pandas, is_instance
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.files.data_file import first_file
 from dml.storage.files.tables import TableOptions, listing, open_table
-from dml.storage.names import as_names, column_names
+from dml.storage.naming.names import as_names, column_names
 from dml.transforms.columns import select_columns
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dml.base.targets import Labels
-from dml.engine.long_vectors import over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import over_rows
 from dml.engine.sample import AllRows, Sample
 from dml.numerics.arrays import Array
+from dml.storage.derived.taken_rows import stable_order
 from dml.storage.row_vectors import PiecedVector, RowValues, piece_rows
 from dml.storage.source import regular_edges
-from dml.storage.taken_rows import stable_order
 
 # scikit-learn shuffles an array of all the row numbers. Lazy data with more rows than this is dealt instead.
 MOST_ROWS_SHUFFLED = 5_000_000

@@ -23,7 +23,7 @@ from dml.engine.sample import Sample
 from dml.engine.solver import Request, Solver
 from dml.numerics.arrays import Array
 from dml.reductions.finite import RequireFinite
-from dml.storage.names import LazyNames, as_names
+from dml.storage.naming.names import LazyNames, as_names
 
 
 class Fitted(NamedTuple):

@@ -20,8 +20,8 @@ from dml.base.alignment import NeededWhere, read_vector
 from dml.base.long_folds import require_enough_of_each_class, units_of
 from dml.base.parameters import check_number
 from dml.base.targets import Labels
-from dml.engine.long_vectors import for_tasks, is_long
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import for_tasks, is_long
 from dml.engine.sample import ALL_ROWS, AllRows, Groups, Sample, Weights, weights_of
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import RowValues, taken

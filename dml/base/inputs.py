@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from dml.base.alignment import NeededWhere, RowOrder, row_vector
 from dml.engine.checkpoint.scope import repeatable
 from dml.engine.drive import in_memory
-from dml.engine.long_vectors import first_row, is_long
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import first_row, is_long
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import FLOAT64, Array

@@ -20,8 +20,8 @@ from dml.base.alignment import NeededWhere, row_vector
 from dml.base.dealing import Strata, is_dealt_when_shuffled
 from dml.base.inputs import as_seed
 from dml.base.targets import Labels, as_labels, coded
-from dml.engine.long_vectors import is_long, over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import is_long, over_rows
 from dml.engine.sample import AllRows, Sample, weights_of
 from dml.numerics.arrays import Array
 from dml.numerics.tally import Tally

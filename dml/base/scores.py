@@ -9,9 +9,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from dml.base.alignment import RowOrder, row_vector
 from dml.base.targets import Labels, check_classes, coded
 from dml.engine.drive import drive, in_memory
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.passes.to_dask import through_dask
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import ALL_ROWS, Weights
 from dml.engine.solver import ask
 from dml.numerics.arrays import Array

@@ -11,8 +11,8 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
 from dml.base.alignment import LEAVE_OUT, RowOrder, has_nan, read_vector, row_vector
-from dml.engine.long_vectors import first_row, for_tasks, is_long, over_rows, stored
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import first_row, for_tasks, is_long, over_rows, stored
 from dml.engine.sample import Sample
 from dml.engine.signature import signature
 from dml.numerics.arrays import FLOAT64, Array

@@ -61,7 +61,7 @@ def open_with_vectors(
 ) -> Data:
     """A vector that is a column of the table `source` is left out of the matrix."""
     from dml.base.alignment import align
-    from dml.engine.long_vectors import is_long
+    from dml.engine.rows.long_vectors import is_long
     from dml.storage.files.data_file import first_file
 
     given = {name: path for name, path in {"Y": target, **paths}.items() if path is not None}

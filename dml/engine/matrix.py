@@ -7,16 +7,16 @@ import dask.array as da
 import numpy as np
 
 from dml.engine.display import facts_html
-from dml.engine.indexing import chosen
+from dml.engine.naming.indexing import chosen
 from dml.engine.passes.computed import as_source
 from dml.engine.passes.results import NAMED, note_names
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.view import Form, Transform, View
 from dml.numerics.arrays import Array
-from dml.storage.facts import NO_FACTS, Facts
-from dml.storage.names import LazyNames, Names
+from dml.storage.derived.selecting import take
+from dml.storage.naming.facts import NO_FACTS, Facts
+from dml.storage.naming.names import LazyNames, Names
 from dml.storage.row_vectors import RowValues
-from dml.storage.selecting import take
 from dml.storage.source import Source
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
-from dml.storage.facts import NO_FACTS, Facts
+from dml.storage.naming.facts import NO_FACTS, Facts
 from dml.storage.source import Source
 
 

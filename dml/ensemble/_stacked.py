@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dml.engine.long_vectors import stored
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import stored
 from dml.engine.sample import Sample, weights_in
 from dml.numerics.arrays import FLOAT64, Array, Values
 from dml.storage.memory import MemorySource

@@ -29,9 +29,9 @@ from dml.base.parameters import check_choice, check_number
 from dml.base.predictor import ProbabilisticClassifier, Regressor, labels_among
 from dml.base.targets import Labels
 from dml.engine.log import log_taken
-from dml.engine.long_vectors import is_long, observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.long_vectors import is_long, observations
 from dml.engine.sample import Sample, Weights, weights_in
 from dml.engine.solver import Solver
 from dml.ensemble import _reweighting as rule

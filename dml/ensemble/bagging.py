@@ -27,12 +27,12 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.predictor import PredictsInInputPrecision, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
 from dml.base.transformer import numbered_names
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.log import log_taken
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.many_fits import on_samples
+from dml.engine.rows.bootstrap import Bootstrap
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.ensemble._branches import side_by_side

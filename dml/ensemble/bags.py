@@ -11,13 +11,13 @@ import numpy as np
 
 from dml.base.parameters import check_number
 from dml.base.targets import Labels
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import MemoryLimitError
-from dml.engine.kept_rows import rows_of
-from dml.engine.long_vectors import sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.gathered import OnGatheredRows
+from dml.engine.rows.bootstrap import Bootstrap
+from dml.engine.rows.kept_rows import rows_of
+from dml.engine.rows.long_vectors import sample_totals
 from dml.engine.sample import ALL_ROWS, Sample, Weights
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array

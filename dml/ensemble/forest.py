@@ -14,9 +14,9 @@ from dml.base.inputs import as_seed
 from dml.base.parameters import check_flag, check_number
 from dml.base.predictor import Predictor, ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.bootstrap import Bootstrap
 from dml.engine.sample import AllRows, Groups, Present, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.ensemble.bags import drawing_factors, share_of

@@ -12,10 +12,10 @@ from dml.base.foreign import Foreign, unwrapped
 from dml.base.predictor import Predictor
 from dml.engine.budget import Budget
 from dml.engine.lockstep.admission import within_memory
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.requests.many_fits import plan_together
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.ensemble._branches import side_by_side

@@ -10,12 +10,12 @@ from sklearn.base import is_classifier
 
 from dml.base.scores import explained
 from dml.base.targets import Labels
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.bootstrap import Bootstrap
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import Sample, weights_in
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Transform

@@ -19,10 +19,10 @@ from dml.base.predictor import Classifier, PredictsInInputPrecision, Regressor
 from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
 from dml.engine.requests.many_fits import on_samples
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.ensemble._branches import Given, side_by_side

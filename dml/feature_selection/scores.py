@@ -16,8 +16,8 @@ from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.steps import rows_in
 from dml.base.targets import Labels, as_labels, as_numbers
 from dml.engine.drive import drive
-from dml.engine.long_vectors import observations, over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import observations, over_rows
 from dml.engine.sample import Groups, Sample, are_counts, weights_in
 from dml.engine.solver import Request, Solver, ask
 from dml.feature_selection._whole_columns import score_whole_columns

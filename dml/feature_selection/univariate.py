@@ -15,9 +15,9 @@ from dml.base.estimator import Fitted
 from dml.base.parameters import check_number
 from dml.base.steps import one_pass, rows_in
 from dml.base.targets import Labels
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import ALL_ROWS, Sample, are_counts
 from dml.engine.solver import Solver, ask, reductions_among
 from dml.feature_selection._whole_columns import score_whole_columns

@@ -8,7 +8,7 @@ from dml.engine.view import Form, Transform
 from dml.numerics.arrays import Array
 from dml.numerics.dosages import standardise
 from dml.storage.block import Block
-from dml.storage.facts import Facts
+from dml.storage.naming.facts import Facts
 
 
 @dataclass(frozen=True, eq=False)

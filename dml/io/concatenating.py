@@ -11,7 +11,7 @@ from dml.io.stacking import stack
 from dml.storage.checks import is_instance
 from dml.storage.fs.paths import path_text
 from dml.storage.fs.redaction import without_secrets
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 
 
 def concat(parts: Iterable[Any], axis: int = 0, *, keys: Sequence[Any] | None = None) -> Matrix:

@@ -24,7 +24,7 @@ from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.paths import FsPath
 from dml.storage.fs.patterns import matches_of
-from dml.storage.names import abridged
+from dml.storage.naming.names import abridged
 from dml.storage.opening import Opening
 from dml.storage.output.appending import chunk_shape
 from dml.storage.output.drafts import Draft

@@ -12,16 +12,16 @@ import zarr
 
 from dml.engine.budget import Budget, cluster_for
 from dml.engine.cluster.worker_checks import WorkerCheck
-from dml.engine.long_vectors import for_tasks, is_long, shared_scratch
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import for_tasks, is_long, shared_scratch
 from dml.io.vectors import Vector
 from dml.numerics.arrays import Array
 from dml.storage.checks import is_instance
 from dml.storage.dask_array import DaskSource
+from dml.storage.derived.taken_rows import GatheredRows
 from dml.storage.row_vectors import RowValues, RowVector, StoredVector, piece_rows, width_of
 from dml.storage.scratch.vectors import VectorWriter, Written
 from dml.storage.source import Source
-from dml.storage.taken_rows import GatheredRows
 from dml.storage.zarr.whole import read_lazily
 
 # A thread keeps two chunks of a vector that it reads in place, and plans do not count them.

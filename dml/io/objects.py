@@ -6,8 +6,8 @@ from typing import Any
 
 import dask.array
 
-from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
+from dml.engine.naming.keys import row_names_of
 from dml.engine.passes.computed import as_source
 from dml.engine.passes.results import note_of
 from dml.io.fields import rows_first
@@ -18,7 +18,7 @@ from dml.storage.dask_array import DaskSource
 from dml.storage.files.tables import is_identifier
 from dml.storage.fs.extras import require
 from dml.storage.memory import MemorySource, as_numbers
-from dml.storage.names import as_names, column_names, flattened_names, index_names
+from dml.storage.naming.names import as_names, column_names, flattened_names, index_names
 from dml.storage.tiles import frame_values, is_sparse
 
 

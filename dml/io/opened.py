@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dml.storage.derived.watched import Watched
+from dml.storage.derived.wrappers import Decoded, Transposed
 from dml.storage.encoding import Encoding
-from dml.storage.facts import NO_FACTS, Facts
-from dml.storage.names import Names
+from dml.storage.naming.facts import NO_FACTS, Facts
+from dml.storage.naming.names import Names
 from dml.storage.source import Source
 from dml.storage.versions import Version
-from dml.storage.watched import Watched
-from dml.storage.wrappers import Decoded, Transposed
 
 
 class Opened(NamedTuple):

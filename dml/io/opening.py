@@ -17,11 +17,11 @@ from dml.io.parts import open_matches, open_members
 from dml.io.stores import is_zarr, open_array_file, open_dataset, open_zarr
 from dml.storage.checks import check_not_empty, is_instance
 from dml.storage.encoding import Encoding, markers
-from dml.storage.facts import Facts
 from dml.storage.files.data_file import find_file
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.patterns import matches_of
-from dml.storage.names import given_names
+from dml.storage.naming.facts import Facts
+from dml.storage.naming.names import given_names
 from dml.storage.opening import Opening
 from dml.storage.versions import FileVersion
 

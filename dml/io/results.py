@@ -14,13 +14,13 @@ import dml
 from dml.io.manifest import FORMAT, MODEL
 from dml.io.models.save_load import FlatModel
 from dml.io.writing import NamedArray
+from dml.storage.files.spreadsheets import guarded
 from dml.storage.fs.extras import require
 from dml.storage.fs.paths import FsPath
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish
 from dml.storage.output.single_file import CONTENT, publish_table
 from dml.storage.output.targets import MANIFEST, table_suffix
-from dml.storage.spreadsheets import guarded
 
 
 class Results:

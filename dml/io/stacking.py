@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dml.engine.alleles import variant_keys, with_common_alleles
 from dml.engine.matrix import Matrix
+from dml.engine.naming.alleles import variant_keys, with_common_alleles
 from dml.engine.passes.computed import as_source
 from dml.io.fields import Field, stacked_fields
 from dml.numerics.arrays import Array
-from dml.storage.facts import Facts
+from dml.storage.derived.stacked import Stacked
 from dml.storage.files.tables import listing
-from dml.storage.matching import ABSENT, are_disjoint, places_of
-from dml.storage.names import LazyNames
-from dml.storage.stacked import Stacked
+from dml.storage.naming.facts import Facts
+from dml.storage.naming.matching import ABSENT, are_disjoint, places_of
+from dml.storage.naming.names import LazyNames
 
 _UNITS = "row", "column"
 

@@ -26,7 +26,7 @@ from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.files.arrays import StoredArray, described, open_array
 from dml.storage.files.data_file import DataFile
 from dml.storage.files.hdf5 import absent_error
-from dml.storage.names import Names, as_names, flattened_names
+from dml.storage.naming.names import Names, as_names, flattened_names
 from dml.storage.opening import Opening
 from dml.storage.source import Source
 from dml.storage.versions import FileVersion

@@ -19,8 +19,8 @@ from dml.storage.files.tables import (
     listing,
     open_table,
 )
-from dml.storage.matching import comparable
-from dml.storage.names import LazyNames
+from dml.storage.naming.matching import comparable
+from dml.storage.naming.names import LazyNames
 
 _MOST_KEYS = 8
 _MOST_COLUMNS_SAMPLED = 100

@@ -13,8 +13,8 @@ import scipy.sparse
 import zarr
 
 from dml.engine.drive import in_memory
-from dml.engine.keys import Keys
 from dml.engine.matrix import Matrix
+from dml.engine.naming.keys import Keys
 from dml.io.files import check_whole, find_vector_file, is_streamed, scratch_copy
 from dml.io.objects import as_pandas
 from dml.io.opening import open as open_matrix
@@ -27,8 +27,8 @@ from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.files.arrays import map_npy
 from dml.storage.files.tables import TableOptions
 from dml.storage.fs.patterns import matches_of
-from dml.storage.matching import are_disjoint
-from dml.storage.names import LazyNames
+from dml.storage.naming.matching import are_disjoint
+from dml.storage.naming.names import LazyNames
 from dml.storage.opening import Opening
 from dml.storage.zarr.location import locate
 

@@ -16,8 +16,8 @@ import zarr
 from dml.engine.budget import Budget
 from dml.engine.checkpoint.output import Output, resumable
 from dml.engine.checkpoint.scope import kept_until_done
-from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
+from dml.engine.naming.keys import row_names_of
 from dml.engine.passes.results import Origin, note_of
 from dml.engine.requests.in_order import LABELS_AT_ONCE, labels_in_order, panels_in_order
 from dml.engine.requests.write import natural_chunks
@@ -27,7 +27,7 @@ from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array, Values
 from dml.storage.conventions.facts import ALLELES, fact_attributes
 from dml.storage.fs.paths import FsPath
-from dml.storage.names import as_names, given_names
+from dml.storage.naming.names import as_names, given_names
 from dml.storage.output.anndata_writing import mark_logged, write_sparse
 from dml.storage.output.drafts import Draft
 from dml.storage.output.publish import publish

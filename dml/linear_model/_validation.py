@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dml.engine.kept_rows import CollectRows, rows_of
-from dml.engine.long_vectors import is_long
 from dml.engine.reduction import Panels, Reduction
+from dml.engine.rows.kept_rows import CollectRows, rows_of
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import Sample, weights_in
 from dml.engine.solver import Solver, ask, together
 from dml.engine.view import Form

@@ -8,10 +8,10 @@ import numpy as np
 from dml.base.estimator import Fitted
 from dml.base.folds import make_folds
 from dml.base.parameters import check_flag, check_number
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.many_fits import on_samples, plan_together
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model._greedy.path import Rule, Stop

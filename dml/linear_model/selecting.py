@@ -9,8 +9,8 @@ import numpy as np
 
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.transformer import Transformer
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, together
 from dml.linear_model._greedy.evidence import step_counts

@@ -8,8 +8,8 @@ import scipy.sparse
 
 from dml.base.folds import Folds
 from dml.base.parameters import check_flag, check_number
-from dml.engine.long_vectors import sample_totals
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import sample_totals
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._choice import lasso_routes, ridge_routes

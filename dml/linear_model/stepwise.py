@@ -4,9 +4,9 @@ from typing import Any
 
 from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.linear_model._greedy.path import Rule

@@ -27,7 +27,7 @@ from dml.manifold.placing import Placing
 from dml.manifold.table import require_dense, table_requests
 from dml.numerics.arrays import Array, Values, result_dtype, row_major
 from dml.reductions.chosen_rows import ChosenRows
-from dml.storage.names import LazyNames
+from dml.storage.naming.names import LazyNames
 from dml.transforms.checked_columns import checked_selection
 
 # Placing a row takes more anchors than axes, and many more to average out the error of each distance.

@@ -10,9 +10,9 @@ from dml._kernels.growth import MOST_GROWTH, Cost, Growth, doublings, error_left
 from dml._kernels.kernel_axes import KernelAxes, axes_matrices
 from dml._kernels.landmarks import count_rows
 from dml.base.parameters import check_number
-from dml.engine.kept_rows import rows_of
 from dml.engine.log import log_rejected, log_taken
 from dml.engine.matrix import Matrix
+from dml.engine.rows.kept_rows import rows_of
 from dml.engine.sample import Sample
 from dml.engine.settings import forced_route
 from dml.engine.solver import Solver

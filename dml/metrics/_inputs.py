@@ -5,8 +5,8 @@ from typing import Any
 
 from dml.base.alignment import RowOrder
 from dml.base.inputs import weighted
-from dml.engine.long_vectors import is_long, sample_totals
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import is_long, sample_totals
 from dml.engine.sample import Weights
 from dml.io.lazy_vectors import rows_matrix
 from dml.io.opening import open as open_matrix

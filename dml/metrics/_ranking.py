@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dml.engine.budget import Budget
-from dml.engine.long_vectors import in_tasks
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Panels, Reduction
+from dml.engine.rows.long_vectors import in_tasks
 from dml.engine.solver import Solver
 from dml.engine.view import Form
 from dml.numerics.arrays import FLOAT64, Array

@@ -9,7 +9,7 @@ from dml.base.alignment import RowOrder, in_own_order, row_vector
 from dml.base.scores import as_one_label, labels_to_score
 from dml.base.targets import as_labels
 from dml.engine.drive import drive
-from dml.engine.long_vectors import over_rows
+from dml.engine.rows.long_vectors import over_rows
 from dml.engine.solver import ask
 from dml.io.opening import open as open_matrix
 from dml.io.vectors import open_vector
@@ -17,7 +17,7 @@ from dml.metrics._inputs import long_numbers, long_rows, total_weight, truth_for
 from dml.numerics.arrays import Array
 from dml.numerics.tally import Tally
 from dml.reductions.totals import LabelPairs, LogLossTotal
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.row_vectors import RowValues, taken
 from dml.transforms.columns import select_columns
 

@@ -10,12 +10,12 @@ from sklearn.base import is_classifier
 from dml.base.foreign import targets_at, weights_at
 from dml.base.targets import Labels
 from dml.engine.collect import Collect
-from dml.engine.kept_rows import KeepRows, kept_rows
 from dml.engine.lockstep.admission import catching
 from dml.engine.log import log_taken
-from dml.engine.long_vectors import first_row, sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
+from dml.engine.rows.kept_rows import KeepRows, kept_rows
+from dml.engine.rows.long_vectors import first_row, sample_totals
 from dml.engine.sample import Sample, weights_of
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Reach, Transform

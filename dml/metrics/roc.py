@@ -11,9 +11,9 @@ from dml.base.alignment import RowOrder, in_own_order, read_vector, row_vector
 from dml.base.scores import as_one_label
 from dml.base.targets import Labels
 from dml.engine.drive import drive
-from dml.engine.long_vectors import shared_scratch
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
+from dml.engine.rows.long_vectors import shared_scratch
 from dml.engine.solver import Solver, ask
 from dml.io.vectors import open_vector
 from dml.metrics._inputs import long_numbers, truth_for

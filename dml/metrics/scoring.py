@@ -19,9 +19,9 @@ from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.drive import drive
 from dml.engine.log import log_taken
-from dml.engine.long_vectors import shared_scratch
 from dml.engine.matrix import Matrix
 from dml.engine.requests.gathered import OnGatheredRows
+from dml.engine.rows.long_vectors import shared_scratch
 from dml.engine.solver import Solver, together
 from dml.metrics.held_out import HeldOut, Response, response_view
 from dml.metrics.replay import can_replay, replay, wanted_method

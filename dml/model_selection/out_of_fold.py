@@ -13,9 +13,9 @@ from dml.base.parameters import check_choice
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.lockstep.admission import catching, within_memory
-from dml.engine.long_vectors import first_row, is_long, shared_scratch
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter
+from dml.engine.rows.long_vectors import first_row, is_long, shared_scratch
 from dml.engine.sample import ALL_ROWS, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.metrics.held_out import RESPONSES, HeldOut, Response, response_view

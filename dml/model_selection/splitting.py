@@ -17,9 +17,9 @@ from dml.base.estimator import with_rows_of
 from dml.base.inputs import as_seed
 from dml.base.scores import as_one_label
 from dml.base.targets import check_classes
-from dml.engine.kept_rows import KeptRows
-from dml.engine.keys import row_names_of
 from dml.engine.matrix import Matrix
+from dml.engine.naming.keys import row_names_of
+from dml.engine.rows.kept_rows import KeptRows
 from dml.engine.sample import ALL_ROWS, Groups
 from dml.io.lazy_vectors import as_dask, rows_matrix
 from dml.io.objects import as_pandas

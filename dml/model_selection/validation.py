@@ -12,9 +12,9 @@ from dml.base.estimator import plan_aside, with_rows_of
 from dml.base.folds import Folds, make_folds
 from dml.base.inputs import as_sample
 from dml.engine.drive import drive
-from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
 from dml.engine.report import Meter, Plan
+from dml.engine.rows.kept_rows import rows_of
 from dml.engine.sample import Sample
 from dml.io.lazy_vectors import as_dask
 from dml.metrics.scoring import named_scorings, targets_for

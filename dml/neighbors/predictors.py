@@ -9,8 +9,8 @@ from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice
 from dml.base.predictor import ProbabilisticClassifier, Regressor
 from dml.base.targets import Labels
-from dml.engine.kept_rows import rows_of
 from dml.engine.matrix import Matrix
+from dml.engine.rows.kept_rows import rows_of
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.neighbors._search.predictions import NeighbourAverage, NeighbourVotes

@@ -11,7 +11,7 @@ from dml.io.objects import refuse_list_of_matrices
 from dml.io.opening import open as open_matrix
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
-from dml.storage.names import column_names, index_names
+from dml.storage.naming.names import column_names, index_names
 
 INFREQUENT = "infrequent_sklearn"
 

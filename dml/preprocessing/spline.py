@@ -10,10 +10,10 @@ from dml.base.estimator import Fitted
 from dml.base.parameters import check_choice, check_flag, check_number
 from dml.base.steps import WeightedTransformer, check_values_at_hand, one_pass
 from dml.engine.budget import Budget
-from dml.engine.long_vectors import sample_totals
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Reduction
 from dml.engine.report import Plan
+from dml.engine.rows.long_vectors import sample_totals
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dml.engine.long_vectors import over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import over_rows
 from dml.engine.sample import Sample
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import RowValues

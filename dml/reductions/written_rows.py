@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dml.engine import settings
-from dml.engine.long_vectors import scratch_writer, stored
 from dml.engine.matrix import Matrix
 from dml.engine.reduction import Panels, Reduction
 from dml.engine.requests.restore import RestoreScratch
+from dml.engine.rows.long_vectors import scratch_writer, stored
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Form
 from dml.numerics.arrays import Array

@@ -7,7 +7,7 @@ import numpy as np
 from dml.engine.view import Form, Transform
 from dml.numerics.arrays import FLOAT64
 from dml.storage.block import Block
-from dml.storage.facts import Facts
+from dml.storage.naming.facts import Facts
 from dml.transforms.rescale import NormaliseRows
 
 # A whole number above the first is a raw count. The exponential of the second can barely be squared.

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values, exact_dtype
-from dml.storage.names import abridged
+from dml.storage.naming.names import abridged
 
 _NUMBERS_AS_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _PIECE_ENTRIES = 2**18

@@ -9,7 +9,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array
 from dml.storage.block import Block
-from dml.storage.facts import Facts
+from dml.storage.naming.facts import Facts
 
 
 def select_columns(X: Matrix, columns: ArrayLike) -> Matrix:

@@ -11,12 +11,12 @@ from dml.base.class_weights import class_weights
 from dml.base.estimator import Fitted
 from dml.base.inputs import as_seed
 from dml.base.targets import Labels
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.budget import Budget
 from dml.engine.drive import plan_rounds
-from dml.engine.long_vectors import is_long
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan, SpillingPlan
+from dml.engine.rows.bootstrap import Bootstrap
+from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import ALL_ROWS, Sample
 from dml.engine.solver import Solver
 from dml.numerics.arrays import Array

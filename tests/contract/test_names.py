@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import dml
-from dml.engine.keys import row_names_of
+from dml.engine.naming.keys import row_names_of
 from tests.contract.registry import CASES
 from tests.contract.test_contract import NAMES, data
 

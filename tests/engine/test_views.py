@@ -16,7 +16,8 @@ from dml.engine.passes import computed, rechunk, reorder
 from dml.engine.passes.staging import Staging
 from dml.linear_model import Ridge
 from dml.numerics.arrays import as_dense
-from dml.storage import memory, stacked, taken_rows
+from dml.storage import memory
+from dml.storage.derived import stacked, taken_rows
 from dml.transforms.columns import select_columns
 from dml.transforms.product import Product
 from dml.transforms.rescale import NormaliseRows, ScaleColumns

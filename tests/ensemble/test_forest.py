@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score, r2_score
 
 import dml
-from dml.engine.bootstrap import Bootstrap
+from dml.engine.rows.bootstrap import Bootstrap
 from dml.ensemble import RandomForestClassifier, RandomForestRegressor
 from dml.tree import DecisionTreeClassifier
 from tests.support import counted, run_capped, to_zarr

@@ -18,8 +18,8 @@ from dml.engine.drive import in_memory
 from dml.linear_model import Ridge
 from dml.numerics.arrays import as_dense
 from dml.preprocessing import OneHotEncoder
-from dml.storage.facts import Facts
-from dml.storage.names import LazyNames
+from dml.storage.naming.facts import Facts
+from dml.storage.naming.names import LazyNames
 from tests.support import to_zarr
 from tests.support.cells import write_cells
 

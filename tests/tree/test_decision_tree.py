@@ -7,8 +7,8 @@ from sklearn import tree as reference
 from sklearn.base import clone
 
 import dml
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.drive import drive
+from dml.engine.rows.bootstrap import Bootstrap
 from dml.engine.sample import ALL_ROWS
 from dml.io.opening import open as open_matrix
 from dml.tree import DecisionTreeClassifier, DecisionTreeRegressor, export_text

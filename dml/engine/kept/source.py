@@ -9,12 +9,12 @@ import numpy as np
 
 from dml.engine.kept.processes import Terms, borrow, cache_for
 from dml.numerics.arrays import Array, Values
+from dml.storage.derived.wrappers import Wrapper
 from dml.storage.kept.packing import Packed
 from dml.storage.kept.tile_cache import unpacked
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.region import stored_bytes
 from dml.storage.source import Reading, Source, Tile
-from dml.storage.wrappers import Wrapper
 
 
 class KeptSource(Wrapper):

@@ -10,10 +10,10 @@ from dml.engine.tasks.planner import even_parts, group_tiles, tiles_with_columns
 from dml.engine.view import Transform, View
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block, NonFiniteError
+from dml.storage.derived.wrappers import Wrapper
 from dml.storage.region import LoadedRegion, Region, stored_bytes, tiles_in
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import canonical, conformed
-from dml.storage.wrappers import Wrapper
 
 # Of the input that is loaded at once for a sum over column tiles, and of a slab's working memory.
 _PIECE_BYTES = 8_000_000

@@ -11,10 +11,10 @@ from dml.engine.passes.rechunk import ScratchCopy, tile_cells
 from dml.engine.passes.reorder import reordered
 from dml.engine.tasks.planner import group_tiles
 from dml.engine.view import View
+from dml.storage.derived.stacked import Stacked, stored_size
+from dml.storage.derived.taken_rows import GatheredRows
+from dml.storage.derived.wrappers import cell_bytes, is_free_to_load, tile_bytes
 from dml.storage.source import Source, regular_edges
-from dml.storage.stacked import Stacked, stored_size
-from dml.storage.taken_rows import GatheredRows
-from dml.storage.wrappers import cell_bytes, is_free_to_load, tile_bytes
 
 # A part of a stack is copied if reading its chunks again would add more than this share to every pass.
 _MOST_READ_AGAIN = 0.25

@@ -9,8 +9,8 @@ from dml.engine.budget import Budget
 from dml.engine.passes.rechunk import ScratchCopy, are_too_many, tile_cells
 from dml.engine.tasks.planner import group_tiles
 from dml.numerics.arrays import Array
+from dml.storage.derived.taken_rows import GatheredRows, inverse, stable_order, tile_rows_of
 from dml.storage.source import Source, regular_edges
-from dml.storage.taken_rows import GatheredRows, inverse, stable_order, tile_rows_of
 
 # One task may read this many times what it can hold, if it keeps little of each chunk.
 _READ_PER_HELD = 8

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dml.engine.view import View
-from dml.storage.names import LazyNames
+from dml.storage.naming.names import LazyNames
 
 # Starts the Dask name of a result with row names. It stays in the graph of whatever is made from it.
 NAMED = "dml-named-"

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dml.engine.budget import Budget, MemoryLimitError, active_cluster
-from dml.engine.kept_rows import CollectRows, KeepRows, rows_of
 from dml.engine.log import log
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
 from dml.engine.passes.to_dask import to_dask
 from dml.engine.reduction import Failure, Reduction, Work
 from dml.engine.report import Plan
+from dml.engine.rows.kept_rows import CollectRows, KeepRows, rows_of
 from dml.engine.sample import Sample
 from dml.engine.signature import signature
 from dml.engine.solver import BaseRequest

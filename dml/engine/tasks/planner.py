@@ -15,9 +15,9 @@ from dml.engine.tasks.task_count import FEWEST_TASKS, Effort
 from dml.engine.tasks.workspaces import READERS_AHEAD
 from dml.engine.view import Reach, View
 from dml.numerics.arrays import Array
+from dml.storage.derived.wrappers import tile_bytes
 from dml.storage.region import Region
 from dml.storage.source import Source
-from dml.storage.wrappers import tile_bytes
 
 # Small tiles are read in groups of up to this size, so that Python's overhead vanishes.
 REGION_BYTES, _LEAST_REGION_BYTES = 16_000_000, 3_000_000

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml.engine.long_vectors import observations, over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import observations, over_rows
 from dml.engine.sample import AllRows, Sample, weights_in
 from dml.engine.solver import Solver
 from dml.linear_model._greedy.path import Criterion, GreedyPath, Rule

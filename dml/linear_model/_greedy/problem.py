@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import Sample
 from dml.linear_model._greedy.dependence import Dependence
 from dml.linear_model._greedy.path import GreedyPath, Rule, Stop

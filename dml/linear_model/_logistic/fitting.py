@@ -14,11 +14,11 @@ import numpy as np
 from dml.engine.budget import Budget
 from dml.engine.collect import Collect
 from dml.engine.drive import estimate, plan_rounds
-from dml.engine.kept_rows import CollectRows
 from dml.engine.log import log_rejected, log_taken
-from dml.engine.long_vectors import at_rows, over_rows
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
+from dml.engine.rows.kept_rows import CollectRows
+from dml.engine.rows.long_vectors import at_rows, over_rows
 from dml.engine.sample import Weights
 from dml.engine.solver import Request, Solver
 from dml.linear_model._logistic.active import minimise_active

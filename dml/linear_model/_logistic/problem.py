@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dml.engine.long_vectors import at_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import at_rows
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver, ask
 from dml.engine.view import Form

@@ -20,8 +20,8 @@ import scipy.linalg
 
 from dml.engine.budget import Budget
 from dml.engine.drive import estimate, plan_rounds
-from dml.engine.kept_rows import rows_of
 from dml.engine.report import Plan
+from dml.engine.rows.kept_rows import rows_of
 from dml.engine.sample import Present, Sample
 from dml.engine.solver import Request, Solver, ask
 from dml.linear_model._ridge.stand_in import SQUARES_HELD, StandIn, row_noise

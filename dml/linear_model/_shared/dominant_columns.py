@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dml.engine.kept_rows import CollectRows, rows_of
+from dml.engine.rows.kept_rows import CollectRows, rows_of
 from dml.engine.solver import Solver, ask, together
 from dml.numerics.arrays import FLOAT64, Array, as_dense
 from dml.reductions.moments import Moments

@@ -4,8 +4,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dml.engine.long_vectors import at_rows, over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import at_rows, over_rows
 from dml.numerics.arrays import Array
 from dml.storage.row_vectors import RowValues, RowVector
 

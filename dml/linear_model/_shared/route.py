@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from dml.base.folds import Folds
-from dml.engine.long_vectors import observations
 from dml.engine.matrix import Matrix
 from dml.engine.report import Plan
 from dml.engine.requests.many_fits import on_samples, plan_together
 from dml.engine.requests.reductions import RoundPlan, plan_rounds
+from dml.engine.rows.long_vectors import observations
 from dml.engine.sample import Sample
 from dml.engine.solver import Solver
 from dml.linear_model._shared.column_scores import Centred, centred

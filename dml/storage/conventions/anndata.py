@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from dml.numerics.arrays import Array
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.zarr.location import Node, ZarrPath
 from dml.storage.zarr.whole import read_whole
 

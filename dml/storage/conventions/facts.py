@@ -8,8 +8,8 @@ import zarr
 from dml.numerics.arrays import Array
 from dml.storage.conventions.anndata import is_logged, read_column
 from dml.storage.conventions.vcf import is_call_field, is_genotypes, vcf_facts
-from dml.storage.facts import Facts
-from dml.storage.names import LazyNames
+from dml.storage.naming.facts import Facts
+from dml.storage.naming.names import LazyNames
 from dml.storage.zarr.location import Node, ZarrPath
 
 # The vector beside a matrix that dml wrote.

@@ -15,7 +15,7 @@ from dml.storage.conventions.anndata import (
 )
 from dml.storage.conventions.vcf import GENOTYPES
 from dml.storage.conventions.xarray import dimension_names, label_loaders
-from dml.storage.names import LazyNames, abridged
+from dml.storage.naming.names import LazyNames, abridged
 from dml.storage.zarr.array import written_by_dml
 from dml.storage.zarr.location import Node, ZarrPath
 from dml.storage.zarr.loop import start

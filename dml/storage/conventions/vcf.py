@@ -12,11 +12,11 @@ from dml.numerics.arrays import FLOAT32, Array, Values
 from dml.numerics.dosages import count_alternates
 from dml.storage.conventions.anndata import read_column
 from dml.storage.conventions.xarray import dimension_names
+from dml.storage.derived.wrappers import Transposed, Wrapper, held_bytes
 from dml.storage.encoding import Encoding
-from dml.storage.facts import NO_FACTS, Facts
-from dml.storage.names import LazyNames, as_names
+from dml.storage.naming.facts import NO_FACTS, Facts
+from dml.storage.naming.names import LazyNames, as_names
 from dml.storage.source import Reading, Source, Tile
-from dml.storage.wrappers import Transposed, Wrapper, held_bytes
 from dml.storage.zarr.array import ZarrSource, refuses_absent
 from dml.storage.zarr.location import Node, ZarrPath
 

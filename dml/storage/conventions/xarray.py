@@ -10,7 +10,7 @@ import zarr
 
 from dml.numerics.arrays import Array
 from dml.storage.encoding import cf_encoding
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.zarr.location import ZarrPath
 from dml.storage.zarr.whole import read_whole
 

@@ -14,7 +14,7 @@ from dml.storage.encoding import CF_ATTRIBUTES
 from dml.storage.files.data_file import DataFile
 from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_hdf5, unwritten_part
 from dml.storage.files.tables import listing
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.opening import Opening
 from dml.storage.versions import Version
 

@@ -14,7 +14,7 @@ from dml.storage.files.hdf5 import as_python, check_sources, datasets_in, open_h
 from dml.storage.files.tables import TableOptions
 from dml.storage.files.tenx import count_groups, write_h5_counts
 from dml.storage.fs.extras import require
-from dml.storage.names import abridged
+from dml.storage.naming.names import abridged
 from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, write_column, write_none
 from dml.storage.output.appending import Appender, chunk_shape
 from dml.storage.output.drafts import Draft

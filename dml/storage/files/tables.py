@@ -12,7 +12,7 @@ import numpy as np
 
 from dml.numerics.arrays import FLOAT64, Array
 from dml.storage.files.data_file import DataFile
-from dml.storage.names import abridged
+from dml.storage.naming.names import abridged
 
 SAMPLE_ROWS = 400
 _IDENTIFIER = re.compile(

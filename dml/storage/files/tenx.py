@@ -14,7 +14,7 @@ import scipy.sparse
 from dml.numerics.arrays import Array, Values
 from dml.storage.files.data_file import MATRIX_NAME, DataFile, find_file
 from dml.storage.files.tables import TableOptions, listing
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.output.anndata_writing import CHUNK_ENTRIES, describe_frame, write_column, write_sparse
 from dml.storage.output.drafts import Draft
 

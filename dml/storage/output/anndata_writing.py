@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.conventions.anndata import UNNAMED
-from dml.storage.names import as_names
+from dml.storage.naming.names import as_names
 from dml.storage.output.appending import Appender
 from dml.storage.output.drafts import Draft
 from dml.storage.output.zarr_writer import TEXT, create_array, describe_group

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import FLOAT64, Array, Values
+from dml.storage.files.spreadsheets import guarded, guarded_cells
 from dml.storage.fs.extras import require
-from dml.storage.names import abridged
-from dml.storage.spreadsheets import guarded, guarded_cells
+from dml.storage.naming.names import abridged
 
 pa, arrow_csv, pq = (require(f"pyarrow{part}", "Writing a table") for part in ("", ".csv", ".parquet"))
 

@@ -15,12 +15,12 @@ import scipy.sparse
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.block import Block
+from dml.storage.derived.wrappers import tile_bytes
 from dml.storage.fs.paths import PARTIAL, FsPath
 from dml.storage.fs.shared_folder import SharedFolder
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.scratch.ownership import Ownership
 from dml.storage.source import Reading, Source, Tile
-from dml.storage.wrappers import tile_bytes
 from dml.storage.zarr.bytes import Span, StoreBytes
 from dml.storage.zarr.location import locate
 

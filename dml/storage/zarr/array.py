@@ -11,12 +11,12 @@ import zarr
 
 from dml.numerics.arrays import Array, Values
 from dml.storage.checks import real_dtype
+from dml.storage.derived.wrappers import Decoded, Wrapper
 from dml.storage.encoding import Encoding, cf_encoding
 from dml.storage.output.zarr_writer import FORMAT
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.source import Reading, Source, Tile, regular_edges
 from dml.storage.versions import Version
-from dml.storage.wrappers import Decoded, Wrapper
 from dml.storage.zarr.chunks import Chunks, Position
 from dml.storage.zarr.location import Node, ZarrPath
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dml.engine.collect import Collect
-from dml.engine.long_vectors import is_long, over_rows, scratch_writer, shared_scratch
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import is_long, over_rows, scratch_writer, shared_scratch
 from dml.engine.solver import Solver, ask
 from dml.numerics.arrays import FLOAT64, Array
 from dml.reductions.written_rows import written_rows

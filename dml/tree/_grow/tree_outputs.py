@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml.engine.bootstrap import Bootstrap
+from dml.engine.rows.bootstrap import Bootstrap
 from dml.engine.view import Form, Reach, Transform
 from dml.numerics.arrays import Array, Values, result_dtype
 from dml.storage.block import Block

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dml.engine.bootstrap import Bootstrap
 from dml.engine.matrix import Matrix
+from dml.engine.rows.bootstrap import Bootstrap
 from dml.engine.sample import Sample, weights_in
 from dml.numerics.arrays import FLOAT64, Array
 from dml.numerics.intrinsics import read_only

@@ -29,9 +29,9 @@ from dml.model_selection import GridSearchCV, cross_val_score
 from dml.pipeline import make_pipeline
 from dml.preprocessing import StandardScaler
 from dml.reductions.moments import ColumnMoments
+from dml.storage.derived.wrappers import transposed
 from dml.storage.kept import disk
 from dml.storage.kept.tile_cache import TileCache
-from dml.storage.wrappers import transposed
 from dml.transforms.offset import Offset
 from tests.support import to_zarr
 from tests.support.awkward import forcing

@@ -5,12 +5,12 @@ from typing import Any
 import dask
 import numpy as np
 
-from dml.engine.keys import places_in
+from dml.engine.naming.keys import places_in
 from dml.numerics.arrays import Array
 from dml.storage.checks import is_instance
 from dml.storage.files.tables import listing
-from dml.storage.matching import ABSENT, comparable, is_numbered, places_of
-from dml.storage.names import LazyNames, as_names
+from dml.storage.naming.matching import ABSENT, comparable, is_numbered, places_of
+from dml.storage.naming.names import LazyNames, as_names
 
 _KINDS = "a slice, a mask, positions or names"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from dml.numerics.arrays import Array
-from dml.storage.names import LazyNames
+from dml.storage.naming.names import LazyNames
 
 
 @dataclass(frozen=True)

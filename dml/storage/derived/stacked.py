@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from dml.numerics.arrays import FLOAT32, Array, Values
+from dml.storage.derived.wrappers import cell_bytes, is_free_to_load, tile_bytes
 from dml.storage.read_ahead import ReadAhead
 from dml.storage.region import LoadedRegion, Region, stored_bytes, tiles_in
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.tiles import conformed
-from dml.storage.wrappers import cell_bytes, is_free_to_load, tile_bytes
 
 # A mix of dense and sparse parts is sparse below this share of stored cells, as in scikit-learn.
 _SPARSE_BELOW = 0.3

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from dml.numerics.arrays import Array, Values
+from dml.storage.derived.wrappers import Wrapper, cell_bytes, held_bytes, is_free_to_load, tile_bytes
 from dml.storage.region import join_sparse, stored_bytes
 from dml.storage.source import Reading, Source, Tile, regular_edges
 from dml.storage.tiles import part_of
-from dml.storage.wrappers import Wrapper, cell_bytes, held_bytes, is_free_to_load, tile_bytes
 
 # A few rows from each of many tiles can be asked for at once, so the whole tiles come in batches.
 _BATCH_BYTES = 4 * 2**20

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dml.numerics.arrays import Values
+from dml.storage.derived.wrappers import Wrapper
 from dml.storage.source import Reading, Source, Tile
 from dml.storage.versions import Version
-from dml.storage.wrappers import Wrapper
 
 
 class Watched(Wrapper):

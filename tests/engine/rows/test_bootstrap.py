@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dml.engine.bootstrap import Bootstrap
+from dml.engine.rows.bootstrap import Bootstrap
 
 ROWS = slice(0, 200_000)
 

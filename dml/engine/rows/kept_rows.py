@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dml.engine.collect import Collect
-from dml.engine.long_vectors import is_long, over_rows
 from dml.engine.matrix import Matrix
+from dml.engine.rows.long_vectors import is_long, over_rows
 from dml.engine.sample import Sample
 from dml.engine.view import Form, Transform
 from dml.numerics.arrays import Array

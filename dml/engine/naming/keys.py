@@ -15,8 +15,8 @@ from dml.storage.checks import is_instance
 from dml.storage.conventions.find_matrix import find_matrix, stored_row_names
 from dml.storage.dask_array import stores_read_by
 from dml.storage.files.tables import listing
-from dml.storage.matching import ABSENT, is_numbered, places_of, positions
-from dml.storage.names import LazyNames, as_names, index_names
+from dml.storage.naming.matching import ABSENT, is_numbered, places_of, positions
+from dml.storage.naming.names import LazyNames, as_names, index_names
 from dml.storage.zarr.location import locate
 
 _FRAME_MODULES = "pandas", "dask.dataframe"

@@ -10,7 +10,7 @@ from dml.engine.matrix import Matrix
 from dml.engine.view import Form, Transform
 from dml.numerics.arrays import Array, exact_dtype
 from dml.storage.block import Block
-from dml.storage.names import LazyNames, abridged
+from dml.storage.naming.names import LazyNames, abridged
 
 
 def variant_keys(X: Matrix, wanted: Array, wanted_alleles: Array | None) -> tuple[Array, Array]:

@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 from dml.numerics.arrays import Array
+from dml.storage.derived.stacked import Stacked
+from dml.storage.derived.taken_rows import GatheredRows, SelectedRows, TakenRows, tallest_tile
+from dml.storage.derived.wrappers import Transposed, is_free_to_load, transposed
 from dml.storage.row_vectors import RowValues, RowVector
 from dml.storage.source import Source
-from dml.storage.stacked import Stacked
-from dml.storage.taken_rows import GatheredRows, SelectedRows, TakenRows, tallest_tile
-from dml.storage.wrappers import Transposed, is_free_to_load, transposed
 
 
 def take(source: Source, positions: RowValues, axis: int) -> Source:

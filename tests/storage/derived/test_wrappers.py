@@ -3,11 +3,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dml
-from dml.storage import memory, taken_rows
+from dml.storage import memory
+from dml.storage.derived import taken_rows
+from dml.storage.derived.taken_rows import SelectedRows
+from dml.storage.derived.wrappers import Decoded, Transposed
 from dml.storage.encoding import Encoding
 from dml.storage.source import Reading
-from dml.storage.taken_rows import SelectedRows
-from dml.storage.wrappers import Decoded, Transposed
 from tests.storage.reading import read, tiles_of
 from tests.support import as_storage, counted, to_zarr
 

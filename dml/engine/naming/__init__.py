@@ -1,0 +1,1 @@
+"""Find rows, columns and alleles by their names."""
