@@ -117,7 +117,7 @@ def _are_few(table: Array, spans: Array, level: int, least: float, greatest: flo
     marks, count = np.zeros(_MARKED_CELLS, np.uint8), 0
     for i in range(len(spans)):
         place = np.uint64(_cell(np.float64(spans[i, 0]), scale) - first)
-        count += 1 - np.int64(marks[place])
+        count += 1 - int(marks[place])
         marks[place] = 1
     return count <= MOST_SPANS
 
