@@ -24,10 +24,12 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class SpillingPlan(Plan):
-    """Some of its passes read what the solver wrote to scratch space, so a copy of X would not serve them."""
+class SolverPlan(Plan):
+    """With what the engine needs to know beyond the user's figures."""
 
-    spilled_passes: int = 0
+    # Those of `passes` that a kept copy of X cannot count on serving: they read what the solver wrote to
+    # scratch space, or the solver often ends before them.
+    unserved_passes: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)

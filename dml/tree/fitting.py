@@ -14,7 +14,7 @@ from dml.base.targets import Labels
 from dml.engine.budget import Budget
 from dml.engine.drive import plan_rounds
 from dml.engine.matrix import Matrix
-from dml.engine.report import Plan, SpillingPlan
+from dml.engine.report import Plan, SolverPlan
 from dml.engine.rows.bootstrap import Bootstrap
 from dml.engine.rows.long_vectors import is_long
 from dml.engine.sample import ALL_ROWS, Sample
@@ -122,4 +122,4 @@ def plan_trees(
         sorts = math.ceil(trees * share / SORTED_COPIES) if rules.max_depth > levels else 0
         passes = rounds * (min(levels, rules.max_depth) + sorts + (rounds > 1))
     total = first.passes + 1 + passes
-    return SpillingPlan(first.solver, total, max(first.memory, memory), first.tasks, spilled_passes=passes)
+    return SolverPlan(first.solver, total, max(first.memory, memory), first.tasks, unserved_passes=passes)

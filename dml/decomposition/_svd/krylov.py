@@ -91,11 +91,12 @@ def krylov_spectrum(
     dtype = side.product_dtype(4 * width)
     moments: Moments | None = None
     if side.needs_moments:
-        moments = yield from ask(side.matrix, ColumnMoments(side.sample, side.standardising.allow_missing))
-    guess = None
+        reduction = ColumnMoments(side.sample, side.standardising.allow_missing)
+        moments = yield from ask(side.matrix, reduction, again=2)
+    guess, needs_steps = None, True
     if options.pilot:
         (pilot,) = yield [pilot_request(side, options.pilot)]
-        guess = _pilot_vectors(
+        guess, needs_steps = _pilot_vectors(
             side, pilot, target, range(width, max(width, options.widest) + 1, 16), dtype, moments
         )
         width = width if guess is None else max(width, guess.shape[1] + PROBES)
@@ -106,7 +107,8 @@ def krylov_spectrum(
     for step in range(most_steps):
         vectors = side.adjust(krylov.block, moments)
         vectors = np.ascontiguousarray(vectors, _safe_dtype(vectors, dtype))
-        summed = side.answered((yield [step_request(side, vectors, options, step == 0, target.seed)])[0])
+        request = step_request(side, vectors, options, step == 0, target.seed)
+        summed = side.answered((yield [replace(request, again=2 * (needs_steps or step > 1))])[0])
         moments = summed.moments
         if step == 0 and options.sketch:
             product, rows = SketchedGram(vectors, target.seed).product(summed.total)
@@ -116,7 +118,7 @@ def krylov_spectrum(
         else:
             product = side.total(summed, GramTimes(vectors))
         krylov.absorb(side.adjust(product.T, moments), sketch)
-        del summed, product, vectors
+        del request, summed, product, vectors
         values = krylov.values
         rounding = np.finfo(dtype).eps * (32 * values + 2 * values[0])
         unexplained = max(side.standardising.squares(moments).sum() - values.sum(), 0) + rounding.sum()
@@ -162,12 +164,15 @@ def _pilot_vectors(
     widths: range,
     dtype: np.dtype,
     moments: Moments | None,
-) -> Array | None:
-    """The pilot's leading directions, for the narrowest of `widths` that should converge in one step."""
+) -> tuple[Array | None, bool]:
+    """The pilot's leading directions, and whether several steps are likely.
+
+    They are for the narrowest of `widths` that should converge in one step.
+    """
     reduction = side.reduction(KeptRows(), dtype)
     state = reduction.fold(None, Block.of(pilot, 0, 0, Workspace()))
     if state is None:
-        return None
+        return None, True
     rows = side.adjust(side.total(reduction.finish(reduction.seal(state)), KeptRows()).T, moments).T
     # Scaled so that the products cannot overflow.
     rows /= max(rows.max(), -rows.min(), 1e-30)
@@ -177,6 +182,7 @@ def _pilot_vectors(
         if len(rows) >= 4 * widths[0]
         else widths[:1]
     )
-    width = (len(widths) > 1 and width_for_one_step(values, target.count, widths, target.tol)) or widths[0]
+    enough = len(widths) > 1 and width_for_one_step(values, target.count, widths, target.tol)
+    width = enough or widths[0]
     kept = np.flatnonzero(values > np.finfo(rows.dtype).eps * values[0])[: width - PROBES]
-    return (left[:, kept].T.astype(rows.dtype) @ rows).T.astype(FLOAT64)
+    return (left[:, kept].T.astype(rows.dtype) @ rows).T.astype(FLOAT64), not enough

@@ -69,7 +69,8 @@ class AxesProblem:
         assert route.main is not None
         rounds = route.whole_passes if route.solver == "randomized" else 1
         plan = plan_rounds(route.solver, route.main, rounds=rounds, memory=route.memory)
-        return replace(plan, passes=route.whole_passes)
+        # Krylov may end with one step, and says so itself if it expects more.
+        return replace(plan, passes=route.whole_passes, unserved_passes=max(route.whole_passes - 2, 0))
 
     def solve(self) -> Solver[Axes]:
         route = self._route(self.target, self.solver)

@@ -56,7 +56,7 @@ class KeptCopy:
             # What cannot be planned is for the solver to refuse, in its own words.
             with suppress(Exception), silenced():
                 expected = plan()
-                self._passes = expected.passes - getattr(expected, "spilled_passes", 0)
+                self._passes = expected.passes - getattr(expected, "unserved_passes", 0)
                 self._reserved = expected.memory if pays(source, expected.passes - 1) else budget.limit
 
     def promise(self, source: Source, passes: int) -> None:
@@ -78,7 +78,9 @@ class KeptCopy:
     def reader(self, source: Source, passes_done: int) -> KeptSource | None:
         """What the next pass should load `source` through, if it is kept."""
         use = self._use(source)
-        rereads = max(self._passes - passes_done - 1, use.promised, round(use.passes))
+        # Many fits end with their third pass, which a local store should not pay for with a copy.
+        so_far = round(use.passes) - (not source.is_remote)
+        rereads = max(self._passes - passes_done - 1, use.promised, so_far)
         if not (use.is_kept or pays(source, rereads)) or cluster_for(source) is not self._client:
             return None
         room = room_beside(self._reserved, self._budget)

@@ -13,7 +13,7 @@ from dml.engine.log import log
 from dml.engine.passes.scan import Scanner
 from dml.engine.passes.staging import Staging
 from dml.engine.reduction import Failure, Panels, Reduction, Work, merge_states
-from dml.engine.report import Plan
+from dml.engine.report import SolverPlan
 from dml.engine.solver import Request
 from dml.engine.tasks.bands import plan_in_bands
 from dml.engine.tasks.planner import PassPlan
@@ -21,7 +21,7 @@ from dml.storage.source import Source
 
 
 @dataclass(frozen=True)
-class RoundPlan(Plan):
+class RoundPlan(SolverPlan):
     """A plan that remembers its main round, so that it can be planned again beside others."""
 
     requests: tuple[Request, ...] = ()

@@ -9,7 +9,7 @@ import numpy as np
 from dml.engine.budget import Budget, MemoryLimitError
 from dml.engine.drive import estimate
 from dml.engine.log import log_rejected, log_taken
-from dml.engine.report import Plan
+from dml.engine.report import Plan, SolverPlan
 from dml.engine.settings import forced_route
 from dml.engine.solver import Solver, together
 from dml.linear_model._greedy import large as greedy_large
@@ -129,7 +129,9 @@ def _wide_plan(problem: GreedyProblem, problem_count: int) -> GreedyPlan:
     vectors = lookahead + steps * (problem.rule is Rule.FORWARD)
     search = ColumnSearch.planned(X, problem_count * vectors, held, keep)
     scans = 1 if keep == width else min(2 + math.ceil(steps / lookahead), steps)
-    summary = Plan(greedy_wide.SOLVER, search.passes(scans), max(search.memory, held + between))
+    passes, memory = search.passes(scans), max(search.memory, held + between)
+    # One scan often proposes all the columns that the next verifies.
+    summary = SolverPlan(greedy_wide.SOLVER, passes, memory, unserved_passes=int(passes > 2))
     most_steps = budget.shared_limit // (2 * problem_count * rows * greedy_wide.STEP_BYTES)
     return GreedyPlan(summary, search, lookahead, most_steps, problem_count)
 

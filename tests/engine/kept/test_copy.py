@@ -83,11 +83,13 @@ def test_each_chunk_is_read_once_and_no_bit_changes(kind, place, tmp_path):
         reads.clear()
         with route(place), watching_caches() as caches:
             fitted = clone(KRYLOV).fit(matrix)
-    assert list(reads.values()) == [1] * CHUNK_COUNT
+    # Only the pilot, on the first rows, tells that a local copy will pay.
+    pilot = 0 if place or kind == "transposed" else 6
+    assert list(reads.values()) == [2] * pilot + [1] * (CHUNK_COUNT - pilot)
     np.testing.assert_array_equal(fitted.components_, expected.components_)
     report, size = fitted.report_, matrix.form.nbytes
     assert (report.passes, expected.report_.bytes_from_copy) == (expected.report_.passes, 0)
-    assert report.bytes_read - report.bytes_from_copy == X.nbytes
+    assert 0 <= report.bytes_read - report.bytes_from_copy - X.nbytes <= X[: 30 * pilot].nbytes
     assert caches == [(0 if place == "disk" else size if kind == "reals" else size // 4, CHUNK_COUNT)]
 
 
@@ -180,7 +182,7 @@ def test_so_it_is_by_each_solver_with_several_passes(model, routes, tmp_path):
 def test_without_a_plan_a_solver_may_say_so_or_is_found_out(tmp_path):
     stored, reads = counted(to_zarr(tmp_path / "x.zarr", X, CHUNKS))
     matrix = dml.open(stored)
-    for options, expected in [({"again": 5}, 1), ({}, 3)]:
+    for options, expected in [({"again": 5}, 1), ({}, 4)]:
         reads.clear()
         np.testing.assert_allclose(drive(passes_over(matrix, 6, **options), matrix), X.mean(0, float))
         assert set(reads.values()) == {expected}
