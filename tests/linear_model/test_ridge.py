@@ -141,7 +141,7 @@ def test_less_memory_costs_passes_and_not_accuracy(tmp_path):
 
 @pytest.mark.parametrize(("penalty", "solver"), [(10.0, "conjugate_gradient"), (1e-6, "gram")])
 def test_very_sparse_data_is_iterated_on_until_that_proves_slow(penalty, solver, monkeypatch):
-    monkeypatch.setattr("dml.numerics.costs.PASS_COST", 0)
+    monkeypatch.setattr("dml.numerics.costs.MEMORY_PASS_SECONDS", 0)
     rng = np.random.default_rng(0)
     X, y = scipy.sparse.random_array((420, 400), density=0.02, rng=rng), rng.normal(size=420)
     model = Ridge(penalty).fit(X, y)

@@ -35,7 +35,8 @@ def counting_merges():
 def reduction_classes():
     """Every subclass of `Reduction` in dml that can be made."""
     for module in pkgutil.walk_packages(dml.__path__, "dml."):
-        if module.name != "dml.__main__":
+        # The last needs an extra that these tests do without.
+        if module.name not in ("dml.__main__", "dml.storage.fs.s3"):
             importlib.import_module(module.name)
     found = [Reduction]
     for kind in found:
