@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import dml
 from tests.contract.registry import CASES
 from tests.support import as_storage, counted, to_zarr
-from tests.support.faults import one_tile_a_region
+from tests.support.faults import one_tile_a_region, slow
 from tests.support.merging import counting_merges
 
 NAMES = [type(case.estimator).__name__ for case in CASES]
@@ -77,7 +77,9 @@ def test_every_public_estimator_is_registered():
     assert estimators <= set(NAMES)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "index", [pytest.param(n, id=name, marks=slow if n % 3 else ()) for n, name in enumerate(NAMES)]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_checks(index):
     case = CASES[index]

@@ -25,6 +25,7 @@ from dml.reductions.moments import ColumnMoments
 from dml.reductions.scatter import Scatter
 from dml.transforms.product import Product
 from tests.support import as_storage, counted, run_capped, to_zarr
+from tests.support.faults import slow
 from tests.support.spectra import assert_right, low_rank, standardised, true_variances
 
 # Tall and wide, each in row chunks and in column chunks.
@@ -148,6 +149,7 @@ def test_the_measured_peak_is_under_the_plan(solver, transpose, kind, tmp_path):
     assert peak <= plan.memory <= 8e6
 
 
+@slow
 def test_a_store_ten_times_a_hard_cap(tmp_path):
     chunk = low_rank(50_000, 50, dtype="float32")
     path = to_zarr(tmp_path / "x.zarr", chunk, chunk.shape, compressors=None)

@@ -18,6 +18,7 @@ import zarr
 
 import dml
 from dml.storage.output import zarr_writer as written
+from tests.support.faults import slow
 
 VALUES = np.random.default_rng(0).normal(size=(23, 7))
 ROWS = [f"cell {number}" for number in range(23)]
@@ -280,6 +281,7 @@ with dask.config.set(scheduler="synchronous"):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs kill -9")
+@slow
 def test_kill_9_during_a_write(tmp_path):
     dml.write(VALUES, tmp_path / "out")
     assert (

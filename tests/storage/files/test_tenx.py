@@ -61,7 +61,8 @@ def assert_same(source, expected, **options):
     dml.convert(source, "copy.zarr", overwrite=True, **options)
     found = anndata.read_zarr("copy.zarr")
     assert_array_equal(found.X.toarray(), expected.X.toarray())
-    assert (list(found.obs_names), list(found.var_names)) == (CELLS, list(expected.var_names))
+    # Some versions of scanpy take the gene "NA" for a missing name.
+    assert (list(found.obs_names), list(found.var_names)) == (CELLS, list(expected.var_names.fillna("NA")))
     for column in expected.var:
         assert list(found.var[column]) == list(expected.var[column])
 

@@ -23,6 +23,7 @@ from dml.storage.fs import locks
 from dml.storage.output import publish as publishing
 from dml.storage.output.publish import publish
 from dml.storage.output.zarr_writer import create_group, put_array
+from tests.support.faults import slow
 
 
 def write(target, value, **options):
@@ -397,6 +398,7 @@ for step in itertools.count():
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs kill -9")
 @pytest.mark.parametrize("can_exchange", [True, False])
+@slow
 def test_kill_9_at_every_step_leaves_the_old_or_the_new_output(tmp_path, can_exchange):
     write(tmp_path / "old", 1)
     subprocess.run([sys.executable, "-c", KILL_AT_EVERY_STEP, tmp_path, str(can_exchange)], check=True)
