@@ -58,12 +58,13 @@ def within(limit):
     return dask.config.set({"dml.memory-limit": limit})
 
 
-@merges("ColumnMoments", "ObservedMoments", "DistinctValues", "WholeColumns")
+@merges("ClassMoments", "ColumnMoments", "ObservedMoments", "DistinctValues", "WholeColumns")
 def column_statistics(store):
     X, y = table(120, 9)
     stored = store(X.round(), (30, 3))
     dml.feature_selection.SelectKBest(k=1).fit(stored, y > np.median(y))
     dml.preprocessing.StandardScaler().fit(stored)
+    dml.neighbors.NearestCentroid().fit(store(X, (30, 9)), y > np.median(y))
     dml.preprocessing.OneHotEncoder().fit(stored)
     dml.impute.SimpleImputer(strategy="median").fit(stored)
 
